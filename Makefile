@@ -6,13 +6,24 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 # Packages are compiled on first import. Without the cache, every child process would do it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check bench soak reference lock
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
+
+.PHONY: demo test quick matrix test-gpu check bench soak reference lock
 
 demo: .venv/demo.done
 	$(BIN)/python examples/digits/demo.py
 
 test: check
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
+	$(PYTEST)
+
+quick: check
+	$(PYTEST) -m 'not slow and not matrix and not gpu'
+
+matrix: .venv/dev.done
+	$(PYTEST) -m matrix
+
+test-gpu: .venv/dev.done
+	$(BIN)/pytest -q -s -m gpu
 
 check: .venv/dev.done
 	$(BIN)/ruff check

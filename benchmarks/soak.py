@@ -85,18 +85,18 @@ def faults(points: dict[str, list[tuple[int, float]]], calls: int) -> Counter[st
     )
 
 
-def audit(folder: Path, acknowledged: int, tally: dict[str, Counter[str]]) -> None:
+def audit(folder: Path, acknowledged: int, builder: dict[str, Counter[str]]) -> None:
     history = bt.load(folder)
     every = {name: history.series(name) for name in history.names}
     points = {name: list(zip(s.step, s.value, strict=True)) for name, s in every.items()}
     # The call that the kill interrupted may have been stored too.
     calls = acknowledged + (len(points.get("train/a", ())) > acknowledged)
-    tally["journal"].update(faults(points, calls), runs=1)
+    builder["journal"].update(faults(points, calls), runs=1)
     for key, reader in READERS.items():
         if (folder / f"journal/cursors/{key}.r0.json").exists():
             held = reader.read(folder)
-            tally[key].update(faults(held.points, calls), runs=1)
-            tally[key]["wrong status"] += held.status != history.status
+            builder[key].update(faults(held.points, calls), runs=1)
+            builder[key]["wrong status"] += held.status != history.status
         else:
             assert key == "wandb" or not calls, f"{folder} has forgotten {key}"
 
@@ -118,15 +118,15 @@ def kills(root: Path) -> bool:
     for _ in range(2):
         subprocess.run(sync, stdout=sys.stderr, check=True)
 
-    tally: dict[str, Counter[str]] = {key: Counter() for key in ("journal", *READERS)}
+    builder: dict[str, Counter[str]] = {key: Counter() for key in ("journal", *READERS)}
     for folder, count in acknowledged.items():
         if count or (folder / "journal/run.json").exists():
-            audit(folder, count, tally)
+            audit(folder, count, builder)
     bad = ("lost", "doubled", "unexpected", "wrong status")
     columns = ("runs", "points", *bad)
-    rows = [(key, *(f"{counts[name]:,}" for name in columns)) for key, counts in tally.items()]
+    rows = [(key, *(f"{counts[name]:,}" for name in columns)) for key, counts in builder.items()]
     print_table((f"after {KILLS} kills and `sync`", *columns), rows)
-    return not any(counts[name] for counts in tally.values() for name in bad)
+    return not any(counts[name] for counts in builder.values() for name in bad)
 
 
 def sweep(root: Path, logger: str, jobs: int, *overrides: str) -> bool:

@@ -9,7 +9,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from burn_telemetry._destination import Destination, RunInfo
+    from burn_telemetry._compare import load_sweep
+    from burn_telemetry._destinations.base import Destination, RunInfo
     from burn_telemetry._destinations.console import Console
     from burn_telemetry._destinations.jsonl import Jsonl
     from burn_telemetry._destinations.memory import Memory
@@ -18,17 +19,19 @@ if TYPE_CHECKING:
     from burn_telemetry._destinations.rerun import Rerun
     from burn_telemetry._destinations.tensorboard import TensorBoard
     from burn_telemetry._destinations.wandb import Wandb
-    from burn_telemetry._errors import ConfigError, DeliveryError, TelemetryError
-    from burn_telemetry._history import History
     from burn_telemetry._hydra.start import start
-    from burn_telemetry._records import Level
+    from burn_telemetry._model.errors import ConfigError, DeliveryError, TelemetryError
+    from burn_telemetry._model.records import Level
+    from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Video
+    from burn_telemetry._read.history import History
+    from burn_telemetry._read.load import load
     from burn_telemetry._run.registry import current
     from burn_telemetry._run.run import Run
-    from burn_telemetry._stored.load import load
-    from burn_telemetry._sweep import load_sweep
-    from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Text, Video
 
 __version__ = "0.1.0"
+
+# Saved configs and pickles name classes by the modules that held them at the time.
+__path__.append(f"{__path__[0]}/_moved")
 
 __all__ = [
     "Audio",
@@ -61,7 +64,7 @@ __all__ = [
 ]
 
 _EXPORTS = {
-    "_destination": ("Destination", "RunInfo"),
+    "_destinations.base": ("Destination", "RunInfo"),
     "_destinations.console": ("Console",),
     "_destinations.jsonl": ("Jsonl",),
     "_destinations.memory": ("Memory",),
@@ -70,15 +73,15 @@ _EXPORTS = {
     "_destinations.rerun": ("Rerun",),
     "_destinations.tensorboard": ("TensorBoard",),
     "_destinations.wandb": ("Wandb",),
-    "_errors": ("ConfigError", "DeliveryError", "TelemetryError"),
-    "_history": ("History",),
+    "_model.errors": ("ConfigError", "DeliveryError", "TelemetryError"),
+    "_read.history": ("History",),
     "_hydra.start": ("start",),
-    "_records": ("Level",),
+    "_model.records": ("Level",),
     "_run.registry": ("current",),
     "_run.run": ("Run",),
-    "_stored.load": ("load",),
-    "_sweep": ("load_sweep",),
-    "_values": ("Audio", "Histogram", "Image", "Table", "Tensor", "Text", "Video"),
+    "_read.load": ("load",),
+    "_compare": ("load_sweep",),
+    "_model.values": ("Audio", "Histogram", "Image", "Table", "Tensor", "Text", "Video"),
 }
 
 

@@ -1,6 +1,6 @@
 """The records that `Destination.write` receives, for authors of destinations."""
 
-from burn_telemetry._records import (
+from burn_telemetry._model.records import (
     Alias,
     Artifact,
     Definition,

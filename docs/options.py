@@ -14,8 +14,8 @@ from typing import Any, Literal
 import burn_telemetry as bt
 from burn_telemetry._destinations import BUILT_IN
 from burn_telemetry._hydra.schema import HydraTelemetry
-from burn_telemetry._options import option_types
-from burn_telemetry._records import Level
+from burn_telemetry._model.options import option_types
+from burn_telemetry._model.records import Level
 
 PAGE = Path(__file__).with_suffix(".md")
 HEAD = """\

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from burn_telemetry._capture.numbers import as_number, is_torch_tensor
-from burn_telemetry._plain import MAX_DEPTH
+from burn_telemetry._capture.plain import MAX_DEPTH
 
 MAX_ELEMENTS = 1_000_000_000
 #: Lists are read one item at a time, so far fewer fit in the time a call may take.

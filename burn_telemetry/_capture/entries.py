@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from burn_telemetry._plain import MAX_DEPTH
+from burn_telemetry._capture.plain import MAX_DEPTH
 
 MAX_NAME = 1000
 MAX_ENTRIES = 100_000

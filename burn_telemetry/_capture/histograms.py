@@ -9,7 +9,7 @@ import numpy as np
 
 from burn_telemetry._capture.arrays import MAX_ELEMENTS, as_array, check_size, is_array, is_list
 from burn_telemetry._capture.numbers import whole_number
-from burn_telemetry._values import Histogram
+from burn_telemetry._model.values import Histogram
 
 MAX_BINS = 10_000
 

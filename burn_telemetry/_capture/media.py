@@ -13,7 +13,7 @@ from burn_telemetry._capture.histograms import capture_histogram
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.pixels import image_pixels, is_picture, video_pixels
 from burn_telemetry._capture.tables import capture_table, encodable, is_pandas
-from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
 
 MAX_CHANNELS = 64
 MAX_SAMPLE_RATE = 1_000_000

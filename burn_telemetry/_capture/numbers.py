@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._values import Number
+from burn_telemetry._model.values import Number
 
 _SMALLEST, _LARGEST = -(1 << 63), (1 << 64) - 1
 

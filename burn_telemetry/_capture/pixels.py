@@ -10,7 +10,7 @@ import numpy as np
 
 from burn_telemetry._capture.arrays import as_array, check_size, is_instance, is_list
 from burn_telemetry._capture.numbers import is_torch_tensor
-from burn_telemetry._values import Image
+from burn_telemetry._model.values import Image
 
 MAX_PIXELS = 100_000_000
 MAX_VIDEO_PIXELS = 1_000_000_000

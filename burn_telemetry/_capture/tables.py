@@ -13,7 +13,7 @@ import numpy as np
 from burn_telemetry._capture.arrays import as_array, check_size, is_array, is_instance, is_list
 from burn_telemetry._capture.numbers import as_number, is_torch_tensor
 from burn_telemetry._capture.pixels import is_picture
-from burn_telemetry._values import Table
+from burn_telemetry._model.values import Table
 
 MAX_CELLS = 1_000_000
 MAX_CHARACTERS = 4_000_000

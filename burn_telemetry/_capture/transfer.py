@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from burn_telemetry._capture.numbers import as_number, is_torch_tensor
-from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Video
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Video
 
 _DEEPEST = 4
 

@@ -15,15 +15,16 @@ from pathlib import Path
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._cli.trial import RUN_NAME, Trial, unwritable
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._cli.trial import RUN_NAME, Trial
+from burn_telemetry._compare.progress import track
+from burn_telemetry._compare.terminal import Terminal, line
+from burn_telemetry._delivery.secrets import redactor_for
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._destinations.output_files import unwritable
+from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._hydra.compose import compose_logging
-from burn_telemetry._run.opening import redactor_for
-from burn_telemetry._settings import Telemetry
-from burn_telemetry._sweep.progress import track
-from burn_telemetry._sweep.terminal import Screen, line
-from burn_telemetry._system import SystemSampler
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.settings import Telemetry
 
 _TIMEOUT = 30.0
 _LEAST_ROOM = 100_000_000
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         viewing.print_json([{"name": n, "ok": not p, "problems": p} for n, p in found.items()])
     else:
-        Screen().show(_lines(found))
+        Terminal().show(_lines(found))
     return int(any(found.values()))
 
 

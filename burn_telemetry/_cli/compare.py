@@ -10,13 +10,13 @@ from pathlib import Path
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._sweep.board import Board
-from burn_telemetry._sweep.criterion import choose
-from burn_telemetry._sweep.entries import Entry, Finder
-from burn_telemetry._sweep.keys import differences, text_of
-from burn_telemetry._sweep.leaderboard import render
-from burn_telemetry._sweep.terminal import Column, Screen, line
+from burn_telemetry._compare.criterion import choose
+from burn_telemetry._compare.discovery import Entry, Finder
+from burn_telemetry._compare.keys import differences, text_of
+from burn_telemetry._compare.leaderboard import render
+from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.terminal import Column, Terminal, line
+from burn_telemetry._model.errors import TelemetryError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,13 +42,13 @@ def run(args: argparse.Namespace) -> int:
     return viewing.present(args, lambda quiet: finder.read(quiet=quiet), view)
 
 
-def _board(args: argparse.Namespace, entries: list[Entry]) -> Board:
-    return Board(entries, choose(entries, args.metric, args.goal, args.by), args.over)
+def _board(args: argparse.Namespace, entries: list[Entry]) -> Ranking:
+    return Ranking(entries, choose(entries, args.metric, args.goal, args.by), args.over)
 
 
 def _leaderboard(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
-    board = _board(args, entries)
-    return viewing.View(lambda: board.facts()[: args.top], partial(render, board, top=args.top))
+    ranking = _board(args, entries)
+    return viewing.View(lambda: ranking.facts()[: args.top], partial(render, ranking, top=args.top))
 
 
 def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
@@ -56,8 +56,8 @@ def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
     if len(chosen) < 2:
         others = [entry for entry in entries if entry.state]
         if len(others) > 2:
-            board = _board(args, entries)
-            leaders = [group.members[0] for group in board.groups] or board.ranked
+            ranking = _board(args, entries)
+            leaders = [group.members[0] for group in ranking.groups] or ranking.ranked
             others = [standing.entry for standing in leaders]
         chosen = [entry for entry in others if entry not in chosen][: 2 - len(chosen)] + chosen
     if len(chosen) < 2:
@@ -70,7 +70,7 @@ def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
             for entry in chosen
         ]
 
-    def lines(screen: Screen) -> list[Text]:
+    def lines(terminal: Terminal) -> list[Text]:
         twins = len({entry.name for entry in chosen}) < len(chosen)
         titles = [entry.where if twins else entry.name for entry in chosen]
         if not keys:
@@ -79,7 +79,7 @@ def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
             Column(title, [text_of(e.config[k]) if k in e.config else "(not set)" for k in keys])
             for title, e in zip(titles, chosen, strict=True)
         ]
-        return screen.table([Column("key", keys), *columns])
+        return terminal.table([Column("key", keys), *columns])
 
     return viewing.View(data, lines)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 from rich.text import Text
 
-from burn_telemetry._columns import Array, Series
-from burn_telemetry._sweep.terminal import Screen, line, number
-from burn_telemetry._sweep.thinning import thin
+from burn_telemetry._compare.terminal import Terminal, line
+from burn_telemetry._compare.thinning import thin
+from burn_telemetry._journal.blocks import Array
+from burn_telemetry._model.formatting import number
+from burn_telemetry._read.columns import Series
 
 _ROWS = 7
 _WIDEST = 100
@@ -16,9 +18,9 @@ _MARGIN = 11
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 
 
-def draw(series: Series, screen: Screen, spec: str | None) -> list[Text]:
+def draw(series: Series, terminal: Terminal, spec: str | None) -> list[Text]:
     """The values against their steps, with the extremes of both on the axes."""
-    cells = max(10, min(screen.width, _WIDEST) - _MARGIN - 2)
+    cells = max(10, min(terminal.width, _WIDEST) - _MARGIN - 2)
     kept, _ = thin(series.value, 8 * cells)
     x, y = series.step[kept].astype(float), series.value[kept].astype(float)
     finite = np.isfinite(y)
@@ -42,8 +44,8 @@ def draw(series: Series, screen: Screen, spec: str | None) -> list[Text]:
         labels = {row: number(value) for row, value in ends.items()}
     lines = [line(title, "bold")]
     for row, cell_codes in enumerate(codes):
-        marks = [" " if not c else chr(0x2800 + c) if screen.unicode else "*" for c in cell_codes]
-        axis = f"{labels.get(row, ''):>{_MARGIN}} {'│' if screen.unicode else '|'}"
+        marks = [" " if not c else chr(0x2800 + c) if terminal.unicode else "*" for c in cell_codes]
+        axis = f"{labels.get(row, ''):>{_MARGIN}} {'│' if terminal.unicode else '|'}"
         lines.append(Text.assemble((axis, "dim"), ("".join(marks).rstrip(), "cyan")))
     first, last = f"step {series.step.min()}", str(series.step.max())
     return [*lines, line(f"{'':{_MARGIN + 2}}{first} {last.rjust(cells - len(first) - 1)}", "dim")]

@@ -12,13 +12,13 @@ from typing import Any, TextIO
 import numpy as np
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._columns import Array
-from burn_telemetry._destination import require_modules
-from burn_telemetry._sweep.criterion import matching, metric_names
-from burn_telemetry._sweep.entries import Entry, Finder
-from burn_telemetry._sweep.notebook import warn_of_damage
-from burn_telemetry._sweep.progress import track
-from burn_telemetry._sweep.tidy import Tidy, columns_of, numbers_of
+from burn_telemetry._compare.criterion import matching, metric_names
+from burn_telemetry._compare.discovery import Entry, Finder
+from burn_telemetry._compare.frames import PointFrame, columns_of, numbers_of
+from burn_telemetry._compare.progress import track
+from burn_telemetry._compare.sweep import warn_of_damage
+from burn_telemetry._journal.blocks import Array
+from burn_telemetry._model.requirements import require_modules
 
 #: Rows that share their first cells: those cells, and the other columns.
 Piece = tuple[list[Any], list[Array]]
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     if suffix == ".parquet":
         require_modules("Parquet", {"pyarrow": "burn-telemetry[pandas]"}, load=True)
     entries = Finder(*args.dirs).read()
-    tidy = Tidy(entries)
+    tidy = PointFrame(entries)
     pieces = _pieces(entries, tidy, matching(args.metric, metric_names(entries)))
     if args.output == "-":
         _write_csv(sys.stdout, tidy, pieces)
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _pieces(entries: list[Entry], tidy: Tidy, names: list[str]) -> Iterator[Piece]:
+def _pieces(entries: list[Entry], tidy: PointFrame, names: list[str]) -> Iterator[Piece]:
     for entry in track(entries, "exporting runs"):
         labels = tidy.labels_of(entry)
         for series in numbers_of(columns_of(entry), names):
@@ -94,7 +94,7 @@ def csv_cell(value: object) -> str:
     return '"' + value.replace('"', '""').replace("\0", "\\x00") + '"'
 
 
-def _write_csv(file: TextIO, tidy: Tidy, pieces: Iterable[Piece]) -> int:
+def _write_csv(file: TextIO, tidy: PointFrame, pieces: Iterable[Piece]) -> int:
     # Not the csv module: it would quote each run's cells anew for every point.
     file.write(",".join(map(csv_cell, tidy.titles)) + "\n")
     points = 0
@@ -108,7 +108,7 @@ def _write_csv(file: TextIO, tidy: Tidy, pieces: Iterable[Piece]) -> int:
     return points
 
 
-def _write_parquet(path: Path, tidy: Tidy, pieces: Iterable[Piece]) -> int:
+def _write_parquet(path: Path, tidy: PointFrame, pieces: Iterable[Piece]) -> int:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -7,10 +7,10 @@ import argparse
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._sweep.entries import Entry, Finder
-from burn_telemetry._sweep.keys import values_of, varied_keys
-from burn_telemetry._sweep.leaderboard import census, damage, length_columns, status_column
-from burn_telemetry._sweep.terminal import Column, Screen, line
+from burn_telemetry._compare.discovery import Entry, Finder
+from burn_telemetry._compare.keys import values_of, varied_keys
+from burn_telemetry._compare.leaderboard import census, damage, length_columns, status_column
+from burn_telemetry._compare.terminal import Column, Terminal, line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def _view(entries: list[Entry]) -> viewing.View:
         keys = varied_keys(entries)
         return [entry.facts(values_of(entry, keys)) for entry in entries]
 
-    def lines(screen: Screen) -> list[Text]:
+    def lines(terminal: Terminal) -> list[Text]:
         started = [viewing.local_time(e.state.info.started) if e.state else "" for e in entries]
         columns = [
             Column("run", [entry.name for entry in entries]),
@@ -39,6 +39,6 @@ def _view(entries: list[Entry]) -> viewing.View:
             Column("dir", [entry.where for entry in entries], spare=1),
             Column("cause", [entry.cause or "" for entry in entries], spare=2),
         ]
-        return [*screen.table(columns), *damage(entries), line(), line(census(entries))]
+        return [*terminal.table(columns), *damage(entries), line(), line(census(entries))]
 
     return viewing.View(data, lines)

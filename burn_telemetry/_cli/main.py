@@ -15,8 +15,8 @@ import sys
 from collections.abc import Sequence
 
 from burn_telemetry import __version__
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._notices import printable
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.notices import printable
 
 PROGRAM = "burn-telemetry"
 COMMANDS = {

@@ -7,11 +7,11 @@ import os
 from pathlib import Path
 
 from burn_telemetry._cli import viewing
+from burn_telemetry._compare.criterion import likeliest
+from burn_telemetry._compare.discovery import Entry, Finder
+from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.sweep import warn_of_damage
 from burn_telemetry._report.page import render
-from burn_telemetry._sweep.board import Board
-from burn_telemetry._sweep.criterion import likeliest
-from burn_telemetry._sweep.entries import Entry, Finder
-from burn_telemetry._sweep.notebook import warn_of_damage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,9 +37,9 @@ def run(args: argparse.Namespace) -> int:
         args.parser.error(f"the output must end in .html, not {args.output!r}")
     finder = Finder(*args.dirs)
     entries = finder.read()
-    board = Board(entries, likeliest(entries, args.metric, args.goal, args.by), args.over)
+    ranking = Ranking(entries, likeliest(entries, args.metric, args.goal, args.by), args.over)
     with viewing.replacing(path) as draft:
-        page = render(board, args.title or _title(finder.roots, entries), args.curves)
+        page = render(ranking, args.title or _title(finder.roots, entries), args.curves)
         draft.write_bytes(page.encode())
     viewing.tell_written(args, path, {"runs": len(entries)})
     warn_of_damage(entry for entry in entries if not entry.too_new)

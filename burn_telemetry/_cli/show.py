@@ -13,20 +13,21 @@ from rich.text import Text
 
 from burn_telemetry._cli import viewing
 from burn_telemetry._cli.curves import draw
-from burn_telemetry._columns import Columns
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._flatten import flatten
-from burn_telemetry._stored.backlog import Delivery, deliveries
-from burn_telemetry._stored.load import read_columns
-from burn_telemetry._stored.state import RunState, find_runs, holds_run, read_state
-from burn_telemetry._stored.summary import summary_of
-from burn_telemetry._sweep.criterion import matching, metric_names
-from burn_telemetry._sweep.entries import Entry, Finder, NoRuns, entry_of
-from burn_telemetry._sweep.keys import is_about_logging, text_of
-from burn_telemetry._sweep.leaderboard import format_of
-from burn_telemetry._sweep.progress import track
-from burn_telemetry._sweep.terminal import STATUS_STYLES, Column, Screen, clock, line, number
-from burn_telemetry._sweep.tidy import numbers_of
+from burn_telemetry._compare.criterion import matching, metric_names
+from burn_telemetry._compare.discovery import Entry, Finder, NoRuns, entry_of
+from burn_telemetry._compare.frames import numbers_of
+from burn_telemetry._compare.keys import is_about_logging, text_of
+from burn_telemetry._compare.leaderboard import format_of
+from burn_telemetry._compare.progress import track
+from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, clock, line
+from burn_telemetry._delivery.backlog import Delivery, deliveries
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.formatting import number
+from burn_telemetry._read.columns import Columns
+from burn_telemetry._read.load import read_columns
+from burn_telemetry._read.state import RunState, find_runs, holds_run, read_state
+from burn_telemetry._read.summary import summary_of
 
 _CURVES = 4
 _EMPTY: tuple[object, ...] = (None, "", [], {})
@@ -86,7 +87,9 @@ class _Shown:
 
     def view(self) -> viewing.View:
         names = matching(self._args.metric, metric_names([self._entry]))
-        return viewing.View(lambda: self._data(names), lambda screen: self._lines(names, screen))
+        return viewing.View(
+            lambda: self._data(names), lambda terminal: self._lines(names, terminal)
+        )
 
     def _data(self, names: list[str]) -> dict[str, Any]:
         entry, info, summary = self._entry, self._state.info, self._entry.summary
@@ -115,7 +118,7 @@ class _Shown:
         names = (n for n in self._columns.names() if n not in self._entry.summary.metrics)
         return {name: len(self._columns.unresolved(name)) for name in names}
 
-    def _lines(self, names: list[str], screen: Screen) -> list[Text]:
+    def _lines(self, names: list[str], terminal: Terminal) -> list[Text]:
         entry, info = self._entry, self._state.info
         title = line(f"{entry.name}  ", "bold").append(entry.status, STATUS_STYLES[entry.status])
         facts = {
@@ -139,9 +142,9 @@ class _Shown:
         sections = [
             ("Damage", [line(problem, "yellow") for problem in entry.problems]),
             ("Error", [line(text) for text in error] if len(error) > 1 else []),
-            ("Destinations", _destinations(self._state, screen)),
-            ("Metrics", screen.table(_metrics(entry, names))),
-            *(("", draw(series, screen, format_of([entry], series.name))) for series in curves),
+            ("Destinations", _destinations(self._state, terminal)),
+            ("Metrics", terminal.table(_metrics(entry, names))),
+            *(("", draw(series, terminal, format_of([entry], series.name))) for series in curves),
             ("Media", _pairs({name: f"{n} logged" for name, n in self._media().items()})),
             ("Artifacts", _pairs({name: str(path) for name, path in artifacts})),
             ("Config", _pairs({k: v for k, v in config.items() if not is_about_logging(k)})),
@@ -207,7 +210,7 @@ def _metrics(entry: Entry, names: list[str]) -> list[Column]:
     ]
 
 
-def _destinations(state: RunState, screen: Screen) -> list[Text]:
+def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
     found = deliveries(state)
     taken = [100 * (d.total - d.behind) // d.total if d.total else 0 for d in found]
     columns = [
@@ -217,7 +220,7 @@ def _destinations(state: RunState, screen: Screen) -> list[Text]:
         Column("backlog", [viewing.byte_size(d.behind) for d in found], True),
         Column("state", [_delivery_state(d, state.live) for d in found]),
     ]
-    lines = screen.table(columns)
+    lines = terminal.table(columns)
     if not state.live and not all(d.complete or d.cursor.transient for d in found):
         command = f"burn-telemetry sync {shlex.quote(str(state.folder.path))}"
         lines.append(line(f"To deliver the rest: {command}", "yellow"))

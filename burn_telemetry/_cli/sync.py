@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._errors import ConfigError, TelemetryError
-from burn_telemetry._notices import printable
-from burn_telemetry._stored.state import find_runs
-from burn_telemetry._sync.catch_up import Sync
+from burn_telemetry._delivery.sync.catch_up import Sync
+from burn_telemetry._model.errors import ConfigError, TelemetryError
+from burn_telemetry._model.notices import printable
+from burn_telemetry._read.state import find_runs
 
 _CHOICE = re.compile(r"\+*logger=")
 _CHANGE = re.compile(r"\+*logger\.[^.=]+\.[^=]+=")

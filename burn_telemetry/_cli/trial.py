@@ -8,17 +8,18 @@ import multiprocessing
 import os
 import shutil
 import signal
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._destination import Destination, RunInfo, require_modules
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._options import option_values
-from burn_telemetry._records import Level, Scalars
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._destinations.output_files import unwritable
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.options import option_values
+from burn_telemetry._model.records import Level, Scalars
+from burn_telemetry._model.requirements import require_modules
 
 RUN_NAME = "burn-telemetry-check"
 
@@ -34,17 +35,6 @@ _KEPT_LOCAL: dict[str, dict[str, Any] | None] = {
     "MLflow": None,
 }
 _LARGEST_COPY = 1 << 20
-
-
-def unwritable(folder: Path) -> list[str]:
-    """Tries it, as permissions say nothing of a read-only mount, a quota or a full disk."""
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    try:
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
-            file.write(bytes(4096))
-    except OSError as error:
-        return [f"the folder {folder} is not writable ({nearest}: {error.strerror})"]
-    return []
 
 
 class Trial:
@@ -124,7 +114,7 @@ def _try(destination: Destination, run: RunInfo, doing: Callable[[str], None]) -
     doing("opening")
     changes = changes | {name: _stand_in(path, run.dir / name) for name, path in paths.items()}
     local = dataclasses.replace(destination, **changes) if changes else destination
-    local._attach(run)
+    local.before_open(run)
     local.open(run)
     if ours:
         doing("writing")

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._sweep.entries import Entry, NoRuns
-from burn_telemetry._sweep.terminal import Screen, line
+from burn_telemetry._compare.discovery import Entry, NoRuns
+from burn_telemetry._compare.terminal import Terminal, line
+from burn_telemetry._model.errors import TelemetryError
 
 _INTERVAL = 2.0
 
@@ -25,7 +25,7 @@ class View(NamedTuple):
     """One look at some runs. Only the form that is asked for gets made."""
 
     data: Callable[[], Any]
-    lines: Callable[[Screen], list[Text]]
+    lines: Callable[[Terminal], list[Text]]
 
 
 def add_folders(parser: argparse.ArgumentParser) -> None:
@@ -107,29 +107,31 @@ def present(
 
     `read` is told whether to keep its progress to itself.
     """
-    screen = Screen()
-    entries, shown = _watch(args, read, view, screen) if args.watch else (read(False), None)
+    terminal = Terminal()
+    entries, shown = _watch(args, read, view, terminal) if args.watch else (read(False), None)
     final = view(entries)
-    if shown is None or shown != _form(args, final, screen):
-        print_json(final.data()) if args.json else screen.show(final.lines(screen))
+    if shown is None or shown != _form(args, final, terminal):
+        print_json(final.data()) if args.json else terminal.show(final.lines(terminal))
     fail_if_too_new(entries)
     return 0
 
 
-def _form(args: argparse.Namespace, view: View, screen: Screen) -> Any:
-    return strict(view.data()) if args.json else view.lines(screen)
+def _form(args: argparse.Namespace, view: View, terminal: Terminal) -> Any:
+    return strict(view.data()) if args.json else view.lines(terminal)
 
 
 def _watch(
     args: argparse.Namespace,
     read: Callable[[bool], list[Entry]],
     view: Callable[[list[Entry]], View],
-    screen: Screen,
+    terminal: Terminal,
 ) -> tuple[list[Entry], Any]:
     """Returns the runs as they ended, and what stays printed."""
     from rich.live import Live
 
-    in_place = screen.console.is_terminal and not screen.console.is_dumb_terminal and not args.json
+    in_place = (
+        terminal.console.is_terminal and not terminal.console.is_dumb_terminal and not args.json
+    )
     shown: Any = None
     first = was_over = True
     with contextlib.ExitStack() as stack:
@@ -142,18 +144,18 @@ def _watch(
                 # Twice in a row, as a sweeper that plans as it goes rests between two jobs.
                 if over and was_over:
                     return entries, None if in_place else shown
-                form = _form(args, view(entries), screen)
+                form = _form(args, view(entries), terminal)
             except TelemetryError as error:  # the first run or the metric may be yet to come
                 if not entries and not isinstance(error, NoRuns):
                     raise
                 form = [] if args.json else [line(f"waiting: {error}", "dim")]
             if in_place:
                 live = live or stack.enter_context(
-                    Live(console=screen.console, auto_refresh=False, transient=True)
+                    Live(console=terminal.console, auto_refresh=False, transient=True)
                 )
                 live.update(Text("\n").join(form), refresh=True)
             elif form != shown:
-                print_json(form) if args.json else screen.show([*form, line()])
+                print_json(form) if args.json else terminal.show([*form, line()])
             shown, first, was_over = form, False, over
             # Never more than a fifth of a core: the training may need it.
             time.sleep(max(args.interval, 4 * (time.monotonic() - started)))
@@ -188,7 +190,7 @@ def tell_written(args: argparse.Namespace, path: Path, counts: Mapping[str, int]
         print_json({"path": str(path.absolute()), "bytes": size, **counts})
     else:
         parts = [f"{count:,} {name[:-1] if count == 1 else name}" for name, count in counts.items()]
-        Screen().show([line(f"Wrote {path}: {', '.join(parts)}, {byte_size(size)}")])
+        Terminal().show([line(f"Wrote {path}: {', '.join(parts)}, {byte_size(size)}")])
 
 
 def byte_size(size: int) -> str:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from burn_telemetry._destination import Destination
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations import BUILT_IN
-from burn_telemetry._files import read_json, write_json
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._options import option_values
-from burn_telemetry._redact import Redactor
+from burn_telemetry._model.options import option_values
 
 BUILT_IN_TARGETS = frozenset(f"burn_telemetry.{name}" for name in BUILT_IN.values())
 
@@ -52,7 +52,7 @@ class Cursor:
         path = folder.cursors / f"{quote(key, safe='')}.r{rank}.json"
         options = _stored_options(destination, folder, redactor)
         target = _target(destination)
-        address = json.dumps([target, *(options[name] for name in destination._address)])
+        address = json.dumps([target, *(options[name] for name in destination.address_options)])
         stored = {"key": key, "rank": rank, "target": target, "options": options}
         stored["address"] = address
         with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):

@@ -9,13 +9,13 @@ from itertools import compress
 from typing import Any, cast
 
 from burn_telemetry._delivery.cursor import Position
-from burn_telemetry._destination import Destination, RunInfo
+from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import MALFORMED, Reader
-from burn_telemetry._journal.scan import Source
-from burn_telemetry._notices import Once
-from burn_telemetry._records import (
+from burn_telemetry._journal.scan import JournalSource
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import (
     Alias,
     Artifact,
     Definition,
@@ -86,7 +86,11 @@ class Feed:
     """Reads on from `position`, and keeps the definitions and parameters in `run` current."""
 
     def __init__(
-        self, run: RunInfo, sources: Mapping[int, Source], selection: Selection, position: Position
+        self,
+        run: RunInfo,
+        sources: Mapping[int, JournalSource],
+        selection: Selection,
+        position: Position,
     ) -> None:
         self._run = run
         self._folder = RunFolder(run.dir)

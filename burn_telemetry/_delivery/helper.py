@@ -20,9 +20,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from burn_telemetry._delivery.wire import Wire
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._notices import logger
-from burn_telemetry._records import Scalars
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import logger
+from burn_telemetry._model.records import Scalars
 
 #: A scheduler sends these to every process of a job, and the training still needs us to close.
 SURVIVED = ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
@@ -107,7 +107,7 @@ class _Server(logging.Handler):
     def serve(self) -> None:
         self._send("progress")
         kind, options, self._run = self._wire.receive()
-        self._run._on_progress = self._progress
+        self._run.on_progress = self._progress
         destination = kind(**options)
         self._answer(partial(destination.open, self._run))
         while True:

@@ -7,7 +7,6 @@ other end. After any error but a `DeliveryError`, a new helper starts again from
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import pickle
 import shutil
@@ -20,12 +19,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from burn_telemetry._delivery.helper import SURVIVED
+from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._delivery.wire import Wire
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._notices import logger
-from burn_telemetry._options import option_values
-from burn_telemetry._records import Record, Scalars
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import logger
+from burn_telemetry._model.options import option_values
+from burn_telemetry._model.records import Record, Scalars
 
 # The helper must find the same modules as this process, however they got on its path.
 _BOOT = (
@@ -110,7 +110,7 @@ class Isolated:
         self._drop()
         self._process = _Process()
         kind, options = type(self._destination), option_values(self._destination)
-        info = dataclasses.replace(run, _catch_up=None, _on_progress=None)
+        info = ServedRun.of(run)
         try:
             self._call("open", (kind, options, info))
         except BaseException:

@@ -12,13 +12,14 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from burn_telemetry._delivery.batch_size import BatchSize
 from burn_telemetry._delivery.cursor import Cursor, Position
 from burn_telemetry._delivery.feed import Feed, Selection
 from burn_telemetry._delivery.isolation import HelperLost, Isolated
-from burn_telemetry._delivery.pacing import Pacing
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._journal.scan import Source
+from burn_telemetry._delivery.served_run import ServedRun
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._journal.scan import JournalSource
+from burn_telemetry._model.errors import DeliveryError
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_WAIT_AT_CLOSE = 0.1, 15.0, 1.0
 _COMMIT_INTERVAL = 2.0
@@ -36,8 +37,8 @@ class Worker:
     def __init__(
         self,
         destination: Destination,
-        run: RunInfo,
-        sources: Mapping[int, Source],
+        run: ServedRun,
+        sources: Mapping[int, JournalSource],
         cursor: Cursor,
         *,
         patience: float,
@@ -55,11 +56,11 @@ class Worker:
         self.delivered = Position(-1, 0)
         self.written = cursor.position
         self._selection = Selection(run.key, destination)
-        self._destination = Isolated(destination) if destination._isolated else destination
+        self._destination = Isolated(destination) if destination.needs_own_process else destination
         self._sources = sources
         self._on_change = on_change
         self._on_error = on_error
-        self._pacing = Pacing(patience)
+        self._batch_size = BatchSize(patience)
         self._status: str | None = None
         self._abandoned = False
         self._asked = False
@@ -68,8 +69,8 @@ class Worker:
         # Unlike an Event, this queue is safe to use from a signal handler.
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._main, name=f"bt-{run.key}", daemon=True)
-        run._on_progress = self._progress
-        destination._attach(run)
+        run.on_progress = self._progress
+        destination.before_open(run)
 
     def start(self) -> None:
         self.cursor.commit(self.cursor.position, self.cursor.state)
@@ -143,10 +144,10 @@ class Worker:
         unflushed = False
         attempt = max(self._sources)
         end = Position(attempt, self._sources[attempt].size())
-        while feed.position < end and (records := feed.read(self._pacing.size)) is not None:
+        while feed.position < end and (records := feed.read(self._batch_size.size)) is not None:
             if records:
                 took = self._retrying(partial(self._destination.write, records), len(records))
-                self._pacing.note(len(records), took)
+                self._batch_size.note(len(records), took)
                 unflushed = True
             self.written = feed.position
             self._progress()

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from burn_telemetry._columns import Columns
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._history import History
-from burn_telemetry._records import Record
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.records import Record
+from burn_telemetry._read.columns import Columns
+from burn_telemetry._read.history import History
 
 
 @dataclass(kw_only=True)
@@ -30,16 +30,16 @@ class Memory(Destination):
         run = self._run
         if run is None:
             raise TelemetryError("this Memory has no history yet: pass it to bt.Run first")
-        if self._status == "running" and run._catch_up is not None:
-            run._catch_up()
+        if self._status == "running":
+            run.wait_for_delivery()
         with self._lock:
-            return History(run, self._status, self._columns.snapshot())
+            return History(run, self._status, self._columns.snapshot(), error=run.error)
 
-    def _attach(self, run: RunInfo) -> None:
+    def before_open(self, run: RunInfo) -> None:
         self._run, self._columns, self._status = run, Columns(), "running"
 
     def open(self, run: RunInfo) -> None:
-        self._attach(run)
+        self.before_open(run)
         run.replay = True
 
     def write(self, records: Sequence[Record]) -> None:

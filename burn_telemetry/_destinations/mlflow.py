@@ -31,7 +31,7 @@ class MLflow(Destination):
 
     kinds = (Text, Image, Table)
     requires: ClassVar[Mapping[str, str]] = {"mlflow": "burn-telemetry[mlflow]"}
-    _address = ("tracking_uri", "experiment")
+    address_options = ("tracking_uri", "experiment")
 
     def open(self, run: RunInfo) -> None:
         self._run = run
@@ -84,7 +84,7 @@ class MLflow(Destination):
             mlflow.MlflowClient(uri).search_experiments(max_results=1)
         return ()
 
-    def _hazard(self, run_dir: Path) -> str | None:
+    def needs_trust(self, run_dir: Path) -> str | None:
         return self.tracking_uri and f"it would use your credentials at {self.tracking_uri}"
 
     def _find_or_create(self, ours: str) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._destinations import BUILT_IN
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._model.errors import ConfigError
 
 ENTRY_POINTS = "burn_telemetry.destinations"
 

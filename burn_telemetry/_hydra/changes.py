@@ -9,8 +9,8 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from burn_telemetry._errors import ConfigError
 from burn_telemetry._hydra.overrides import quote_home
+from burn_telemetry._model.errors import ConfigError
 
 
 def parse_changes(overrides: list[str]) -> Any:

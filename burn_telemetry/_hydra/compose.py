@@ -15,14 +15,14 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from burn_telemetry._destination import Destination
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra import nodes
 from burn_telemetry._hydra.job import HydraJob, notes
 from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.source import BARE
-from burn_telemetry._naming import fresh_name
-from burn_telemetry._settings import Telemetry
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.naming import fresh_name
+from burn_telemetry._model.settings import Telemetry
 
 # Hydra 1.3 warns without this argument, and 1.4 warns about it.
 _VERSION: dict[str, Any] = {"version_base": None} if hydra.__version__.startswith("1.3") else {}

@@ -13,8 +13,8 @@ from hydra.errors import ConfigCompositionException, MissingConfigException
 from omegaconf import DictConfig, Node, OmegaConf
 
 from burn_telemetry._hydra.schema import HydraTelemetry
-from burn_telemetry._hydra.source import GROUP, OWN, PROVIDER, TELEMETRY, Source
-from burn_telemetry._options import option_types
+from burn_telemetry._hydra.source import GROUP, OWN, PROVIDER, TELEMETRY, LoggerConfigSource
+from burn_telemetry._model.options import option_types
 
 if TYPE_CHECKING:
     from hydra._internal.config_repository import IConfigRepository
@@ -26,7 +26,7 @@ Create = Callable[[list[Override]], "DefaultsList"]
 def build(create: Create, repo: IConfigRepository, overrides: list[Override]) -> DefaultsList:
     """Hydra's defaults list, which `create` makes for given overrides, with ours moved first."""
     sources = repo.get_sources()
-    ours = next((source for source in sources if isinstance(source, Source)), None)
+    ours = next((source for source in sources if isinstance(source, LoggerConfigSource)), None)
     if ours is None:
         return create(overrides)
     ours.others = [source for source in sources if source is not ours]

@@ -13,13 +13,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, Node, OmegaConf
 
-from burn_telemetry._errors import ConfigError
 from burn_telemetry._hydra import template
 from burn_telemetry._hydra.overrides import overrides_of, values_of
 from burn_telemetry._hydra.reading import peek, redactor_for, unresolved
 from burn_telemetry._hydra.schema import DEFAULT_NAME
-from burn_telemetry._naming import fresh_part, sweep_name
-from burn_telemetry._records import SweepJob
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.naming import fresh_part, sweep_name
+from burn_telemetry._model.records import SweepJob
 
 if TYPE_CHECKING:
     from burn_telemetry._run.job import Job

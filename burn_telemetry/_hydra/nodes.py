@@ -12,13 +12,14 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from burn_telemetry._destination import Destination, require_modules
 from burn_telemetry._destinations import BUILT_IN
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra.catalog import locate
 from burn_telemetry._hydra.schema import HydraTelemetry, has_our_schema
-from burn_telemetry._notices import warn
-from burn_telemetry._options import clean_option, option_types
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.notices import warn
+from burn_telemetry._model.options import clean_option, option_types
+from burn_telemetry._model.requirements import require_modules
 
 _FOR_HYDRA = ("_target_", "_convert_", "_recursive_")
 

@@ -11,10 +11,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from burn_telemetry._flatten import flatten
+from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._hydra.reading import peek, redactor_for
-from burn_telemetry._notices import warn
-from burn_telemetry._redact import REDACTED
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.notices import warn
 
 _HOME = re.compile(r"(\+{0,2}(?:logger|telemetry)\.[\w.-]+=)(~[^'\",\\]*)")
 

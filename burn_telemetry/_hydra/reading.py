@@ -8,7 +8,7 @@ from typing import Any
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from burn_telemetry._redact import REDACTED, Redactor
+from burn_telemetry._capture.redact import REDACTED, Redactor
 
 _VARIABLE = re.compile(r"\$\{\s*(?:oc\.)?env\s*:\s*['\"]?(\w+)")
 

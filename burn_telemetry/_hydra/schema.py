@@ -15,12 +15,12 @@ from typing import Any, Literal
 
 from omegaconf import MISSING, DictConfig, OmegaConf
 
-from burn_telemetry._destination import Destination
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra import catalog
-from burn_telemetry._options import option, option_types
-from burn_telemetry._records import Level
-from burn_telemetry._settings import Telemetry
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import option, option_types
+from burn_telemetry._model.records import Level
+from burn_telemetry._model.settings import Telemetry
 
 DEFAULT_NAME = "${run_name:}"
 _PREFIX = "logger_"

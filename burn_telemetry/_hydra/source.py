@@ -14,8 +14,8 @@ from hydra.errors import ConfigCompositionException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import Container, OmegaConf
 
-from burn_telemetry._errors import ConfigError
 from burn_telemetry._hydra import catalog, schema
+from burn_telemetry._model.errors import ConfigError
 
 PROVIDER = "burn-telemetry"
 GROUP = "logger"
@@ -32,7 +32,7 @@ _MARKS = {
 }
 
 
-class Source(ConfigSource):
+class LoggerConfigSource(ConfigSource):
     """Stands first on the search path, and steps aside for whatever the `others` have."""
 
     others: Sequence[ConfigSource] = ()
@@ -43,7 +43,7 @@ class Source(ConfigSource):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A launcher's worker gets its sources by pickle, and may never build a search path.
-        from burn_telemetry._hydra.hooks import install
+        from burn_telemetry._hydra.patches import install
 
         vars(self).update(state)
         install()

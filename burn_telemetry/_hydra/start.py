@@ -10,15 +10,15 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from burn_telemetry._destination import Destination
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._hydra import hooks, nodes, reading
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._hydra import nodes, patches, reading
 from burn_telemetry._hydra.job import HydraJob, job_of
-from burn_telemetry._options import option_types
-from burn_telemetry._ranks import detect
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import option_types
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process.ranks import detect
+from burn_telemetry._read.state import holds_run
 from burn_telemetry._run.run import Run
-from burn_telemetry._settings import Telemetry
-from burn_telemetry._stored.state import holds_run
 
 
 def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
@@ -27,7 +27,7 @@ def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
     Either node may be absent. All of `cfg` is stored with the run, resolved and without its
     secrets. Under `hydra.main` the run is closed when the job ends, with or without `with`.
     """
-    hooks.install()
+    patches.install()
     config = _as_config(cfg)
     hydra_job = job_of(config, starting=True)
     return _open(hydra_job, config, nodes.destinations_of(config))

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from burn_telemetry._hydra.job import job_of, running
 from burn_telemetry._hydra.nodes import has_our_telemetry
-from burn_telemetry._notices import warn
+from burn_telemetry._model.notices import warn
 
 if TYPE_CHECKING:
     from burn_telemetry._run.run import Run

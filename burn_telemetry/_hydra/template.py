@@ -7,10 +7,10 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._flatten import flatten
 from burn_telemetry._hydra.reading import hide_variables, peek, redactor_for, unresolved
-from burn_telemetry._naming import label, path_part
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.naming import label, path_part
 
 
 def template_of(config: DictConfig) -> str | None:

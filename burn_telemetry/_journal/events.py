@@ -7,7 +7,7 @@ from typing import Any
 from burn_telemetry._journal.frames import EVENT, json_frame
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._records import (
+from burn_telemetry._model.records import (
     Alias,
     Artifact,
     Definition,

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from zlib import crc32
 
-from burn_telemetry._records import Level
-from burn_telemetry._values import Number
+from burn_telemetry._model.records import Level
+from burn_telemetry._model.values import Number
 
 FORMAT_VERSION = 1
 

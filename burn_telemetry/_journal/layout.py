@@ -18,7 +18,7 @@ class Segment(NamedTuple):
     path: Path
 
     @property
-    def pulse(self) -> Path:
+    def heartbeat(self) -> Path:
         """The file in which its writer shows that it is alive."""
         return self.path.with_suffix(".alive")
 

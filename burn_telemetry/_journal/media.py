@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._binning import bin_values
-from burn_telemetry._files import read_json, write_json
-from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._journal.files import read_json, write_json
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
 
 # Smaller arrays go into the journal itself, which spares a shared file system the inodes.
 _INLINE = 2 << 10

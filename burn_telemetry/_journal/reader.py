@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from burn_telemetry._columns import Block
+from burn_telemetry._journal.blocks import Block
 from burn_telemetry._journal.events import parse_event
 from burn_telemetry._journal.frames import (
     EVENT,
@@ -22,8 +22,8 @@ from burn_telemetry._journal.frames import (
     json_payload,
 )
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._journal.scan import Scanner, Source
-from burn_telemetry._records import Record, Scalars
+from burn_telemetry._journal.scan import JournalSource, Scanner
+from burn_telemetry._model.records import Record, Scalars
 
 #: What a frame with a valid checksum but nonsense inside, or a damaged media file, can raise.
 MALFORMED = (
@@ -43,7 +43,7 @@ _prefix = itemgetter(slice(ROW_PREFIX))
 class Reader:
     """Decodes the frames of a journal from `offset` on. What it cannot decode is in `problems`."""
 
-    def __init__(self, folder: RunFolder, source: Source, offset: int = 0) -> None:
+    def __init__(self, folder: RunFolder, source: JournalSource, offset: int = 0) -> None:
         self.scanner = Scanner(source, offset)
         self.unreadable = 0
         self._folder = folder

@@ -20,7 +20,7 @@ from burn_telemetry._journal.frames import (
 _CHUNK = 1 << 20
 
 
-class Source(Protocol):
+class JournalSource(Protocol):
     """One journal's bytes: a file, or a writer that may hold some of them in memory."""
 
     def size(self) -> int: ...
@@ -53,7 +53,7 @@ class FileSource:
 class Scanner:
     """Reads frames from `offset` on, stepping over damage and stopping before a torn tail."""
 
-    def __init__(self, source: Source, offset: int = 0) -> None:
+    def __init__(self, source: JournalSource, offset: int = 0) -> None:
         self.source = source
         self.offset = offset
         self.damaged: list[tuple[int, int]] = []

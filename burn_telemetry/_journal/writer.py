@@ -10,9 +10,9 @@ from pathlib import Path
 
 from burn_telemetry._journal.frames import HEAD, SHAPE_WINDOW, Shape, seal, type_codes
 from burn_telemetry._journal.scan import FileSource
-from burn_telemetry._notices import Once
-from burn_telemetry._records import Level
-from burn_telemetry._values import Number
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import Level
+from burn_telemetry._model.values import Number
 
 SPILL_LIMIT = 16 << 20
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._columns import Array, Series
-from burn_telemetry._sweep.entries import Entry
-from burn_telemetry._sweep.thinning import thin
+from burn_telemetry._compare.discovery import Entry
+from burn_telemetry._compare.thinning import thin
+from burn_telemetry._journal.blocks import Array
+from burn_telemetry._read.columns import Series
 
 _BUDGET = 3_600_000
 # What a point of pure noise takes in the page, and what each counter adds.

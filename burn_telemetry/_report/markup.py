@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from burn_telemetry._notices import printable
+from burn_telemetry._model.notices import printable
 
 _VOID = ("img", "input")
 

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry import __version__
-from burn_telemetry._destination import require_modules
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._compare.criterion import matching, metric_names
+from burn_telemetry._compare.frames import columns_of, numbers_of
+from burn_telemetry._compare.keys import text_of
+from burn_telemetry._compare.leaderboard import format_of
+from burn_telemetry._compare.progress import track
+from burn_telemetry._compare.ranking import Ranking, Standing
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.formatting import number
+from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._report import curves, sections
 from burn_telemetry._report.markup import Html, joined, tag
 from burn_telemetry._report.pictures import Gallery
-from burn_telemetry._sweep.board import Board, Standing
-from burn_telemetry._sweep.criterion import matching, metric_names
-from burn_telemetry._sweep.keys import text_of
-from burn_telemetry._sweep.leaderboard import format_of
-from burn_telemetry._sweep.progress import track
-from burn_telemetry._sweep.terminal import number
-from burn_telemetry._sweep.tidy import columns_of, numbers_of
 
 _EXTRA = "burn-telemetry[report]"
 _ASSETS = Path(__file__).with_name("assets")
@@ -41,10 +41,10 @@ def charting_library() -> str:
     raise ConfigError(f"this plotly comes without plotly.min.js: pip install -U '{_EXTRA}'")
 
 
-def render(board: Board, title: str, patterns: Sequence[str] = ()) -> str:
+def render(ranking: Ranking, title: str, patterns: Sequence[str] = ()) -> str:
     """The whole page. `patterns` are globs on the metrics to draw."""
-    library, entries = charting_library(), board.entries
-    ranked_by = board.criterion and board.criterion.metric
+    library, entries = charting_library(), ranking.entries
+    ranked_by = ranking.criterion and ranking.criterion.metric
     logged = sorted(metric_names(entries), key=lambda name: name != ranked_by)
     lines = [
         name
@@ -54,12 +54,12 @@ def render(board: Board, title: str, patterns: Sequence[str] = ()) -> str:
     names = matching(patterns, logged) if patterns else curves.affordable(entries, lines or logged)
     most = curves.points_a_curve(entries, names)
 
-    standings, gallery, runs = board.ranked + board.unranked, Gallery(), []
+    standings, gallery, runs = ranking.ranked + ranking.unranked, Gallery(), []
     for standing in track(standings, "drawing runs"):
         entry, columns = standing.entry, columns_of(standing.entry)
         started = entry.state.info.started if entry.state else 0.0
         packed = curves.pack(numbers_of(columns, names), started, most)
-        runs.append({**_run(board, standing), **packed})
+        runs.append({**_run(ranking, standing), **packed})
         gallery.add(
             entry.name, columns, [n for n in columns.names() if n not in entry.summary.metrics]
         )
@@ -75,12 +75,14 @@ def render(board: Board, title: str, patterns: Sequence[str] = ()) -> str:
     )
     controls = Html((_ASSETS / "controls.html").read_text("utf-8"))
     # The table that names the winner comes first.
-    tables = [sections.groups(board), sections.leaderboard(board, standings, others)]
+    tables = [sections.groups(ranking), sections.leaderboard(ranking, standings, others)]
     first, *second = filter(None, tables)
     body = [
-        sections.header(board, title),
+        sections.header(ranking, title),
         tag("noscript", "The charts need JavaScript: open this file in a browser."),
-        tag("div", first, parallel if board.keys and len(standings) > 1 else None, class_="beside"),
+        tag(
+            "div", first, parallel if ranking.keys and len(standings) > 1 else None, class_="beside"
+        ),
         sections.section("Curves", ". ".join(notes), controls, id="curves") if names else None,
         *second,
         sections.failures(standings),
@@ -90,17 +92,17 @@ def render(board: Board, title: str, patterns: Sequence[str] = ()) -> str:
     ]
     data = {
         "metric": ranked_by,
-        "goal": board.criterion and board.criterion.goal,
-        "keys": board.keys,
-        "over": board.over,
-        "metrics": [_metric(board, name) for name in names],
+        "goal": ranking.criterion and ranking.criterion.goal,
+        "keys": ranking.keys,
+        "over": ranking.over,
+        "metrics": [_metric(ranking, name) for name in names],
         "runs": runs,
     }
     return _document(title, joined(body), data, library)
 
 
-def _run(board: Board, standing: Standing) -> dict[str, Any]:
-    spec = board.criterion and format_of([standing.entry], board.criterion.metric)
+def _run(ranking: Ranking, standing: Standing) -> dict[str, Any]:
+    spec = ranking.criterion and format_of([standing.entry], ranking.criterion.metric)
     value = standing.value
     return {
         "name": standing.entry.name,
@@ -108,17 +110,17 @@ def _run(board: Board, standing: Standing) -> dict[str, Any]:
         "rank": standing.rank,
         "score": None if value is None or not math.isfinite(value) else value,
         "scoreText": number(value, spec),
-        "values": [text_of(standing.values.get(key, "")) for key in board.keys],
+        "values": [text_of(standing.values.get(key, "")) for key in ranking.keys],
     }
 
 
-def _metric(board: Board, name: str) -> dict[str, Any]:
-    definitions = (entry.summary.definitions.get(name) for entry in board.entries)
+def _metric(ranking: Ranking, name: str) -> dict[str, Any]:
+    definitions = (entry.summary.definitions.get(name) for entry in ranking.entries)
     unit = next((str(d.unit) for d in definitions if d and d.unit), None)
     return {
         "name": name,
         "unit": unit,
-        "percent": str(format_of(board.entries, name)).endswith("%"),
+        "percent": str(format_of(ranking.entries, name)).endswith("%"),
     }
 
 

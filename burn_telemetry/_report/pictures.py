@@ -7,9 +7,10 @@ import io
 from collections import Counter
 from typing import NamedTuple
 
-from burn_telemetry._columns import Array, Columns
+from burn_telemetry._journal.blocks import Array
 from burn_telemetry._journal.reader import MALFORMED
-from burn_telemetry._values import Image
+from burn_telemetry._model.values import Image
+from burn_telemetry._read.columns import Columns
 
 _BUDGET = 700_000
 _LONGEST_SIDE = 360

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from burn_telemetry._compare.keys import differences, rounded, text_of
+from burn_telemetry._compare.leaderboard import format_of, heading
+from burn_telemetry._compare.ranking import Ranking, Standing
+from burn_telemetry._compare.terminal import STATUS_STYLES, clock
+from burn_telemetry._model.formatting import number
 from burn_telemetry._report.markup import Html, joined, tag
 from burn_telemetry._report.pictures import Picture
-from burn_telemetry._sweep.board import Board, Standing
-from burn_telemetry._sweep.keys import differences, rounded, text_of
-from burn_telemetry._sweep.leaderboard import format_of, heading
-from burn_telemetry._sweep.terminal import STATUS_STYLES, clock, number
 
 _LONGEST_CELL = 200
 _LONGEST_ERROR = 4000
@@ -20,27 +21,28 @@ _MOST_KEYS = 12
 _MOST_DIFFERENCES = 40
 
 
-def header(board: Board, title: str) -> Html:
-    counts = Counter(entry.status for entry in board.entries)
+def header(ranking: Ranking, title: str) -> Html:
+    counts = Counter(entry.status for entry in ranking.entries)
     chips = [_status(status, f"{counts[status]} ") for status in STATUS_STYLES if counts[status]]
-    return tag("header", tag("div", tag("h1", title), tag("p", *chips)), _winner(board))
+    return tag("header", tag("div", tag("h1", title), tag("p", *chips)), _winner(ranking))
 
 
-def _winner(board: Board) -> Html | None:
-    if board.criterion is None or not board.ranked:
+def _winner(ranking: Ranking) -> Html | None:
+    if ranking.criterion is None or not ranking.ranked:
         return None
-    spec = format_of(board.entries, board.criterion.metric)
-    if board.groups:
-        name, parts = board.groups[0].name, [board.groups[0].value, board.groups[0].std]
+    spec = format_of(ranking.entries, ranking.criterion.metric)
+    if ranking.groups:
+        name, parts = ranking.groups[0].name, [ranking.groups[0].value, ranking.groups[0].std]
     else:
-        name, parts = board.ranked[0].entry.name, [board.ranked[0].value]
+        name, parts = ranking.ranked[0].entry.name, [ranking.ranked[0].value]
     score = " ± ".join(number(part, spec) for part in parts if part is not None)
-    overrides = board.reproduction()
+    overrides = ranking.reproduction()
     return tag(
         "div",
         _fact("Winner", tag("strong", name)),
         _fact(
-            f"{board.criterion.by} {board.criterion.metric}", tag("strong", score, class_="score")
+            f"{ranking.criterion.by} {ranking.criterion.metric}",
+            tag("strong", score, class_="score"),
         ),
         _fact("Reproduce with", tag("code", overrides)) if overrides else None,
         id="winner",
@@ -51,11 +53,11 @@ def _fact(label: str, value: Html) -> Html:
     return tag("div", tag("small", label), value)
 
 
-def leaderboard(board: Board, standings: Sequence[Standing], others: Sequence[str]) -> Html:
+def leaderboard(ranking: Ranking, standings: Sequence[Standing], others: Sequence[str]) -> Html:
     """`others` are further metrics, of which the last value is shown."""
-    criterion, keys = board.criterion, board.keys[:_MOST_KEYS]
-    spec = format_of(board.entries, criterion.metric) if criterion else None
-    specs = {name: format_of(board.entries, name) for name in others}
+    criterion, keys = ranking.criterion, ranking.keys[:_MOST_KEYS]
+    spec = format_of(ranking.entries, criterion.metric) if criterion else None
+    specs = {name: format_of(ranking.entries, name) for name in others}
     rows = []
     for index, standing in enumerate(standings):
         entry = standing.entry
@@ -96,11 +98,11 @@ def leaderboard(board: Board, standings: Sequence[Standing], others: Sequence[st
     return section("Leaderboard", note, _table(titles, rows, "leaderboard"))
 
 
-def groups(board: Board) -> Html | None:
-    if not board.groups or board.criterion is None:
+def groups(ranking: Ranking) -> Html | None:
+    if not ranking.groups or ranking.criterion is None:
         return None
-    spec = format_of(board.entries, board.criterion.metric)
-    keys = [key for key in board.keys if key not in board.over][:_MOST_KEYS]
+    spec = format_of(ranking.entries, ranking.criterion.metric)
+    keys = [key for key in ranking.keys if key not in ranking.over][:_MOST_KEYS]
     rows = [
         tag(
             "tr",
@@ -111,12 +113,12 @@ def groups(board: Board) -> Html | None:
             _number(len(group.members)),
             _number(group.planned),
         )
-        for group in board.groups
+        for group in ranking.groups
     ]
     titles = _titles(["#"], "number") + _titles(keys)
     titles += _titles(["mean", "std", "n", "planned"], "number")
-    note = heading(board.criterion, board.over)
-    return section(f"Over {', '.join(board.over)}", note, _table(titles, rows, "groups"))
+    note = heading(ranking.criterion, ranking.over)
+    return section(f"Over {', '.join(ranking.over)}", note, _table(titles, rows, "groups"))
 
 
 def config_differences(standings: Sequence[Standing]) -> Html | None:

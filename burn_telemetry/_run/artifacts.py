@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from burn_telemetry._files import link_or_copy
+from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
 
 

@@ -11,13 +11,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._naming import fresh_name
-from burn_telemetry._notices import warn
-from burn_telemetry._ranks import Launch, detect
-from burn_telemetry._records import SweepJob
-from burn_telemetry._run import places
-from burn_telemetry._run.places import Place
-from burn_telemetry._run.seats import Seat, Trail
+from burn_telemetry._model.naming import fresh_name
+from burn_telemetry._model.notices import warn
+from burn_telemetry._model.records import SweepJob
+from burn_telemetry._process.ranks import Launch, detect
+from burn_telemetry._run import attempts
+from burn_telemetry._run.attempts import RunAttempt
+from burn_telemetry._run.rendezvous import Rendezvous, RestartNotes
 
 #: Set while a run is open, for ranks that its process starts itself, as Lightning's DDP does.
 PARENT_VARIABLE = "BURN_TELEMETRY_PARENT_RUN"
@@ -45,8 +45,8 @@ class Job:
     meeting: str | None = None
     launch: Launch = field(default_factory=detect)
     _name: str | None = None
-    _seat: Seat | None = None
-    _trail: Trail | None = None
+    _rendezvous: Rendezvous | None = None
+    _restart_notes: RestartNotes | None = None
     _seated: bool = False
     #: A folder with nothing to resume, which it can take a while to find out.
     _barren: Path | None = None
@@ -65,21 +65,23 @@ class Job:
             self._name = parent.name if parent else self._settle("name", decide, resume)
         return self._name
 
-    def place(self, folder: Path, name: str, resume: str) -> Place:
+    def place(self, folder: Path, name: str, resume: str) -> RunAttempt:
         """Claims a run in or below `folder`."""
 
         def decide(noted: Any) -> dict[str, Any]:
             return asdict(
-                (noted and places.claim(places.requeued(noted["dir"], noted["id"])))
-                or places.claim(self._resumable(folder, resume))
-                or places.create(folder, name, self.fingerprint)
+                (noted and attempts.claim(attempts.requeued(noted["dir"], noted["id"])))
+                or attempts.claim(self._resumable(folder, resume))
+                or attempts.create(folder, name, self.fingerprint)
             )
 
         if parent := self._parent():
             del os.environ[PARENT_VARIABLE]  # it meets its parent's later runs as any rank does
             return parent
-        place = Place(**self._settle("place", decide, resume))
-        self._seat = self._trail = self._barren = None  # a further run of this job starts afresh
+        place = RunAttempt(**self._settle("place", decide, resume))
+        self._rendezvous = self._restart_notes = self._barren = (
+            None  # a further run of this job starts afresh
+        )
         self._seated = False
         return place
 
@@ -88,7 +90,11 @@ class Job:
         launch, decided = self.launch, []
 
         def decide_here() -> Any:
-            noted = self._trail.notes.get(topic) if self._trail and resume != "never" else None
+            noted = (
+                self._restart_notes.notes.get(topic)
+                if self._restart_notes and resume != "never"
+                else None
+            )
             decided.append(decide(noted))
             return decided[0]
 
@@ -96,26 +102,30 @@ class Job:
             if not self._seated:
                 self._seated = True
                 if launch.group is not None:
-                    self._seat = Seat(self.shared_dir, launch, self.meeting or self.fingerprint)
+                    self._rendezvous = Rendezvous(
+                        self.shared_dir, launch, self.meeting or self.fingerprint
+                    )
                 if launch.job is not None:
-                    self._trail = Trail(self.shared_dir, launch, self.fingerprint)
-            decided = [self._seat.agree(topic, decide_here) if self._seat else decide_here()]
-            if self._trail is not None:
-                self._trail.note(topic, decided[0])
+                    self._restart_notes = RestartNotes(self.shared_dir, launch, self.fingerprint)
+            decided = [
+                self._rendezvous.agree(topic, decide_here) if self._rendezvous else decide_here()
+            ]
+            if self._restart_notes is not None:
+                self._restart_notes.note(topic, decided[0])
         except OSError as error:
-            self._seat = self._trail = None
+            self._rendezvous = self._restart_notes = None
             warn(f"ranks and requeues of this job may become separate runs: {error}")
         return decided[0] if decided else decide_here()
 
-    def _parent(self) -> Place | None:
+    def _parent(self) -> RunAttempt | None:
         if self.launch.rank and not self.launch.managed:
             with contextlib.suppress(KeyError, ValueError, TypeError):
-                return Place(**json.loads(os.environ[PARENT_VARIABLE]))
+                return RunAttempt(**json.loads(os.environ[PARENT_VARIABLE]))
         return None
 
-    def _resumable(self, folder: Path, resume: str) -> Place | None:
+    def _resumable(self, folder: Path, resume: str) -> RunAttempt | None:
         if resume == "never" or (resume == "auto" and not self.fixed_dir) or folder == self._barren:
             return None
-        earlier = places.resumable(folder, self.fingerprint if resume == "auto" else None)
+        earlier = attempts.resumable(folder, self.fingerprint if resume == "auto" else None)
         self._barren = None if earlier else folder
         return earlier

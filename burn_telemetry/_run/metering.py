@@ -10,8 +10,8 @@ from typing import Any
 from burn_telemetry._capture.entries import check_name
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.transfer import Transfer
-from burn_telemetry._meters import REDUCTIONS, Meter, Window, combine
-from burn_telemetry._records import Definition, EpochEnd, Level
+from burn_telemetry._model.records import Definition, EpochEnd, Level
+from burn_telemetry._run.meters import REDUCTIONS, Meter, Window, combine
 from burn_telemetry._run.recorder import Moment, Recorder
 
 _DEVICE_TIMEOUT = 600.0

@@ -6,21 +6,22 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry import _environment
-from burn_telemetry._destination import Destination, RunInfo, require_modules
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._capture.plain import plain
+from burn_telemetry._delivery.secrets import redactor_for
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.layout import RunFolder, Segment
-from burn_telemetry._naming import path_part
-from burn_telemetry._notices import logger, printable
-from burn_telemetry._options import option_values
-from burn_telemetry._plain import plain
-from burn_telemetry._redact import Redactor
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.naming import path_part
+from burn_telemetry._model.notices import logger, printable
+from burn_telemetry._model.requirements import require_modules
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process import provenance
+from burn_telemetry._process.signals import SignalWatch
+from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.job import Job, fingerprint
-from burn_telemetry._run.places import Place
 from burn_telemetry._run.session import Session
-from burn_telemetry._run.signals import SignalWatch
-from burn_telemetry._settings import Telemetry
-from burn_telemetry._system import SystemSampler
 
 
 def as_mapping(label: str, value: Any) -> dict[str, Any]:
@@ -49,18 +50,10 @@ def by_key(given: Iterable[Destination] | Mapping[str, Destination]) -> dict[str
                 f"{destination!r} is not a destination: pass an instance of a bt.Destination "
                 "subclass, such as bt.TensorBoard()"
             )
-        require_modules(key, destination.requires, load=not destination._isolated)
+        require_modules(key, destination.requires, load=not destination.needs_own_process)
     if len(set(map(id, keyed.values()))) < len(keyed):
         raise ConfigError("one destination object is given twice: make one for each use")
     return keyed
-
-
-def redactor_for(destinations: Mapping[str, Destination], globs: Iterable[str] = ()) -> Redactor:
-    """A redactor that knows the secrets in the destinations' options."""
-    redactor = Redactor(globs)
-    for destination in destinations.values():
-        redactor.config(option_values(destination))
-    return redactor
 
 
 def open_session(
@@ -69,7 +62,7 @@ def open_session(
     config: Any,
     job: Job | None,
     signals: SignalWatch,
-) -> tuple[Session, Place, Segment]:
+) -> tuple[Session, RunAttempt, Segment]:
     sampler = SystemSampler() if settings.system_metrics else None
     redactor = redactor_for(destinations, settings.redact)
     redactor.learn(list(job.secrets) if job else [])
@@ -85,8 +78,8 @@ def open_session(
     launch, sweep = job.launch, job.sweep
     if place.attempt and not launch.rank:
         logger.info("%s", printable(f"burn-telemetry: continuing {place.name} in {place.dir}"))
-    environment = _environment.describe(redactor)
-    info = RunInfo(
+    environment = provenance.describe(redactor)
+    info = RunIdentity(
         id=place.id,
         name=place.name,
         dir=Path(place.dir),
@@ -100,7 +93,7 @@ def open_session(
         rank=launch.rank,
         world_size=launch.world_size,
         host=environment["host"],
-        device=_environment.device(launch.local_rank),
+        device=provenance.device(launch.local_rank),
     )
     segment = _free_segment(RunFolder(info.dir), launch.rank, place.attempt)
     session = Session(info, segment, destinations, settings, redactor, signals, sampler)

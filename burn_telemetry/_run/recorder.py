@@ -15,17 +15,17 @@ import numpy as np
 from burn_telemetry._capture.entries import check_name, entries
 from burn_telemetry._capture.media import capture_media
 from burn_telemetry._capture.numbers import as_number, is_torch_tensor, whole_number
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._capture.transfer import Transfer
-from burn_telemetry._errors import TelemetryError
 from burn_telemetry._journal.events import event_frame
 from burn_telemetry._journal.frames import CHECKSUM, Shape
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.writer import Writer
-from burn_telemetry._notices import Once
-from burn_telemetry._records import Level, Media, Record, Rewind
-from burn_telemetry._redact import Redactor
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import Level, Media, Record, Rewind
+from burn_telemetry._model.values import Number, Value
 from burn_telemetry._run.resume import Past
-from burn_telemetry._values import Number, Value
 
 _MOST_ROUTES = 4096
 _checksum = CHECKSUM.pack

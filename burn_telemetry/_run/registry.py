@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._run.endings import Ending, ending_for
-from burn_telemetry._run.exits import ExitWatch
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._process.endings import Ending, ending_for
+from burn_telemetry._process.exits import ExitWatch
+from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._run.job import PARENT_VARIABLE
-from burn_telemetry._run.signals import SignalWatch
 
 if TYPE_CHECKING:
     from burn_telemetry._run.run import Run
@@ -76,8 +76,8 @@ def _sessions() -> list[Session]:
 
 
 def _publish() -> None:
-    if places := [run._place for run in open_runs() if not run._rank]:
-        os.environ[PARENT_VARIABLE] = json.dumps(asdict(places[-1]))
+    if attempts := [run._place for run in open_runs() if not run._rank]:
+        os.environ[PARENT_VARIABLE] = json.dumps(asdict(attempts[-1]))
     else:
         os.environ.pop(PARENT_VARIABLE, None)
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from burn_telemetry._columns import Array
+from burn_telemetry._journal.blocks import Array
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource
-from burn_telemetry._records import EpochEnd, Rewind
-from burn_telemetry._stored.load import read_columns
+from burn_telemetry._model.records import EpochEnd, Rewind
+from burn_telemetry._read.load import read_columns
 
 _NOT_TRAINING = re.compile(r"(val|valid|validation|eval|test|system)[/_.]", re.IGNORECASE)
 

@@ -12,22 +12,22 @@ from types import MappingProxyType, TracebackType
 from typing import Any, Literal
 
 from burn_telemetry._capture.numbers import whole_number
-from burn_telemetry._destination import Destination
-from burn_telemetry._flatten import flatten
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.writer import Writer
-from burn_telemetry._records import END_STATUSES, Alias, Artifact, Level, Params, Plan
-from burn_telemetry._redact import Redactor
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.records import END_STATUSES, Alias, Artifact, Level, Params, Plan
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process.endings import Ending
 from burn_telemetry._run import artifacts, registry
-from burn_telemetry._run.endings import Ending
-from burn_telemetry._run.guests import guest_journal
+from burn_telemetry._run.child_logs import guest_journal
 from burn_telemetry._run.job import Job
 from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.opening import as_mapping, by_key, open_session
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
-from burn_telemetry._settings import Telemetry
 
 
 class _Default(str):

@@ -11,30 +11,31 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from burn_telemetry._delivery.crew import Crew
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._files import read_json
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._delivery.dispatcher import Dispatcher
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._health.system_metrics import SystemSampler
+from burn_telemetry._journal.child_logs import adopt_orphans
+from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.frames import EVENT, FORMAT_VERSION, json_frame
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._journal.orphans import adopt_orphans
-from burn_telemetry._journal.scan import FileSource, Source
+from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._journal.writer import Writer
-from burn_telemetry._liveness import PULSE_INTERVAL, Pulse, is_local
-from burn_telemetry._notices import Once, warn
-from burn_telemetry._records import Level
-from burn_telemetry._redact import Redactor
-from burn_telemetry._run.endings import Ending, ending_for
-from burn_telemetry._run.guests import Inbox
-from burn_telemetry._run.keeper import Chore, Keeper
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.notices import Once, warn
+from burn_telemetry._model.records import Level
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process.endings import Ending, ending_for
+from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL, Heartbeat, is_local
+from burn_telemetry._process.periodic import Periodic, PeriodicTask
+from burn_telemetry._process.signals import SignalWatch
+from burn_telemetry._read.state import END_WINDOW, ending_of, latest, overall
+from burn_telemetry._read.summary import SummaryBuilder, store_summary, summarize
+from burn_telemetry._run.child_logs import Inbox
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.resume import Past
-from burn_telemetry._run.signals import SignalWatch
-from burn_telemetry._settings import Telemetry
-from burn_telemetry._stored.state import END_WINDOW, ending_of, latest, overall
-from burn_telemetry._stored.summary import Tally, store_summary, summarize
-from burn_telemetry._system import SystemSampler
 
 # As JSON a character takes up to 12 bytes.
 _LONGEST_ERROR = END_WINDOW // 12 - 100
@@ -45,7 +46,7 @@ _RANKS_TIMEOUT = 2.0
 class Session:
     def __init__(
         self,
-        info: RunInfo,
+        info: RunIdentity,
         segment: Segment,
         destinations: Mapping[str, Destination],
         settings: Telemetry,
@@ -67,7 +68,7 @@ class Session:
         self._once = Once()
 
         earlier = [s for s in folder.segments(segment.rank) if s.attempt < segment.attempt]
-        self._pulse = Pulse(segment.pulse)
+        self._heartbeat = Heartbeat(segment.heartbeat)
         for ended in filter(_died_open, earlier):
             adopt_orphans(folder, ended)
         self._writer = writer = Writer(segment.path)
@@ -77,10 +78,12 @@ class Session:
             writer, MediaStore(folder.media), redactor, settings.strict, self.past
         )
         self.inbox = Inbox(folder, segment, self.recorder)
-        self._tally = Tally(folder, writer) if not segment.rank and not earlier else None
+        self._summary_builder = (
+            SummaryBuilder(folder, writer) if not segment.rank and not earlier else None
+        )
 
-        sources: dict[int, Source] = {s.attempt: FileSource(s.path) for s in earlier}
-        self.crew = Crew(
+        sources: dict[int, JournalSource] = {s.attempt: FileSource(s.path) for s in earlier}
+        self.dispatcher = Dispatcher(
             {k: d for k, d in destinations.items() if not segment.rank or d.ranks == "all"},
             info,
             sources | {segment.attempt: writer},
@@ -89,18 +92,18 @@ class Session:
             on_failure=self.recorder.fail if settings.strict else None,
         )
         # Two threads, so that a slow disk cannot delay a pulse or the answer to a signal.
-        self._watchman = Keeper(
+        self._watchman = Periodic(
             [
                 (0.25, signals.poll),
-                (PULSE_INTERVAL, self._pulse.beat),
-                (5.0, self.crew.watch),
+                (HEARTBEAT_INTERVAL, self._heartbeat.beat),
+                (5.0, self.dispatcher.watch),
             ],
             "bt-watch",
         )
-        self._keeper = Keeper(self._chores(), "bt-chores")
+        self._keeper = Periodic(self._chores(), "bt-chores")
 
     def start(self) -> None:
-        self.crew.start()
+        self.dispatcher.start()
         self._watchman.start()
         self._keeper.start()
 
@@ -110,7 +113,7 @@ class Session:
         self.inbox.collect()
         left = None if timeout is None else timeout - (time.monotonic() - started)
         with self._unlocked():
-            return self.crew.flush(left) and copied
+            return self.dispatcher.flush(left) and copied
 
     def note_signal(self, number: int) -> None:
         self._signal = number
@@ -121,7 +124,7 @@ class Session:
             self._close_within(0.0 if again else self.close_timeout)
 
     def note_arrival(self, number: int) -> None:
-        self._pulse.note_signal(signal.Signals(number).name)
+        self._heartbeat.note_signal(signal.Signals(number).name)
 
     def ending_for(self, error: BaseException | None) -> Ending:
         self._signals.poll(act=False)
@@ -143,7 +146,7 @@ class Session:
             endings = self._other_ranks(wait=self._ending.status == "finished")
             self._check_rank_zero(endings, self._ending)
             endings[self._segment.rank] = {**self._ending._asdict(), "time": self._ended}
-            self.crew.finish(*overall(endings), self._ended)
+            self.dispatcher.finish(*overall(endings), self._ended)
             self._handed_over = True
 
     def finish_closing(self) -> None:
@@ -157,7 +160,7 @@ class Session:
 
     def _close_within(self, seconds: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
-        self.crew.cut_short(self._deadline)
+        self.dispatcher.cut_short(self._deadline)
 
     def _await_workers(self) -> list[str]:
         try:
@@ -168,11 +171,11 @@ class Session:
             raise
         finally:
             try:
-                short = self.crew.close()
+                short = self.dispatcher.close()
             finally:
                 self._closed = True
                 self._watchman.stop(1.0)
-                self._pulse.stop()
+                self._heartbeat.stop()
         return short
 
     @contextlib.contextmanager
@@ -193,10 +196,10 @@ class Session:
         """The endings of the ranks that have ended, by rank."""
         own = self._segment
         # With `ranks: all`, only rank zero waits: the others would read every journal for long.
-        patience = _RANKS_TIMEOUT if wait and not own.rank and self.crew.workers else 0.0
+        patience = _RANKS_TIMEOUT if wait and not own.rank and self.dispatcher.workers else 0.0
         deadline = time.monotonic() + min(patience, self.close_timeout)
         running = [s for s in latest(self._folder.segments()) if s.attempt >= own.attempt]
-        if own.rank and not self.crew.workers:
+        if own.rank and not self.dispatcher.workers:
             running = [segment for segment in running if not segment.rank]
         ended: dict[int, dict[str, Any]] = {own.rank: {}}
         while running := [segment for segment in running if segment.rank not in ended]:
@@ -243,20 +246,20 @@ class Session:
             self._ending = Ending(ending.status, error)
             lost = writer.close()
         if writer.failing:
-            self._pulse.note_end(end)
+            self._heartbeat.note_end(end)
         if lost:
             warn(f"{lost} records were dropped from the journal, as the disk did not take them.")
 
-    def _chores(self) -> list[Chore]:
-        chores: list[Chore] = [
+    def _chores(self) -> list[PeriodicTask]:
+        chores: list[PeriodicTask] = [
             (0.25, self.recorder.poll),
             (0.25, self.inbox.collect),
             (1.0, self.recorder.media.compact),
             (2.0, self._writer.retry),
             (300.0, self._miss_rank_zero),
         ]
-        if self._tally is not None:
-            chores.append((5.0, self._tally.advance))
+        if self._summary_builder is not None:
+            chores.append((5.0, self._summary_builder.advance))
         if self._sampler is not None and self._settings.system_metrics:
             chores.append((self._settings.system_metrics, partial(self._sample, self._sampler)))
         return chores
@@ -275,9 +278,9 @@ class Session:
             return
         self.recorder.media.compact()
         with contextlib.suppress(OSError):
-            if self._tally is not None and not self._writer.dropped:
-                self._tally.advance()
-                store_summary(self._folder, self._tally.summary)
+            if self._summary_builder is not None and not self._writer.dropped:
+                self._summary_builder.advance()
+                store_summary(self._folder, self._summary_builder.summary)
             elif not self._segment.rank:
                 store_summary(self._folder, summarize(self._folder, self._folder.segments()))
 
@@ -286,11 +289,11 @@ def _died_open(segment: Segment) -> bool:
     """After a requeue, the pulse of a writer on another node may not have run out yet."""
     status = ending_of(segment)["status"]
     return status == "killed" or (
-        status == "running" and not is_local(read_json(segment.pulse) or {})
+        status == "running" and not is_local(read_json(segment.heartbeat) or {})
     )
 
 
-def _start_frame(info: RunInfo, segment: Segment) -> bytes:
+def _start_frame(info: RunIdentity, segment: Segment) -> bytes:
     names = ("id", "name", "started", "project", "tags", "config", "overrides", "environment")
     start = {
         "type": "start",

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from burn_telemetry._notices import Once
-from burn_telemetry._options import clean_option
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.options import clean_option
 from burn_telemetry._run.run import Run
 
 Keep = Literal["final", "all", "none"]

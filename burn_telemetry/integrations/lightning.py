@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from burn_telemetry._errors import TelemetryError
+from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _shared
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 import threading
 
-from burn_telemetry import _notices
 from burn_telemetry._capture.transfer import Transfer
-from burn_telemetry._errors import TelemetryError
-from burn_telemetry._records import Level
+from burn_telemetry._model import notices
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.records import Level
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _shared
 
@@ -70,4 +70,4 @@ class TelemetryHandler(logging.Handler):
 
 def _is_ours(record: logging.LogRecord) -> bool:
     """Our notices, and what an SDK says while it delivers: storing those would cause more."""
-    return record.name == _notices.logger.name or (record.threadName or "").startswith("bt-")
+    return record.name == notices.logger.name or (record.threadName or "").startswith("bt-")

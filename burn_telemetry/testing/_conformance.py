@@ -15,12 +15,12 @@ from unittest import mock
 import pytest
 
 from burn_telemetry._delivery.feed import Selection
-from burn_telemetry._destination import Destination
-from burn_telemetry._flatten import flatten
-from burn_telemetry._options import option_values
-from burn_telemetry._records import END_STATUSES
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.options import option_values
+from burn_telemetry._model.records import END_STATUSES
+from burn_telemetry._model.values import KINDS
 from burn_telemetry._run.run import Run
-from burn_telemetry._values import KINDS
 from burn_telemetry.testing import _samples as samples
 from burn_telemetry.testing._readback import Readback
 

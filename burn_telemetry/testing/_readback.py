@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from burn_telemetry._values import Number, Value
+from burn_telemetry._model.values import Number, Value
 
 
 @dataclass(kw_only=True)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from burn_telemetry._destination import Destination
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
 from burn_telemetry._run.run import Run
-from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
 
 CONFIG = {"lr": 0.125, "model": {"depth": 3, "kind": "mlp", "widths": [8, 4], "head": None}}
 CURVE = [(step, 1 / (step + 3)) for step in range(300)]

@@ -10,6 +10,6 @@ class BurnTelemetryPlugin(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         # Merely offering a `logger` group would break apps that have a plain `logger` key.
         if sys.modules.get("burn_telemetry") is not None:
-            from burn_telemetry._hydra.hooks import activate
+            from burn_telemetry._hydra.patches import activate
 
             activate(search_path)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from burn_telemetry._cli.main import main
-from tests.sweep.making import make_sweep
+from tests.compare.making import make_sweep
 
 
 class Answer(NamedTuple):
@@ -30,7 +30,7 @@ def cli(capsys, monkeypatch):
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
     # Under load, progress would turn up on stderr.
-    monkeypatch.setattr("burn_telemetry._sweep.progress._SILENCE", 1e6)
+    monkeypatch.setattr("burn_telemetry._compare.progress._SILENCE", 1e6)
 
     def call(*words):
         capsys.readouterr()

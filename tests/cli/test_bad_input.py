@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sweep.making import journal_of, make_job, spoil
+from tests.compare.making import journal_of, make_job, spoil
 
 COMMANDS = [["ls"], ["show"], ["compare"], ["report", "-o", "x.html"], ["export", "-o", "x.csv"]]
 every_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda words: words[0])

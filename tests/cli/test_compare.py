@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from tests.sweep.making import NAN, make_job, open_job, plan
+from tests.compare.making import NAN, make_job, open_job, plan
 
 
 def ranking(answer):

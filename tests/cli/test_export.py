@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._cli.export import csv_cell
-from tests.sweep.making import NAN, make_job, open_job
+from tests.compare.making import NAN, make_job, open_job
 
 READERS = {
     "x.csv": lambda path: pd.read_csv(path, converters={"value": float}, dtype={"run_id": str}),

@@ -9,8 +9,8 @@ import pytest
 from rich.cells import cell_len
 
 import burn_telemetry as bt
+from tests.compare.making import NAN, make_job
 from tests.probes import Probe, python, raising
-from tests.sweep.making import NAN, make_job
 
 HOSTILE = "a\x1b[2Jb\x1b]0;title\x07[bold red]:smile:\u202e\nc"
 COLOUR = re.compile(r"\x1b\[[\d;]*m")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.compare.making import make_job, open_job, plan
 from tests.probes import wait_for
-from tests.sweep.making import make_job, open_job, plan
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from unittest import mock
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
-from burn_telemetry._files import AppendFile
+from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._journal.layout import RunFolder
 
 

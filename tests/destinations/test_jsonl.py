@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import burn_telemetry as bt
 from burn_telemetry._destinations.jsonl.dllogger import DlloggerLines
 from burn_telemetry._destinations.jsonl.lines import JsonLines
-from burn_telemetry._files import AppendFile
+from burn_telemetry._journal.files import AppendFile
 from burn_telemetry.records import Scalars
 from tests.probes import notices, python
 from tests.readers.jsonl import dllogger_lines, lines, read, read_dllogger

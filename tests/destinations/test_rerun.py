@@ -10,7 +10,7 @@ import pytest
 import rerun_cli
 
 import burn_telemetry as bt
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.rerun import viewer
 from tests.destinations.files import curve, free_port, is_listening, log_steps, running, start, sync
 from tests.probes import notices, python, wait_for
@@ -388,5 +388,5 @@ def test_an_address_that_cannot_work_is_refused(typed):
 
 def test_what_leaves_the_runs_folder_is_a_hazard(tmp_path):
     options = [{}, {"spawn": True}, {"connect": "host"}, {"path": "../out.rrd"}]
-    hazards = [bt.Rerun(**given)._hazard(tmp_path) for given in options]
+    hazards = [bt.Rerun(**given).needs_trust(tmp_path) for given in options]
     assert [hazard is not None for hazard in hazards] == [False, True, True, True]

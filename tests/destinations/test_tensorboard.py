@@ -156,9 +156,9 @@ def test_links_never_replace_the_files_themselves():
 
 
 def test_an_events_folder_that_leads_elsewhere_is_a_hazard(tmp_path):
-    assert bt.TensorBoard()._hazard(tmp_path) is None
+    assert bt.TensorBoard().needs_trust(tmp_path) is None
     os.symlink(tmp_path.parent, "events")
-    assert "outside" in bt.TensorBoard()._hazard(tmp_path)
+    assert "outside" in bt.TensorBoard().needs_trust(tmp_path)
 
 
 def test_a_flush_interval_must_be_positive():

@@ -5,8 +5,8 @@ import re
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry import _environment, _plain
-from burn_telemetry._capture import arrays, entries, histograms, media, pixels, tables
+from burn_telemetry._capture import arrays, entries, histograms, media, pixels, plain, tables
+from burn_telemetry._process import provenance
 from tests.docs.pages import run_page
 from tests.probes import ROOT
 
@@ -34,7 +34,7 @@ def test_the_table_of_kinds_is_blank_where_a_destination_leaves_one_out():
 
 def test_the_limits_and_variables_are_the_real_ones():
     limits = {
-        "levels": _plain.MAX_DEPTH,
+        "levels": plain.MAX_DEPTH,
         "characters |\n| One call": entries.MAX_NAME,
         "entries": entries.MAX_ENTRIES,
         "characters |\n| A table": tables.MAX_CHARACTERS,
@@ -48,4 +48,4 @@ def test_the_limits_and_variables_are_the_real_ones():
     }
     assert [unit for unit, most in limits.items() if f"| {most:,} {unit}" not in VALUES] == []
     listed = re.search("Only these: (.*)", VALUES)[1]
-    assert tuple(re.findall(r"`(\w+)`", listed)) == _environment._VARIABLES
+    assert tuple(re.findall(r"`(\w+)`", listed)) == provenance._VARIABLES

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._read.state import read_state
+from burn_telemetry._read.sweep_plan import read_plan
 from burn_telemetry._run.registry import open_runs
-from burn_telemetry._stored.plan import read_plan
-from burn_telemetry._stored.state import read_state
 from tests.probes import raising
 from tests.programs import python
 
@@ -43,7 +43,7 @@ def test_a_single_run_gets_its_status_and_the_app_its_exit_code(app, ending, wit
 
 def test_the_traceback_is_the_apps_own(app):
     printed = app.run(task=lambda cfg: app.train(cfg) / 0, code=1)
-    assert "ZeroDivisionError" in read_state(app.runs[0].dir).info.error
+    assert "ZeroDivisionError" in read_state(app.runs[0].dir).error
     assert "_hydra" not in printed
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from burn_telemetry._naming import SweepNames, sweep_name
-from burn_telemetry._stored.plan import PLAN_FILE, read_plan
-from burn_telemetry._stored.state import read_state
+from burn_telemetry._model.naming import SweepNames, sweep_name
+from burn_telemetry._read.state import read_state
+from burn_telemetry._read.sweep_plan import PLAN_FILE, read_plan
 
 FRESH = r"\d{10}-[a-z]+-[a-z]+"
 OUT = "hydra.sweep.dir=out"
@@ -197,7 +197,7 @@ def test_a_job_that_fails_before_it_starts_its_run_is_listed_as_failed(app):
 
     printed = app.run("-m", "lr=1,2", OUT, task=task, code=1)
     assert re.search(r"failed +lr=2 .*MemoryError: the model is too large", printed)
-    assert "in task" in read_state(Path("out/1")).info.error
+    assert "in task" in read_state(Path("out/1")).error
 
 
 def test_a_failing_app_that_has_no_logger_group_gets_no_run(app):

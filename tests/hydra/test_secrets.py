@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._stored.plan import read_plan
+from burn_telemetry._read.sweep_plan import read_plan
 
 WARNING = "looks like a secret"
 

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 import burn_telemetry as bt
 from burn_telemetry._hydra.compose import compose_logging
-from burn_telemetry._stored.state import read_state
+from burn_telemetry._read.state import read_state
 from tests.probes import notices
 
 OWN = "tests.hydra.own"

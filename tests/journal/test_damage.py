@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
+from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry._journal.frames import EVENT, HEAD, MAGIC, ROW, SHAPE, json_frame, seal
-from burn_telemetry._sync.catch_up import Sync
 from tests.probes import Probe
 
 STEPS = 60

@@ -15,7 +15,7 @@ import psutil
 import burn_telemetry as bt
 from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._stored.state import find_runs
+from burn_telemetry._read.state import find_runs
 from tests.probes import wait_for
 
 APP = Path(__file__).parent / "app" / "train.py"

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._stored.plan import read_plan
-from burn_telemetry._stored.state import holds_run, read_state
+from burn_telemetry._read.state import holds_run, read_state
+from burn_telemetry._read.sweep_plan import read_plan
 from tests.readers import jsonl, mlflow, otel, rerun, tensorboard, wandb
 from tests.reliability.launchers import sweep
 from tests.reliability.processes import curve, finish, trained

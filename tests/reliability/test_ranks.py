@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._ranks import detect
-from burn_telemetry._stored.state import find_runs, overall
+from burn_telemetry._process.ranks import detect
+from burn_telemetry._read.state import find_runs, overall
 from tests.probes import notices
 from tests.readers import jsonl, tensorboard
 from tests.reliability.processes import (

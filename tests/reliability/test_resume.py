@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry import _liveness
+from burn_telemetry._process import heartbeat
+from burn_telemetry._read.state import find_runs
 from burn_telemetry._run import places
-from burn_telemetry._stored.state import find_runs
 from tests.probes import notices, wait_for
 from tests.readers import jsonl, tensorboard
 from tests.reliability.processes import curve, finish, script, start, trained
@@ -166,22 +166,22 @@ def pulse_from_afar():
     """A run that was killed, and a function that has its writer pulse from another machine."""
     finish(script("bt.Run(dir='run', config={'lr': 1}); signal.raise_signal(SIGKILL)"), code=-9)
 
-    def pulse(age):
+    def heartbeat(age):
         draft = Path("pulse")
         draft.write_text(json.dumps({"machine": "far", "pid": 1, "pulse": time.time() - age}))
         draft.replace("run/journal/r0-a0.alive")
 
-    return pulse
+    return heartbeat
 
 
 def test_a_writer_on_another_machine_is_judged_by_its_pulse(pulse_from_afar):
     pulse_from_afar(0)
     assert bt.load("run").status == "running"
-    pulse_from_afar(_liveness.PULSE_TIMEOUT)
+    pulse_from_afar(heartbeat.HEARTBEAT_TIMEOUT)
     assert bt.load("run").status == "killed"
 
 
-@pytest.mark.parametrize(("age", "continued"), [(0, False), (_liveness.PULSE_TIMEOUT, True)])
+@pytest.mark.parametrize(("age", "continued"), [(0, False), (heartbeat.HEARTBEAT_TIMEOUT, True)])
 def test_a_restart_waits_to_see_whether_a_far_writer_lives(pulse_from_afar, caplog, age, continued):
     def later():
         wait_for(lambda: any("Waiting" in notice for notice in notices(caplog)))
@@ -197,7 +197,7 @@ def test_a_restart_waits_to_see_whether_a_far_writer_lives(pulse_from_afar, capl
 def test_a_restart_waits_for_a_sync_of_its_run():
     first = attempt("failed")
     claim = first.dir / "journal" / "sync-0.claim"
-    _liveness.write_pulse(claim)
+    heartbeat.write_heartbeat(claim)
     with start(script("bt.Run(dir='run', config={'lr': 1})")) as job:
         job.until((first.dir / "journal" / "a1.claim").exists)
         assert not (first.dir / "journal" / "r0-a1.journal").exists()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._run.signals import WATCHED
+from burn_telemetry._process.signals import WATCHED
 from tests.reliability.processes import closed_as, curve, finish, script, start, trained
 
 HANGING = """

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._stored.state import find_runs
+from burn_telemetry._read.state import find_runs
 from tests.probes import wait_for
 from tests.readers import jsonl, tensorboard, wandb
 from tests.reliability.processes import (

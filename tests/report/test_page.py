@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
 from burn_telemetry._report import curves
-from tests.sweep.making import NAN, make_job, make_sweep, open_job
+from tests.compare.making import NAN, make_job, make_sweep, open_job
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='//x'>\"&amp;%{x}<!--"
 

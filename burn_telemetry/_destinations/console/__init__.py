@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from burn_telemetry._destination import Destination, RunInfo
+from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.console.printer import Printer
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._options import option
-from burn_telemetry._records import Record
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import option
+from burn_telemetry._model.records import Record
 
 
 @dataclass(kw_only=True)
@@ -35,7 +35,7 @@ class Console(Destination):
         live = self._printer is not None and self._printer.is_live
         return 0.25 if live else min(max(self.every, 0.05), 1.0)
 
-    def _attach(self, run: RunInfo) -> None:
+    def before_open(self, run: RunInfo) -> None:
         # On the starting thread: later on, the program may have redirected the stream for a while.
         self._printer = Printer(
             run,
@@ -47,7 +47,7 @@ class Console(Destination):
 
     def open(self, run: RunInfo) -> None:
         if self._printer is None or self._printer.run is not run:
-            self._attach(run)
+            self.before_open(run)
         if self._printer is not None:
             self._printer.open()
 

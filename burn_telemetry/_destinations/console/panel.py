@@ -11,10 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from burn_telemetry._destinations.console.board import Board
+from burn_telemetry._destinations.console.latest import LatestValues
 from burn_telemetry._destinations.console.output import Output
 from burn_telemetry._destinations.console.words import clipped, duration, number, short
-from burn_telemetry._notices import printable
+from burn_telemetry._model.notices import printable
 
 _MOST_ROWS = 8
 _MOST_COLUMNS = 4
@@ -35,14 +35,14 @@ class Panel:
             color_system=None if os.environ.get("NO_COLOR") else "auto",
         )
 
-    def lines(self, board: Board, elapsed: float) -> list[str]:
+    def lines(self, latest: LatestValues, elapsed: float) -> list[str]:
         columns, height = self._output.size()
         width, rows = columns - 1, min(_MOST_ROWS, height // 2 - 2)
         self._console.size = (width, height)
         with self._console.capture() as capture:
-            self._console.print(self._progress(board, elapsed, width))
-            if board.latest and rows > 0:
-                self._console.print(self._metrics(board, width, rows))
+            self._console.print(self._progress(latest, elapsed, width))
+            if latest.latest and rows > 0:
+                self._console.print(self._metrics(latest, width, rows))
         return capture.get().splitlines()[: height - 1]
 
     def _text(self, text: str, style: str = "") -> Text:
@@ -50,11 +50,11 @@ class Panel:
         safe = self._output.encodable(printable(text))
         return Text(safe, style, no_wrap=True, overflow="crop")
 
-    def _progress(self, board: Board, elapsed: float, width: int) -> RenderableType:
-        pace, share = board.pace, board.pace.share_done()
+    def _progress(self, latest: LatestValues, elapsed: float, width: int) -> RenderableType:
+        pace, share = latest.pace, latest.pace.share_done()
         epochs, steps = (f"/{n}" if n else "" for n in (pace.plan.epochs, pace.plan.steps))
         place = self._text(f"epoch {pace.epoch}{epochs}  step {pace.step}{steps}", "bold")
-        facts = [*board.speeds(()), duration(elapsed), *board.time_left()]
+        facts = [*latest.speeds(()), duration(elapsed), *latest.time_left()]
         times = self._text("  ".join(facts if share is None else [f"{share:.0%}", *facts]), "cyan")
         room = min(_WIDEST_BAR, width - place.cell_len - times.cell_len - 4)
         if share is None or room < _NARROWEST_BAR:
@@ -63,9 +63,9 @@ class Panel:
         grid.add_row(place, ProgressBar(1.0, share, width=room), times)
         return grid
 
-    def _metrics(self, board: Board, width: int, most_rows: int) -> RenderableType:
-        names = list(board.latest)
-        cells = [self._cells(board, name) for name in names[: most_rows * _MOST_COLUMNS]]
+    def _metrics(self, latest: LatestValues, width: int, most_rows: int) -> RenderableType:
+        names = list(latest.latest)
+        cells = [self._cells(latest, name) for name in names[: most_rows * _MOST_COLUMNS]]
         each = sum(max(cell[part].cell_len for cell in cells) + 1 for part in range(3)) + _GAP
         columns = max(1, min(_MOST_COLUMNS, (width + _GAP) // each, math.ceil(len(cells) / 3)))
         if len(names) > most_rows * columns:
@@ -81,9 +81,9 @@ class Panel:
                     line.append_text(cell[part]).append(" " * (widest - cell[part].cell_len + gap))
         return Text("\n", no_wrap=True, overflow="crop").join(lines)
 
-    def _cells(self, board: Board, name: str) -> _Cells:
-        value, definition = board.latest[name], board.definitions.get(name)
-        average, spec = board.average(name), definition.format if definition else None
+    def _cells(self, latest: LatestValues, name: str) -> _Cells:
+        value, definition = latest.latest[name], latest.definitions.get(name)
+        average, spec = latest.average(name), definition.format if definition else None
         # Padded, so that the columns stay put as digits come and go.
         shown = clipped(short(value, definition), 30).ljust(9)
         mean = "" if average is None else f"avg {number(average, spec)}".ljust(13)

@@ -12,15 +12,14 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations.console.board import Board
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.console.latest import LatestValues
 from burn_telemetry._destinations.console.output import Output
-from burn_telemetry._destinations.console.screen import Screen
+from burn_telemetry._destinations.console.screen import PinnedDisplay
 from burn_telemetry._destinations.console.words import clipped, duration, short
-from burn_telemetry._environment import in_worker
-from burn_telemetry._flatten import flatten
-from burn_telemetry._notices import last_words, printable
-from burn_telemetry._records import (
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.notices import last_words, printable
+from burn_telemetry._model.records import (
     Alias,
     Artifact,
     EpochEnd,
@@ -33,7 +32,8 @@ from burn_telemetry._records import (
     Rewind,
     Scalars,
 )
-from burn_telemetry._values import Number
+from burn_telemetry._model.values import Number
+from burn_telemetry._process.provenance import in_worker
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.console.panel import Panel
@@ -55,12 +55,12 @@ class Printer:
         self._output = Output(stream)
         self._label = _label(run)
         self._panel: Panel | None = None
-        self._screen: Screen | None = None
+        self._screen: PinnedDisplay | None = None
         if live and not self._label and self._output.is_terminal() and _has_cursor():
             from burn_telemetry._destinations.console import panel
 
             self._panel = panel.Panel(self._output)
-        self._board = Board(run.definitions, averages=self._panel is not None)
+        self._latest = LatestValues(run.definitions, averages=self._panel is not None)
         # Records from before now are a backlog, as on `sync` or a resume, and get no lines.
         self._opened = time.time()
         self._in_backlog = True
@@ -83,7 +83,7 @@ class Printer:
 
     def open(self) -> None:
         run = self.run
-        if self._panel is not None and (screen := Screen(self._output)).acquire():
+        if self._panel is not None and (screen := PinnedDisplay(self._output)).acquire():
             self._screen = screen
         self._lines.append(f"run {run.name} | {run.dir}")
         if self._config and not run.rank:
@@ -103,7 +103,7 @@ class Printer:
 
     def show(self, *, last: bool = False) -> None:
         with self._lock:
-            board, screen, now = self._board, self._screen, time.monotonic()
+            latest, screen, now = self._latest, self._screen, time.monotonic()
             if last or now >= self._summary_due:
                 self._end_summary()
             if last or now >= self._next_window:
@@ -111,18 +111,18 @@ class Printer:
                 self._held, self._said, self._next_window = {}, Counter(), now + self._every
             live = not last and screen is not None and screen.is_free()
             quiet = self._is_at_a_prompt() or self._in_backlog or now < self._next_line
-            if board.unshown and (last or not quiet):
+            if latest.unshown and (last or not quiet):
                 # The display has the numbers, so then only media need a line.
-                due = {n: v for n, v in board.unshown.items() if not live or isinstance(v, str)}
+                due = {n: v for n, v in latest.unshown.items() if not live or isinstance(v, str)}
                 if due:
                     self._end_summary()
                     self._lines.append(self._progress_line(due, speeds=not live))
-                    board.unshown = {n: v for n, v in board.unshown.items() if n not in due}
+                    latest.unshown = {n: v for n, v in latest.unshown.items() if n not in due}
                     self._next_line = now + self._every
             self._write()
             if screen is not None and self._panel is not None:
-                live = live and bool(board.latest)
-                screen.show(self._panel.lines(board, time.time() - self._started) if live else ())
+                live = live and bool(latest.latest)
+                screen.show(self._panel.lines(latest, time.time() - self._started) if live else ())
 
     def close(self, status: str) -> None:
         self._closing.set()
@@ -152,10 +152,10 @@ class Printer:
             self._in_use_since = None
             return False
         self._in_use_since = self._in_use_since or time.time()
-        return self._board.time < self._in_use_since
+        return self._latest.time < self._in_use_since
 
     def _take_rows(self, rows: list[Scalars]) -> None:
-        self._board.take_rows(rows)
+        self._latest.take_rows(rows)
         if rows[0].level is Level.BATCH:
             self._is_news(rows[-1])
             self._end_summary()
@@ -164,19 +164,19 @@ class Printer:
                 self._add_to_summary(row, zip(row.names, row.values, strict=True))
 
     def _take_other(self, record: Record) -> None:
-        board = self._board
+        latest = self._latest
         if isinstance(record, Media):
             self._take_media(record)
         elif isinstance(record, EpochEnd):
             self._end_summary()
         elif isinstance(record, Plan):
-            board.pace.expect(record)
+            latest.pace.expect(record)
         elif isinstance(record, Resumed):
-            board.pace.restart()
+            latest.pace.restart()
             self._started = record.time
             self._say("resumed", f"run {self.run.name} resumed | attempt {record.attempt + 1}")
         elif isinstance(record, Rewind):
-            board.pace.restart()
+            latest.pace.restart()
         elif not self._is_news(record):
             return
         elif isinstance(record, Artifact):
@@ -188,16 +188,16 @@ class Printer:
             self._lines += _settings(record.values)
 
     def _take_media(self, media: Media) -> None:
-        board = self._board
-        board.pace.note(media)
-        board.time = media.time
+        latest = self._latest
+        latest.pace.note(media)
+        latest.time = media.time
         if not self._is_news(media):
             return
         if isinstance(media.value, str):
-            parts = [*_place(media), *board.pairs({media.name: media.value})]
+            parts = [*_place(media), *latest.pairs({media.name: media.value})]
             self._say(f"text {media.name}", " | ".join(parts))
         elif media.level is Level.BATCH:
-            board.unshown[media.name] = short(media.value)
+            latest.unshown[media.name] = short(media.value)
         else:
             self._add_to_summary(media, [(media.name, short(media.value))])
 
@@ -210,7 +210,7 @@ class Printer:
     ) -> None:
         """Epoch and fit values of one step share a line, which waits a moment for more of them."""
         if not self._is_news(record):
-            self._board.unshown.update(values)
+            self._latest.unshown.update(values)
             return
         new, at = dict(values), self._summary_at
         if at is not None and (at[:2] != record[:2] or new.keys() & self._summary.keys()):
@@ -222,7 +222,7 @@ class Printer:
         at, values = self._summary_at, self._summary
         if at is not None:
             self._summary_at, self._summary = None, {}
-            parts = [*_place(at), *self._board.pairs(values), duration(at.time - self._started)]
+            parts = [*_place(at), *self._latest.pairs(values), duration(at.time - self._started)]
             self._say(f"summary {next(iter(values))}", " | ".join(parts), _SUMMARIES)
 
     def _say(self, topic: str, line: str, most: int = _NOTES) -> None:
@@ -236,11 +236,11 @@ class Printer:
             self._held[topic] = line
 
     def _progress_line(self, values: Mapping[str, Number | str], *, speeds: bool) -> str:
-        board = self._board
-        parts = [f"epoch {board.pace.epoch}", f"step {board.pace.step}", *board.pairs(values)]
+        latest = self._latest
+        parts = [f"epoch {latest.pace.epoch}", f"step {latest.pace.step}", *latest.pairs(values)]
         if speeds:
-            parts += [*board.speeds(values), duration(board.time - self._started)]
-            parts += [] if self._closing.is_set() else board.time_left()
+            parts += [*latest.speeds(values), duration(latest.time - self._started)]
+            parts += [] if self._closing.is_set() else latest.time_left()
         return " | ".join(parts)
 
     def _write(self) -> None:

@@ -31,7 +31,7 @@ _LONGEST_WAIT = 0.5
 _one_display = threading.Lock()
 
 
-class Screen:
+class PinnedDisplay:
     def __init__(self, output: Output) -> None:
         self._output = output
         self._lock = threading.RLock()

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
-import re
 from typing import Any
 
-from burn_telemetry._binning import bin_values
-from burn_telemetry._records import Definition
-from burn_telemetry._values import Audio, Histogram, Image, Number, Table, Tensor, Value, Video
+from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._model import formatting
+from burn_telemetry._model.records import Definition
+from burn_telemetry._model.values import (
+    Audio,
+    Histogram,
+    Image,
+    Number,
+    Table,
+    Tensor,
+    Value,
+    Video,
+)
 
 _TENSOR_IN_FULL = 8
-_HUGE_WIDTH = re.compile(r"\d{3}")
 
-
-def number(value: Number, spec: str | None = None) -> str:
-    if spec and not _HUGE_WIDTH.search(spec):
-        with contextlib.suppress(ValueError, OverflowError):
-            return format(round(value) if spec.endswith("d") else value, spec)
-    if isinstance(value, int):
-        return str(value)
-    return format(value, ".0f" if 1e3 <= abs(value) < 1e9 else ".4g")
+#: A progress line has room for four digits.
+number = functools.partial(formatting.number, digits=4)
 
 
 def duration(seconds: float) -> str:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._destinations.jsonl.claim import claim, obstacle
+from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.jsonl.dllogger import DlloggerLines
 from burn_telemetry._destinations.jsonl.lines import JsonLines
-from burn_telemetry._files import AppendFile
-from burn_telemetry._options import option
-from burn_telemetry._records import Record
-from burn_telemetry._values import Histogram, Table, Tensor, Text
+from burn_telemetry._destinations.jsonl.own_file import claim, obstacle
+from burn_telemetry._journal.files import AppendFile
+from burn_telemetry._model.options import option
+from burn_telemetry._model.records import Record
+from burn_telemetry._model.values import Histogram, Table, Tensor, Text
 
 
 @dataclass(kw_only=True)
@@ -32,7 +32,7 @@ class Jsonl(Destination):
     )
 
     kinds = (Text, Histogram, Tensor, Table)
-    _address = ("path", "format")
+    address_options = ("path", "format")
 
     def open(self, run: RunInfo) -> None:
         self._run = run

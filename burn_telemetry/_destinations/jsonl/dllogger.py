@@ -9,11 +9,11 @@ from datetime import datetime
 from math import isfinite
 from typing import Any
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.jsonl.lines import blanks
 from burn_telemetry._destinations.jsonl.values import as_data
-from burn_telemetry._flatten import flatten
-from burn_telemetry._records import Definition, Level, Media, Params, Record, Scalars
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.records import Definition, Level, Media, Params, Record, Scalars
 
 _GOALS = {"min": "MINIMIZE", "max": "MAXIMIZE"}
 

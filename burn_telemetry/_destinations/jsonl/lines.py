@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.jsonl.values import as_data, strict_json
-from burn_telemetry._records import (
+from burn_telemetry._model.records import (
     Alias,
     Artifact,
     Definition,

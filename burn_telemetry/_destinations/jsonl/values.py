@@ -7,8 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from burn_telemetry._binning import bin_values
-from burn_telemetry._values import Histogram, Table, Tensor, Value
+from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._model.values import Histogram, Table, Tensor, Value
 
 LARGEST_TENSOR = 10_000
 

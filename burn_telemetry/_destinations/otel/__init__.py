@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from burn_telemetry._destination import Destination, RunInfo
+from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.otel import settings
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._options import option, require_positive
-from burn_telemetry._records import Record
-from burn_telemetry._values import Histogram, Text, Value
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import option, require_positive
+from burn_telemetry._model.records import Record
+from burn_telemetry._model.values import Histogram, Text, Value
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.otel.exporter import Exporter
@@ -56,7 +56,7 @@ class OTel(Destination):
 
     kinds: ClassVar[tuple[type[Value], ...]] = (Text, Histogram)
     requires: ClassVar[Mapping[str, str]] = {"opentelemetry.proto": _EXTRA}
-    _address: ClassVar[tuple[str, ...]] = ("endpoint", "protocol")
+    address_options: ClassVar[tuple[str, ...]] = ("endpoint", "protocol")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,7 +70,9 @@ class OTel(Destination):
         modules = [*OTel.requires, f"{__name__}.exporter"] if protocols else []
         modules += [module for protocol in protocols for module in _TRANSPORT_MODULES[protocol]]
         # gRPC's threads and locks do not survive the fork of a DataLoader, so it stays outside.
-        vars(self).update(requires=dict.fromkeys(modules, _EXTRA), _isolated="grpc" in protocols)
+        vars(self).update(
+            requires=dict.fromkeys(modules, _EXTRA), needs_own_process="grpc" in protocols
+        )
 
     @property
     def interval(self) -> float:
@@ -104,11 +106,11 @@ class OTel(Destination):
 
         return probe(self._settings.routes)
 
-    def _is_behind(self, state: Mapping[str, Any]) -> bool:
+    def needs_resync(self, state: Mapping[str, Any]) -> bool:
         return bool(state.get("provisional") and self._settings.routes)
 
-    def _hazard(self, run_dir: Path) -> str | None:
-        return super()._hazard(run_dir) or self._leak()
+    def needs_trust(self, run_dir: Path) -> str | None:
+        return super().needs_trust(run_dir) or self._leak()
 
     def _leak(self) -> str | None:
         """Credentials in the environment are meant for the address in the environment."""

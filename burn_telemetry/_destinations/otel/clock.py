@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from burn_telemetry._records import Record
-from burn_telemetry._values import Number
+from burn_telemetry._model.records import Record
+from burn_telemetry._model.values import Number
 
 NANOSECONDS = 1_000_000
 _LATEST = 2**62 // NANOSECONDS

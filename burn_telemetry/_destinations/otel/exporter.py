@@ -7,16 +7,16 @@ import time
 from collections.abc import Sequence
 from typing import Literal
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel.clock import Clock, Rows, milliseconds
 from burn_telemetry._destinations.otel.gauges import Gauges
 from burn_telemetry._destinations.otel.messages import Messages
 from burn_telemetry._destinations.otel.outbox import Outbox
 from burn_telemetry._destinations.otel.settings import Settings, Signal
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._notices import Once
-from burn_telemetry._records import Definition, Media, Record, Resumed, Scalars
-from burn_telemetry._values import Histogram
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import Definition, Media, Record, Resumed, Scalars
+from burn_telemetry._model.values import Histogram
 
 _FAR_AHEAD = 600.0
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from burn_telemetry._destinations.otel.clock import NANOSECONDS, Rows
 from burn_telemetry._destinations.otel.names import EPOCH, STEP, counter_name, metric_name
 from burn_telemetry._destinations.otel.wire import head
-from burn_telemetry._values import Number
+from burn_telemetry._model.values import Number
 
 # Gauge.data_points of 18 bytes, NumberDataPoint.time_unix_nano, then as_double or as_int.
 _POINT = np.dtype([("start", "S3"), ("time", "<i8"), ("tag", "u1"), ("bits", "<i8")])

@@ -13,15 +13,15 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from burn_telemetry import __version__
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._capture.plain import plain
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import wire
 from burn_telemetry._destinations.otel.clock import NANOSECONDS, milliseconds
 from burn_telemetry._destinations.otel.names import STATUS, metric_name
 from burn_telemetry._destinations.otel.settings import Settings
-from burn_telemetry._flatten import flatten
-from burn_telemetry._plain import plain
-from burn_telemetry._records import Alias, Artifact, Media, Params, Record, Resumed, Rewind
-from burn_telemetry._values import Histogram
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.records import Alias, Artifact, Media, Params, Record, Resumed, Rewind
+from burn_telemetry._model.values import Histogram
 
 _ITEMS_FIELD = 2  # of ScopeMetrics and of ScopeLogs
 # Stores drop a series that has a very long label.

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel.settings import PORTS, Route, Settings, Signal
 from burn_telemetry._destinations.otel.transport import Answer, Verdict, connect, without_secrets
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._notices import Once
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import Once
 
 # Below the 4 MiB that gRPC servers take by default.
 _MOST_BYTES = 3 << 20

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import SplitResult, unquote
 
 from burn_telemetry._destinations.otel import urls
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._notices import Once
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.notices import Once
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.otel import OTel

@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 )
 
 from burn_telemetry import __version__
-from burn_telemetry._redact import REDACTED
+from burn_telemetry._capture.redact import REDACTED
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.otel.settings import Route, Signal

@@ -7,7 +7,7 @@ import ipaddress
 import re
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._model.errors import ConfigError
 
 _SIGNAL_PATH = re.compile(r"(/v1/(metrics|logs|traces))?/*$")
 # Digits alone are a port whose host was left out.

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._destinations._filing import unwritable
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._destinations.rerun.address import LOCAL, no_screen, silence, viewer_url
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._options import option
-from burn_telemetry._records import Record
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import option
+from burn_telemetry._model.records import Record
 
 
 @dataclass(kw_only=True)
@@ -40,7 +40,7 @@ class Rerun(Destination):
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("rerun", "yaml", f"{__name__}.writer"), "burn-telemetry[rerun]"
     )
-    _address: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
+    address_options: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
 
     def __post_init__(self) -> None:
         if self.connect is not None:
@@ -52,7 +52,7 @@ class Rerun(Destination):
         # can, but a viewer that it started would end with it.
         own = getattr(sys.modules.get("rerun_bindings"), "get_global_data_recording", None)
         if own is not None and own() is not None and not self.spawn:
-            vars(self)["_isolated"] = True
+            vars(self)["needs_own_process"] = True
 
     @property
     def interval(self) -> float:
@@ -63,13 +63,13 @@ class Rerun(Destination):
 
     def open(self, run: RunInfo) -> None:
         from burn_telemetry._destinations.rerun.viewer import Viewer
-        from burn_telemetry._destinations.rerun.writer import Writer
+        from burn_telemetry._destinations.rerun.writer import RrdWriter
 
         application = self.application_id or (run.sweep.id if run.sweep else run.project)
         application = application or "burn-telemetry"
         path = None if self.path is None else Path(self.path)
         ranks = run.world_size if self.ranks == "all" else 1
-        self._writer = Writer(run, path, application, self.timeline, ranks)
+        self._writer = RrdWriter(run, path, application, self.timeline, ranks)
         self._viewer = None
         if self._url is not None:
             self._viewer = Viewer(run, self._url, self.spawn, self._writer.file.path, application)
@@ -106,10 +106,10 @@ class Rerun(Destination):
                 problems.append("spawn needs a screen, and DISPLAY is not set")
         return problems
 
-    def _hazard(self, run_dir: Path) -> str | None:
+    def needs_trust(self, run_dir: Path) -> str | None:
         if self.spawn:
             return "it starts a viewer"
-        return f"it connects to {self.connect}" if self.connect else super()._hazard(run_dir)
+        return f"it connects to {self.connect}" if self.connect else super().needs_trust(run_dir)
 
     @property
     def _url(self) -> str | None:
@@ -118,7 +118,7 @@ class Rerun(Destination):
 
 def _after_fork() -> None:
     # The SDK would wait for threads that only the parent has, for ever and holding the GIL.
-    Rerun._isolated = "rerun" in sys.modules
+    Rerun.needs_own_process = "rerun" in sys.modules
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,7 +7,7 @@ import socket
 import sys
 from urllib.parse import urlsplit
 
-from burn_telemetry._errors import ConfigError
+from burn_telemetry._model.errors import ConfigError
 
 _PORT = 9876
 LOCAL = f"rerun+http://127.0.0.1:{_PORT}/relay"

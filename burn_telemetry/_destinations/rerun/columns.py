@@ -12,9 +12,9 @@ import pyarrow as pa
 import rerun as rr
 from numpy.typing import NDArray
 
-from burn_telemetry._encoding import markdown_table, utf8, wav
-from burn_telemetry._records import Media, Scalars
-from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Value
+from burn_telemetry._destinations.encoding import markdown_table, utf8, wav
+from burn_telemetry._model.records import Media, Scalars
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value
 
 STEP, WALL_TIME, VIDEO_TIME = "step", "wall_time", "video_time"
 _TAKEN = (STEP, "epoch", WALL_TIME, VIDEO_TIME, "log_time", "log_tick")
@@ -25,7 +25,7 @@ _SCALARS = rr.Scalars([0.0]).as_component_batches()[0].component_descriptor()
 Clocks = dict[str, NDArray[np.int64]]
 
 
-class Column(NamedTuple):
+class ComponentColumn(NamedTuple):
     """A `ComponentColumn` of ready Arrow data, which spares most of the cost of a small chunk."""
 
     descriptor: Any
@@ -70,7 +70,7 @@ class Numbers:
     def has_counter(self, name: str) -> bool:
         return any(name in counters for _, counters in self._blocks)
 
-    def series(self) -> Iterator[tuple[str, list[Any], list[Column]]]:
+    def series(self) -> Iterator[tuple[str, list[Any], list[ComponentColumn]]]:
         """Each name's timelines and values, in the order they were logged."""
         sources: dict[Any, list[tuple[_Block, list[Any], int]]] = defaultdict(list)
         for (names, counters), blocks in self._blocks.items():
@@ -85,7 +85,7 @@ class Numbers:
                 times, index = timelines(block.clocks), 0
             offsets = np.arange(len(block.order) + 1, dtype=np.int32)
             values = pa.ListArray.from_arrays(offsets, pa.array(block.values[index]))
-            yield name, times, [Column(_SCALARS, values)]
+            yield name, times, [ComponentColumn(_SCALARS, values)]
 
 
 def _join(blocks: list[_Block]) -> _Block:
@@ -128,13 +128,13 @@ def timelines(found: Clocks) -> list[Any]:
     ]
 
 
-def one_row(archetype: Any) -> list[Column]:
+def one_row(archetype: Any) -> list[ComponentColumn]:
     columns = []
     for batch in archetype.as_component_batches():
         array = batch.as_arrow_array()
         offsets = np.array([0, len(array)], np.int32)
         columns.append(
-            Column(batch.component_descriptor(), pa.ListArray.from_arrays(offsets, array))
+            ComponentColumn(batch.component_descriptor(), pa.ListArray.from_arrays(offsets, array))
         )
     return columns
 

@@ -13,14 +13,14 @@ import pyarrow as pa
 import rerun as rr
 import rerun_bindings
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations._filing import documents, metadata, staged
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import markdown_block, markdown_yaml, utf8
+from burn_telemetry._destinations.output_files import documents, metadata, staged
 from burn_telemetry._destinations.rerun import columns, layout
 from burn_telemetry._destinations.rerun.rrd import recording_id
-from burn_telemetry._encoding import markdown_block, markdown_yaml, utf8
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._records import Media
-from burn_telemetry._values import Image, Video
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.records import Media
+from burn_telemetry._model.values import Image, Video
 
 _NUMBER = "Number"
 
@@ -138,7 +138,9 @@ class Recording:
     def _properties(self, group: str, values: Mapping[str, Any]) -> None:
         # As text: a property must have one type in all recordings that are compared.
         batches: list[Any] = [
-            columns.Column(rr.ComponentDescriptor(utf8(name)), pa.array([utf8(str(value))]))
+            columns.ComponentColumn(
+                rr.ComponentDescriptor(utf8(name)), pa.array([utf8(str(value))])
+            )
             for name, value in values.items()
         ]
         if batches:

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations._filing import is_shared, own_names
-from burn_telemetry._files import AppendFile
-from burn_telemetry._naming import path_part
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.output_files import is_shared, own_names
+from burn_telemetry._journal.files import AppendFile
+from burn_telemetry._model.naming import path_part
 
 _HEADER = 12
 _MESSAGE = struct.Struct("<QQ")

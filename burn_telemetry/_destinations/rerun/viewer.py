@@ -13,11 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.rerun import rrd
 from burn_telemetry._destinations.rerun.address import no_screen, silence
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._notices import Once
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import Once
 
 _RETRY_AFTER, _MUTE_AFTER, _LONGEST_START = 1.0, 5.0, 60.0
 

@@ -7,19 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations.rerun import columns, layout, sealing
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.rerun import columns, finalize, layout
 from burn_telemetry._destinations.rerun.recording import Recording
 from burn_telemetry._destinations.rerun.rrd import RrdFile, is_indexed
-from burn_telemetry._notices import Once
-from burn_telemetry._records import Definition, Media, Params, Record, Resumed, Rewind, Scalars
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import (
+    Definition,
+    Media,
+    Params,
+    Record,
+    Resumed,
+    Rewind,
+    Scalars,
+)
 
 _MOST_POINTS = 1 << 19
 # The viewer plays a file from its start, and shows no image until it gets to one.
 _USUAL_FPS, _SECONDS_TO_PLAY = 30, 10
 
 
-class Writer:
+class RrdWriter:
     """`write` gathers in memory. `flush` appends to the file, and keeps what it cannot append."""
 
     def __init__(
@@ -166,10 +174,10 @@ class Writer:
         try:
             if not is_indexed(self.file.path):
                 blueprint = None if fps is None else self._blueprint(fps)
-                self.file.replace(partial(sealing.add_index, *source, blueprint))
+                self.file.replace(partial(finalize.add_index, *source, blueprint))
             if rewinds := run.state.get("rewinds"):
                 blueprint = self._blueprint(fps)
-                self.file.replace(partial(sealing.drop_redone, *source, rewinds, blueprint))
+                self.file.replace(partial(finalize.drop_redone, *source, rewinds, blueprint))
                 del run.state["rewinds"]
         except (OSError, RuntimeError) as error:
             self._once.warn("index", f"{self.file.path} is complete but has no index: {error}")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from burn_telemetry._destination import Destination, RunInfo
-from burn_telemetry._destinations._filing import unwritable
-from burn_telemetry._options import option, require_positive
-from burn_telemetry._records import Record
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._destinations.output_files import unwritable
+from burn_telemetry._model.options import option, require_positive
+from burn_telemetry._model.records import Record
 
 _MODULES = ("tensorboard", "google_crc32c", "yaml", "PIL.PngImagePlugin", "PIL.GifImagePlugin")
 
@@ -33,7 +33,7 @@ class TensorBoard(Destination):
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         (*_MODULES, f"{__name__}.writer"), "burn-telemetry[tensorboard]"
     )
-    _address: ClassVar[tuple[str, ...]] = ("dir",)
+    address_options: ClassVar[tuple[str, ...]] = ("dir",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,9 +44,9 @@ class TensorBoard(Destination):
         return self.flush_interval
 
     def open(self, run: RunInfo) -> None:
-        from burn_telemetry._destinations.tensorboard.writer import Writer
+        from burn_telemetry._destinations.tensorboard.writer import EventWriter
 
-        self._writer = Writer(run, self._root(run.dir), self.split_stages, self.links)
+        self._writer = EventWriter(run, self._root(run.dir), self.split_stages, self.links)
 
     def write(self, records: Sequence[Record]) -> None:
         self._writer.write(records)
@@ -57,7 +57,7 @@ class TensorBoard(Destination):
     def diagnose(self) -> Sequence[str]:
         return () if self.dir is None else unwritable(Path(self.dir))
 
-    def _hazard(self, run_dir: Path) -> str | None:
+    def needs_trust(self, run_dir: Path) -> str | None:
         root = self._root(run_dir)
         if not root.resolve().is_relative_to(run_dir.resolve()):
             return f"its dir is outside the run's folder ({root.resolve()})"

@@ -15,9 +15,9 @@ from typing import Any, BinaryIO
 
 from google_crc32c import value as crc32c
 
-from burn_telemetry._encoding import utf8
-from burn_telemetry._files import AppendFile
-from burn_telemetry._values import Number
+from burn_telemetry._destinations.encoding import utf8
+from burn_telemetry._journal.files import AppendFile
+from burn_telemetry._model.values import Number
 
 _FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
 # Readers skip fields they do not know, so a summary is withdrawn by renumbering its field. No

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations._filing import is_shared, own_names
-from burn_telemetry._files import create_json, read_json
-from burn_telemetry._naming import path_part
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.output_files import is_shared, own_names
+from burn_telemetry._journal.files import create_json, read_json
+from burn_telemetry._model.naming import path_part
 
 _CLAIM = ".run.json"
 

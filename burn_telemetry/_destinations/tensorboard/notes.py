@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations._filing import OUR_NODES, documents, identity
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import markdown_block, markdown_yaml
+from burn_telemetry._destinations.output_files import OUR_NODES, documents, identity
 from burn_telemetry._destinations.tensorboard import summaries
-from burn_telemetry._encoding import markdown_block, markdown_yaml
-from burn_telemetry._flatten import flatten
+from burn_telemetry._model.flatten import flatten
 
 STATUS_TAG = "_run/status"
 

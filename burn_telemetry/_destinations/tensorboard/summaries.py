@@ -11,9 +11,9 @@ from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_SCALAR, Summary, Sum
 from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from burn_telemetry._binning import bin_values
-from burn_telemetry._encoding import gif, markdown_table, png, utf8, wav
-from burn_telemetry._values import Audio, Histogram, Image, Table, Tensor, Value, Video
+from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._destinations.encoding import gif, markdown_table, png, utf8, wav
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value, Video
 
 HPARAMS_TAG = "_hparams_/session_start_info"
 END_TAG = "_hparams_/session_end_info"

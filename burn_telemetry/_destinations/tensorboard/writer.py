@@ -10,14 +10,22 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._destinations._filing import metadata, staged
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.output_files import metadata, staged
 from burn_telemetry._destinations.tensorboard import notes, summaries
 from burn_telemetry._destinations.tensorboard.events import EventFile, ScalarRow, summary_record
 from burn_telemetry._destinations.tensorboard.folder import file_name, link, own_folder
-from burn_telemetry._naming import path_part
-from burn_telemetry._notices import Once
-from burn_telemetry._records import Definition, Media, Params, Record, Resumed, Rewind, Scalars
+from burn_telemetry._model.naming import path_part
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import (
+    Definition,
+    Media,
+    Params,
+    Record,
+    Resumed,
+    Rewind,
+    Scalars,
+)
 
 _MAIN = ""
 _MOST_SHAPES = 256
@@ -26,7 +34,7 @@ _MOST_SHAPES = 256
 _Route = tuple[Callable[[bytes], None], Callable[..., bytes], Callable[[Any], Any] | None]
 
 
-class Writer:
+class EventWriter:
     """Keeps in `run.state` the size of each stage's file and the offset of each note.
 
     A note is a summary about the whole run. TensorBoard keeps the first hyperparameters and status

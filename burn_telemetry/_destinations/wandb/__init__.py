@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from burn_telemetry._destination import Destination, RunInfo
+from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.wandb import names
-from burn_telemetry._errors import ConfigError
-from burn_telemetry._options import option
-from burn_telemetry._records import Record
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import option
+from burn_telemetry._model.records import Record
 
 if TYPE_CHECKING:
-    from burn_telemetry._destinations.wandb.session import Session
+    from burn_telemetry._destinations.wandb.connection import Connection
 
 
 @dataclass(kw_only=True)
@@ -31,8 +31,8 @@ class Wandb(Destination):
     job_type: str | None = option(None, "The kind of job, such as train or eval.")
 
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(("wandb", "PIL"), "burn-telemetry[wandb]")
-    _isolated = True
-    _address = ("entity", "project", "mode")
+    needs_own_process = True
+    address_options = ("entity", "project", "mode")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,42 +46,42 @@ class Wandb(Destination):
                 raise ConfigError(
                     f"Wandb.tags: {tag!r} must have 1 to {names.LONGEST_TAG} characters"
                 )
-        self._session: Session | None = None
+        self._connection: Connection | None = None
 
     def open(self, run: RunInfo) -> None:
         from burn_telemetry._destinations.wandb import account, progress
 
         account.shield_environment()
         with progress.while_computing(run):
-            from burn_telemetry._destinations.wandb.session import Session
+            from burn_telemetry._destinations.wandb.connection import Connection
 
             mode = account.choose_mode(self.mode, run.state)
         if mode != "disabled":
-            self._session = Session(self, run, online=mode == "online")
+            self._connection = Connection(self, run, online=mode == "online")
 
     def write(self, records: Sequence[Record]) -> None:
-        if self._session is not None:
-            self._session.write(records)
+        if self._connection is not None:
+            self._connection.write(records)
 
     def flush(self) -> None:
-        if self._session is not None:
-            self._session.flush()
+        if self._connection is not None:
+            self._connection.flush()
 
     def close(self, status: str) -> None:
-        if self._session is not None and status != "running":
-            self._session.finish(status)
+        if self._connection is not None and status != "running":
+            self._connection.finish(status)
 
     def diagnose(self) -> Sequence[str]:
         from burn_telemetry._destinations.wandb import account
 
         return account.diagnose(self.mode)
 
-    def _is_behind(self, state: Mapping[str, Any]) -> bool:
+    def needs_resync(self, state: Mapping[str, Any]) -> bool:
         from burn_telemetry._destinations.wandb import account
 
         return bool(state.get("provisional")) and account.can_go_online(self.mode)
 
-    def _hazard(self, run_dir: Path) -> str | None:
+    def needs_trust(self, run_dir: Path) -> str | None:
         for folder in (run_dir / "wandb", run_dir / ".wandb"):
             if folder.is_symlink():
                 return f"{folder} is a link, and W&B would write through it"

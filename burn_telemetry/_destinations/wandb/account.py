@@ -11,8 +11,8 @@ import urllib.request
 from base64 import b64encode
 from typing import Any
 
-from burn_telemetry._errors import DeliveryError
-from burn_telemetry._notices import warn
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import warn
 
 # Set by the program's own use of W&B, or by an agent. They would merge our run with another.
 _FOREIGN = (

@@ -13,12 +13,12 @@ from typing import Any
 
 import wandb
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.wandb import names, progress
-from burn_telemetry._files import link_or_copy
+from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._notices import Once
-from burn_telemetry._records import Alias, Artifact
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import Alias, Artifact
 
 
 class Artifacts:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.wandb import names
-from burn_telemetry._encoding import utf8
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.wandb import Wandb

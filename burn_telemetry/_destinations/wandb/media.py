@@ -12,11 +12,11 @@ import numpy as np
 import wandb
 from wandb.sdk.data_types.utils import val_to_json
 
-from burn_telemetry._binning import bin_values
+from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._destinations.encoding import gif, png, utf8, wav
 from burn_telemetry._destinations.wandb import names
-from burn_telemetry._encoding import gif, png, utf8, wav
-from burn_telemetry._records import Media
-from burn_telemetry._values import Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry._model.records import Media
+from burn_telemetry._model.values import Histogram, Image, Table, Tensor, Text, Value, Video
 
 
 def show(sdk_run: Any, record: Media, row: int) -> object:

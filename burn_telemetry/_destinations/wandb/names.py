@@ -6,10 +6,10 @@ import re
 import zlib
 from collections.abc import Iterable
 
-from burn_telemetry._destination import RunInfo
-from burn_telemetry._encoding import utf8
-from burn_telemetry._records import Media, Scalars
-from burn_telemetry._values import Number
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import utf8
+from burn_telemetry._model.records import Media, Scalars
+from burn_telemetry._model.values import Number
 
 LONGEST_TAG = 64
 STEP, EPOCH, COUNTERS = "step", "epoch", "counters/"

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from burn_telemetry._destination import RunInfo
+from burn_telemetry._destinations.base import RunInfo
 
 _INTERVAL = 0.25
 # Far above what idle threads use in one interval.

@@ -15,7 +15,7 @@ from typing import Any
 from wandb.proto.wandb_server_pb2 import ServerRequest  # type: ignore[attr-defined]
 
 from burn_telemetry._destinations.wandb import names
-from burn_telemetry._records import Media, Scalars
+from burn_telemetry._model.records import Media, Scalars
 
 #: Its number, its record, and for a `Media` W&B's description of the value, if there is one.
 Row = tuple[int, Scalars | Media, object]
@@ -24,7 +24,7 @@ _HEADER = struct.Struct("<cI")
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
-class Rows:
+class HistoryRows:
     def __init__(self, sdk_run: Any, started: float) -> None:
         self._interface = sdk_run._interface
         self._started = started

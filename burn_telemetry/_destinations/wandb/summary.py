@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 
 from burn_telemetry._destinations.wandb import names
 from burn_telemetry._destinations.wandb.rows import Row
-from burn_telemetry._records import Definition, Media, Scalars
-from burn_telemetry._values import Number
+from burn_telemetry._model.records import Definition, Media, Scalars
+from burn_telemetry._model.values import Number
 
 
-class Summary:
+class WandbSummary:
     def __init__(self) -> None:
         self._last: dict[str, object] = {}
         self._extremes: dict[str, tuple[Number, Number]] = {}

@@ -14,7 +14,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1 import metrics_pb2
 
 import burn_telemetry as bt
-from burn_telemetry._records import Level, Resumed, Scalars, SweepJob
+from burn_telemetry._model.records import Level, Resumed, Scalars, SweepJob
 from tests.destinations.otel.runs import CURVE, log, otel, start, sync, whole_run
 from tests.probes import notices, python
 from tests.readers.otel import Received, attributes

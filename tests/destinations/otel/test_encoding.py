@@ -14,7 +14,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, ScopeMetrics
 from burn_telemetry._destinations.otel import gauges, wire
 from burn_telemetry._destinations.otel.clock import Clock, Rows
 from burn_telemetry._destinations.otel.names import EPOCH, STATUS, STEP, counter_name, metric_name
-from burn_telemetry._records import Level, Scalars
+from burn_telemetry._model.records import Level, Scalars
 from tests.readers.otel import number
 
 INT64 = st.integers(-(2**63), 2**63 - 1)

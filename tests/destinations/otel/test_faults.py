@@ -137,7 +137,7 @@ def test_a_mute_collector_holds_up_neither_training_nor_the_end(server, caplog):
 def test_each_request_of_a_long_write_counts_as_progress(http):
     beats = []
     run = bt.RunInfo(id="a", name="a", dir=".", started=1.7e9)
-    run._on_progress = lambda: beats.append(len(http.accepted))
+    run.progress = lambda: beats.append(len(http.accepted))
     destination = otel(http, max_batch_size=1)
     destination.open(run)
     destination.close("finished")

@@ -172,18 +172,18 @@ def test_sync_sends_ambient_headers_to_the_ambient_address(http, monkeypatch):
 def test_other_ways_to_divert_credentials_are_hazards(tls, tmp_path, monkeypatch):
     """Nothing is sent here."""
     theirs = "https://theirs.invalid"
-    assert bt.OTel(endpoint=theirs)._hazard(tmp_path) is None
-    assert "client_certificate" in bt.OTel(client_certificate=tls.key)._hazard(tmp_path / "run")
+    assert bt.OTel(endpoint=theirs).needs_trust(tmp_path) is None
+    assert "client_certificate" in bt.OTel(client_certificate=tls.key).needs_trust(tmp_path / "run")
     with monkeypatch.context() as patch:
         patch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(tls.certificate))
-        assert "CLIENT_CERTIFICATE" in bt.OTel(endpoint=theirs)._hazard(tmp_path)
+        assert "CLIENT_CERTIFICATE" in bt.OTel(endpoint=theirs).needs_trust(tmp_path)
 
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"mine.invalid:4318?k={SECRET}")
-    assert "OTLP_ENDPOINT" in bt.OTel(insecure=True)._hazard(tmp_path)
+    assert "OTLP_ENDPOINT" in bt.OTel(insecure=True).needs_trust(tmp_path)
 
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "mine.invalid:4318")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_LOGS_HEADERS", f"x-key={SECRET}")
-    assert bt.OTel()._hazard(tmp_path) is None
+    assert bt.OTel().needs_trust(tmp_path) is None
     for options in (
         {"insecure": True},
         {"certificate": tls.authority},
@@ -192,7 +192,7 @@ def test_other_ways_to_divert_credentials_are_hazards(tls, tmp_path, monkeypatch
         {"endpoint": theirs, "protocol": "console"},
         {"endpoint": theirs, "headers": {"dropped": "when stored"}},
     ):
-        assert "LOGS_HEADERS" in bt.OTel(**options)._hazard(tmp_path)
+        assert "LOGS_HEADERS" in bt.OTel(**options).needs_trust(tmp_path)
 
 
 @pytest.mark.parametrize("kind", [HttpServer, GrpcServer])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._destinations.wandb import describe, names
-from burn_telemetry._destinations.wandb.ledger import Ledger
+from burn_telemetry._destinations.wandb.sent_rows import SentRows
 from tests.programs import python
 
 _NAMES = st.text() | st.sampled_from(["step", "logged/step", "_step", "counters/a", "a b", "a-b"])
@@ -51,7 +51,7 @@ def test_each_rank_and_key_is_a_run_of_its_own_in_one_group():
 
 def test_after_a_change_of_filters_only_later_records_are_sent():
     def sent(filters, held, times):
-        ledger = Ledger(state, filters, held)
+        ledger = SentRows(state, filters, held)
         rows = [(ledger.number(time), time) for time in times]
         ledger.store()
         return [(row, time) for row, time in rows if ledger.lacks(row)]
@@ -74,7 +74,7 @@ def test_disabled_writes_nothing_and_training_never_imports_the_sdk():
 
 
 def test_sync_does_not_use_settings_found_in_a_run(tmp_path):
-    assert bt.Wandb()._hazard(tmp_path) is None
+    assert bt.Wandb().needs_trust(tmp_path) is None
     Path("wandb").mkdir()
     Path("wandb/settings").write_text("[default]\n")
-    assert "your W&B key" in bt.Wandb()._hazard(tmp_path)
+    assert "your W&B key" in bt.Wandb().needs_trust(tmp_path)

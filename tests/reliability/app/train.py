@@ -11,7 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import open_dict
 
 import burn_telemetry as bt
-from burn_telemetry._stored.state import find_runs, read_state
+from burn_telemetry._read.state import find_runs, read_state
 
 SIGNALS = {"ctrl_c": "SIGINT", "sigterm": "SIGTERM", "warning": "SIGUSR1", "sigkill": "SIGKILL"}
 

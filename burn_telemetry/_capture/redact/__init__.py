@@ -1,0 +1,216 @@
+"""Keeping secrets out of everything we store or send."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import quote, unquote
+
+from burn_telemetry._capture.plain import plain
+from burn_telemetry._capture.redact.keys import Secrecy, is_harmless, leaf, secrecy
+from burn_telemetry._capture.redact.patterns import (
+    Span,
+    secrets_in,
+    secrets_in_override,
+    url_credentials,
+)
+from burn_telemetry._model.values import Image, Table, Text
+
+REDACTED = "***"
+
+# Shorter values would match ordinary text.
+_SHORTEST_LEARNED = 6
+_SHORTEST_SECRET_NUMBER = 8
+#: A secret that is a word or a number is not looked for inside longer ones.
+_PLAIN = re.compile(r"[A-Za-z]{1,11}|\d{1,11}")
+#: What stands beside the credentials in `auth` or `headers`, and would be missed elsewhere.
+_COMMON = re.compile(r"[A-Za-z]{1,11}|[\d.]{1,7}|(?:application|text)/[\w.+-]+|[~.]?/[\w./-]*")
+_SCHEME = re.compile(r"(?i:bearer|basic|token|apikey) +(\S+)")
+_ASSIGNMENT = re.compile(r"([+~-]*)([\w./@:-]+)=(.*)", re.DOTALL)
+_FLAG = re.compile(r"--?(?!no[-_]|use[-_])([A-Za-z][\w.-]*)")
+_NOT_A_FLAG_VALUE = re.compile(r"--\w|[+~]*[A-Za-z_][\w./]*=[^=]")
+
+
+class Redactor:
+    """Hides values by their key, and from then on wherever those values turn up in text."""
+
+    def __init__(self, globs: Iterable[str] = ()) -> None:
+        self._globs = tuple(glob.lower() for glob in globs)
+        # Replaced, never changed, as other threads may be reading it.
+        self._known: frozenset[str] = frozenset()
+        for name, value in os.environ.copy().items():
+            if level := self._own_secrecy(name):
+                self._learn_value(value, level)
+
+    def is_secret(self, key: str) -> bool:
+        """Whether the value at a dotted key, such as `db.password`, is a secret."""
+        return self._secrecy(key) is not Secrecy.NONE
+
+    def learn(self, value: Any) -> None:
+        """Treats `value`, or all that is in it, as secret from now on."""
+        if isinstance(value, Mapping | list | tuple):
+            for item in value.values() if isinstance(value, Mapping) else value:
+                self.learn(item)
+        else:
+            self._learn_value(value, Secrecy.SURE)
+
+    def text(self, text: str) -> str:
+        if len(text) < _SHORTEST_LEARNED:
+            return text
+        spans = list(secrets_in(text))
+        for secret in self._known:
+            if secret in text:
+                spans += (match.span() for match in re.finditer(_pattern(secret), text))
+        return _without(text, spans)
+
+    def logged(self, name: str, value: Any) -> Any:
+        """A value in its stored form, without its secrets. Numbers and arrays stay as they are."""
+        if isinstance(value, Text):
+            return Text(self._cell(value, self._secrecy(name)))
+        if isinstance(value, Image) and value.caption:
+            return Image(value.data, caption=self.text(value.caption))
+        if isinstance(value, Table):
+            # A column named `token` holds a model's tokens far more often than credentials.
+            sure = [self._secrecy(column) is Secrecy.SURE for column in value.columns]
+            levels = [Secrecy.SURE if is_sure else Secrecy.NONE for is_sure in sure]
+            rows = tuple(tuple(map(self._cell, row, levels)) for row in value.rows)
+            return Table(rows, tuple(map(self.text, value.columns)))
+        return value
+
+    def config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy in JSON types, without its secrets."""
+        data, known = plain(config), self._known
+        hidden: dict[str, Any] = self._hide(data, "", Secrecy.NONE)
+        # What that pass learned may stand under an earlier key too.
+        return hidden if self._known is known else self._hide(data, "", Secrecy.NONE)
+
+    def command(self, words: Iterable[str]) -> list[str]:
+        """A command line or a list of overrides, without its secrets."""
+        hidden, announced = [], Secrecy.NONE
+        for word in words:
+            if announced and not _NOT_A_FLAG_VALUE.match(word):
+                hidden.append(self._hide_value(word, announced))
+                announced = Secrecy.NONE
+            else:
+                hidden.append(self._hide_assignment(word))
+                flag = _FLAG.fullmatch(word)
+                announced = self._secrecy(flag[1]) if flag else Secrecy.NONE
+        return [self.text(word) for word in hidden]
+
+    def _own_secrecy(self, key: str) -> Secrecy:
+        if self._globs:
+            names = (key.lower(), leaf(key).lower())
+            if any(fnmatchcase(name, glob) for glob in self._globs for name in names):
+                return Secrecy.SURE
+        return secrecy(key)
+
+    def _secrecy(self, key: str) -> Secrecy:
+        """All that is below a secret key is secret."""
+        ends = [dot.start() for dot in re.finditer(r"\.", key[:1000])]
+        return max(self._own_secrecy(key[:end]) for end in (*ends, len(key)))
+
+    def _hide(self, value: Any, path: str, level: Secrecy) -> Any:
+        if isinstance(value, dict):
+            hidden = {}
+            for key, item in value.items():
+                below = f"{path}.{key}" if path else key
+                own = self._secrecy(below) if "." in key else self._own_secrecy(below)
+                hidden[self.text(key)] = self._hide(item, below, max(level, own))
+            return hidden
+        if isinstance(value, list):
+            if level is Secrecy.GROUP and _are_column_names(path, value):
+                level = Secrecy.NONE
+            if not level and all(isinstance(item, str) for item in value):
+                value = self.command(value)  # such as the arguments for a launcher
+            return [self._hide(item, path, level) for item in value]
+        if not is_harmless(value, level):
+            return self._hide_value(value, level)
+        if isinstance(value, str):
+            self._learn_urls(value)
+            return self.text(value)
+        long = type(value) is int and 10 ** (_SHORTEST_SECRET_NUMBER - 1) <= value < 10**100
+        return REDACTED if long and str(value) in self._known else value
+
+    def _cell(self, value: Any, level: Secrecy) -> Any:
+        if not isinstance(value, str):
+            return value
+        return self.text(value) if is_harmless(value, level) else REDACTED
+
+    def _hide_value(self, value: Any, level: Secrecy) -> Any:
+        self._learn_value(value, level)
+        return value if is_harmless(value, level) else REDACTED
+
+    def _hide_assignment(self, word: str) -> str:
+        self._learn_urls(word)
+        match = _ASSIGNMENT.fullmatch(word)
+        if match is None:
+            return word
+        prefix, key, value = match.groups()
+        if level := self._secrecy(key):
+            value = self._hide_value(value, level)
+        elif value.startswith(("{", "[")):
+            spans = list(secrets_in_override(value, lambda inner: self._secrecy(f"{key}.{inner}")))
+            for start, end in spans:
+                self._learn_value(value[start:end], Secrecy.GROUP)
+            value = _without(value, spans)
+        return f"{prefix}{key}={value}"
+
+    def _learn_urls(self, text: str) -> None:
+        if "://" in text:
+            for start, end in url_credentials(text):
+                self._learn_value(text[start:end], Secrecy.GROUP)
+
+    def _learn_value(self, value: Any, level: Secrecy) -> None:
+        if is_harmless(value, level):
+            return
+        text = str(value).strip()
+        parts = {text, text.strip("'\"")}
+        if level is Secrecy.GROUP:
+            # As in OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20abc,team=vision
+            pairs = [pair.partition("=") for pair in re.split("[,;]", text) if "=" in pair]
+            parts = {part for part in parts if not _COMMON.fullmatch(part)}
+            parts |= {v.strip() for k, _, v in pairs if secrecy(k) or not _COMMON.fullmatch(v)}
+        parts |= {unquote(part) for part in parts}
+        parts |= {match[1] for part in parts if (match := _SCHEME.fullmatch(part))}
+        spellings = {
+            s for part in parts if len(part) >= _SHORTEST_LEARNED for s in _spellings(part)
+        }
+        if not spellings <= self._known:
+            self._known |= spellings
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """As it may stand in a URL, an exception's message or JSON."""
+    encoded = quote(secret, safe="", errors="replace")
+    return secret, encoded, repr(secret)[1:-1], json.dumps(secret)[1:-1]
+
+
+def _pattern(secret: str) -> str:
+    if not _PLAIN.fullmatch(secret):
+        return re.escape(secret)
+    return (
+        rf"(?<!\d)(?<!\d\.){secret}(?!\.?\d)"
+        if secret.isdigit()
+        else rf"(?<![a-z]){secret}(?![a-z])"
+    )
+
+
+def _are_column_names(path: str, items: list[Any]) -> bool:
+    """`headers: [name, score]` is a table's, unlike `headers: ["x-key: 123"]`."""
+    plain_names = all(isinstance(item, str) and not {":", "="} & set(item) for item in items)
+    return plain_names and path.lower().endswith("headers")
+
+
+def _without(text: str, spans: list[Span]) -> str:
+    """Spans that overlap are hidden as one, so that no end of a secret is left showing."""
+    pieces: list[str] = []
+    at = 0
+    for start, end in sorted(spans):
+        if start >= at:
+            pieces += (text[at:start], REDACTED)
+        at = max(at, end)
+    return "".join(pieces) + text[at:] if pieces else text

@@ -1,0 +1,213 @@
+"""All the workers of one rank: waiting for them, and saying what went wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+import queue
+import shlex
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._delivery.cursor import BUILT_IN_TARGETS, Cursor, Position
+from burn_telemetry._delivery.isolation import HelperLost
+from burn_telemetry._delivery.served_run import ServedRun
+from burn_telemetry._delivery.worker import Worker
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._journal.scan import JournalSource, Scanner
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.notices import Once, logger, printable, warn
+
+_HUNG_AFTER = 60.0
+_PROGRESS_INTERVAL = 2.0
+
+
+def backlog(sizes: Mapping[int, int], position: Position) -> int:
+    """The bytes after `position`, given each attempt's journal size."""
+    ahead = sum(size for attempt, size in sizes.items() if attempt >= position.attempt)
+    return max(0, ahead - (position.offset if position.attempt in sizes else 0))
+
+
+class Dispatcher:
+    """Serves `destinations` from `sources`, the journals of one rank by attempt."""
+
+    def __init__(
+        self,
+        destinations: Mapping[str, Destination],
+        run: RunIdentity,
+        sources: Mapping[int, JournalSource],
+        *,
+        patience: float,
+        redactor: Redactor,
+        on_failure: Callable[[DeliveryError], None] | None = None,
+    ) -> None:
+        self._dir = run.dir
+        self._destinations = destinations
+        self._sources = sources
+        self._patience = patience
+        self._redactor = redactor
+        self._on_failure = on_failure
+        self._once = Once()
+        self._deadline = math.inf
+        self._waiters: set[queue.SimpleQueue[None]] = set()
+        self.workers: list[Worker] = []
+        for key, destination in destinations.items():
+            config = copy.deepcopy(run.config)  # one may edit it before passing it to its backend
+            own = ServedRun.of(run, key=key, config=config)
+            worker = Worker(
+                destination,
+                own,
+                sources,
+                Cursor.of(RunFolder(run.dir), run.rank, key, destination, redactor),
+                patience=patience,
+                on_change=self._notify,
+                on_error=self._report,
+            )
+            own.on_wait = partial(self.flush, only=worker)
+            self.workers.append(worker)
+
+    def start(self) -> None:
+        for worker in self.workers:
+            worker.start()
+
+    def flush(self, timeout: float | None = None, only: Worker | None = None) -> bool:
+        """Whether everything logged so far was taken, in `timeout` or else before a stall."""
+        workers = self.workers if only is None else [only]
+        attempt = max(self._sources)
+        end = Position(attempt, self._sources[attempt].size())
+        for worker in workers:
+            worker.wake()
+        self._wait(
+            lambda: [worker for worker in workers if worker.delivered < end and not worker.done],
+            limit=math.inf if timeout is None else timeout,
+            patience=self._patience if timeout is None else math.inf,
+        )
+        return all(worker.delivered >= end for worker in workers)
+
+    def finish(self, status: str, error: str | None, ended: float | None) -> None:
+        """Says that the journal is complete."""
+        for worker in self.workers:
+            worker.run.error, worker.run.ended = error, ended
+            worker.finish(status)
+
+    def close(self, limit: float = math.inf, *, advise: bool = True) -> list[str]:
+        """Waits for the workers after `finish`; returns the destinations that fell short."""
+        try:
+            self._wait(self._unfinished, limit=limit, patience=self._patience, show=True)
+        finally:
+            for worker in self._unfinished():
+                worker.abandon()
+            short = [worker for worker in self.workers if worker.cursor.closed is None]
+            if short and advise:
+                self._advise(short)
+        # Give those that were only waiting to retry a moment to let go of their files.
+        deadline = time.monotonic() + 0.2
+        for worker in self.workers:
+            if worker.busy_since is None:
+                worker.join(max(0.0, deadline - time.monotonic()))
+            if worker.cursor.rejected:
+                warn(f"{worker.key} refused {worker.cursor.rejected} records for good.")
+        return [worker.key for worker in short]
+
+    def cut_short(self, deadline: float) -> None:
+        """Ends all waiting by this monotonic time. Safe in a signal handler."""
+        self._deadline = min(self._deadline, deadline)
+        self._notify()
+
+    def watch(self) -> None:
+        """Reports destinations that hang."""
+        for worker in self.workers:
+            since = worker.busy_since
+            limit = max(_HUNG_AFTER, self._patience)
+            if since is not None and time.monotonic() - max(since, worker.progressed) > limit:
+                self._report(worker, TimeoutError(f"no answer for {limit:.0f} s"))
+
+    def shortfall(self, worker: Worker) -> str:
+        cause = "it kept failing" if worker.error else "it did not finish in time"
+        share = self._share(worker.cursor.position)
+        if share == "100%":
+            return f"{cause}, and has not confirmed the end of the run"
+        return f"{cause}, with {share} of the run delivered"
+
+    def _unfinished(self) -> list[Worker]:
+        return [worker for worker in self.workers if not worker.done]
+
+    def _wait(
+        self,
+        pending: Callable[[], list[Worker]],
+        *,
+        limit: float,
+        patience: float,
+        show: bool = False,
+    ) -> None:
+        started = shown = time.monotonic()
+        changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._waiters.add(changes)
+        try:
+            while workers := pending():
+                now = time.monotonic()
+                alive = max(started, *(worker.progressed for worker in workers))
+                left = min(started + limit, alive + patience, self._deadline) - now
+                if left <= 0:
+                    return
+                if show and now - shown >= _PROGRESS_INTERVAL:
+                    shown = now
+                    self._show(workers)
+                with contextlib.suppress(queue.Empty):
+                    changes.get(timeout=min(left, _PROGRESS_INTERVAL / 4))
+        finally:
+            self._waiters.discard(changes)
+
+    def _notify(self) -> None:
+        for waiter in list(self._waiters):
+            waiter.put(None)
+
+    def _share(self, position: Position) -> str:
+        sizes = {attempt: source.size() for attempt, source in self._sources.items()}
+        total = sum(sizes.values())
+        # The start record is most of a short run's journal, and passing it delivers nothing.
+        with contextlib.suppress(OSError):
+            total -= sum(map(len, Scanner(self._sources[min(sizes)]).read(1)))
+        return f"{max(0, 100 - math.ceil(100 * backlog(sizes, position) / max(1, total)))}%"
+
+    def _show(self, workers: list[Worker]) -> None:
+        shares = ", ".join(f"{worker.key} {self._share(worker.written)}" for worker in workers)
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            print(printable(f"burn-telemetry: delivering: {shares}"), file=sys.stderr, flush=True)
+
+    def _advise(self, short: list[Worker]) -> None:
+        parts = [f"{worker.key}: {self.shortfall(worker)}" for worker in short]
+        command = ["burn-telemetry", "sync", str(self._dir)]
+        if any(
+            worker.cursor.target not in BUILT_IN_TARGETS
+            or self._destinations[worker.key].needs_trust(self._dir)
+            for worker in short
+        ):
+            command.append("--trust")
+        warn(
+            f"undelivered: {'; '.join(parts)}. To deliver the rest from the journal, run: "
+            f"{shlex.join(command)}"
+        )
+
+    def _report(self, worker: Worker, error: BaseException) -> None:
+        ours = isinstance(error, DeliveryError | HelperLost)
+        cause = str(error) if ours else f"{type(error).__name__}: {error}"
+        message = self._redactor.text(f"destination {worker.key!r} failed: {cause[:1000]}")
+        # A refusal is news even after an outage was reported.
+        refusal = isinstance(error, DeliveryError) and (
+            error.permanent or error.retry_after == math.inf
+        )
+        if self._once.warn((worker.key, refusal), f"{message} (its records stay in the journal)"):
+            trace = "".join(traceback.format_exception(error))
+            logger.debug("%s", self._redactor.text(trace))
+            if self._on_failure is not None:
+                failure = DeliveryError(message)
+                failure.__cause__ = error
+                self._on_failure(failure)

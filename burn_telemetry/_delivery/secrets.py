@@ -1,0 +1,17 @@
+"""The secrets in the options of destinations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._model.options import option_values
+
+
+def redactor_for(destinations: Mapping[str, Destination], globs: Iterable[str] = ()) -> Redactor:
+    """A redactor that knows the secrets in the destinations' options."""
+    redactor = Redactor(globs)
+    for destination in destinations.values():
+        redactor.config(option_values(destination))
+    return redactor

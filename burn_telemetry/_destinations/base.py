@@ -1,0 +1,114 @@
+"""The base class of destinations, and what a destination knows about its run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.options import check_options, option, option_values
+from burn_telemetry._model.records import Definition, Level, Record
+from burn_telemetry._model.stages import STAGES
+from burn_telemetry._model.values import KINDS, Value
+
+
+@dataclass(kw_only=True)
+class RunInfo(RunIdentity):
+    """One rank of a run as one destination sees it: its identity, and that destination's notes."""
+
+    #: The destination's key, as in `logger.<key>`.
+    key: str = ""
+    #: The destination's own notes, in JSON types. They are stored with the cursor after each
+    #: `flush`, so at `open` they describe exactly what had been delivered. Empty the first time.
+    state: dict[str, Any] = field(default_factory=dict)
+    #: Set it in `open` to receive the journal from its start, whatever was delivered before.
+    replay: bool = False
+    #: All definitions and parameters so far, those of the batch being written included.
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
+    #: Set before `close`: the traceback or cause of a run that did not finish, and when it ended.
+    error: str | None = None
+    ended: float | None = None
+
+    def progress(self) -> None:
+        """Says from within a long call that work is advancing, so `close` keeps waiting."""
+
+    def wait_for_delivery(self) -> None:
+        """Returns once this destination has taken all that is logged. Not for its own methods."""
+
+    def stage_of(self, name: str) -> tuple[str | None, str]:
+        """A metric's stage and its name within it: "val/loss" gives ("valid", "loss")."""
+        head, _, rest = name.partition("/")
+        implied = STAGES.get(head.lower()) if rest else None
+        definition = self.definitions.get(name)
+        if definition is None or not definition.stage:
+            return implied, rest if implied else name
+        stage = STAGES.get(definition.stage.lower(), definition.stage)
+        return stage, rest if rest and stage in (implied, head) else name
+
+
+@dataclass(kw_only=True)
+class Destination:
+    """Somewhere a run's records go: a dataclass of options with four methods.
+
+    One worker thread calls `open`, then `write` and `flush` in turn, then `close`. A call that
+    raises is repeated with the same arguments, so `write` should take a batch whole or not at all.
+    Records count as delivered once a later `flush` has returned. After a crash or a resume, `open`
+    is called again for the same run, followed by the records that were not yet delivered.
+    """
+
+    level: Level | str | int = option("batch", "The most frequent level taken: fit, epoch, batch.")
+    include: Sequence[str] = option((), "Globs on names. If any is given, only matches are taken.")
+    exclude: Sequence[str] = option((), "Globs on names that are left out.")
+    ranks: Literal["zero", "all"] = option("zero", "Which ranks of a distributed job deliver.")
+
+    #: The kinds of value it can show. Others are left out, with one notice for each kind.
+    kinds: ClassVar[tuple[type[Value], ...]] = KINDS
+    #: Modules it needs, each with the `pip install` argument that brings it. They are imported
+    #: when the run starts, so that no import races with the program's own or with a fork.
+    requires: ClassVar[Mapping[str, str]] = {}
+    #: Runs in a helper process, for an SDK that would hold the training's GIL.
+    needs_own_process: ClassVar[bool] = False
+    #: The options that say where records go. When one changes, delivery starts from the beginning.
+    address_options: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def interval(self) -> float:
+        """Seconds between deliveries while the run is open."""
+        return 1.0
+
+    def open(self, run: RunInfo) -> None:
+        """Gets ready for the records of `run`."""
+
+    def write(self, records: Sequence[Record]) -> None:
+        """Takes a batch, in order. Kinds of record it does not know should be ignored."""
+        raise NotImplementedError(f"{type(self).__name__} must implement write(records)")
+
+    def flush(self) -> None:
+        """Returns once all that was written would survive this process."""
+
+    def close(self, status: str) -> None:
+        """Records the run's final status and lets go of everything."""
+
+    def diagnose(self) -> Sequence[str]:
+        """What would go wrong in a real run, for `burn-telemetry check`. Leaves no trace."""
+        return ()
+
+    def before_open(self, run: RunInfo) -> None:
+        """Called on the starting thread, before the worker that will call `open` exists."""
+
+    def needs_resync(self, state: Mapping[str, Any]) -> bool:
+        """For `sync`: whether one that closed with `state["provisional"]` can now do better."""
+        return False
+
+    def needs_trust(self, run_dir: Path) -> str | None:
+        """Why these options must not be used unasked if they came from someone else's run."""
+        for name, value in option_values(self).items():
+            if isinstance(value, Path) and not value.resolve().is_relative_to(run_dir.resolve()):
+                return f"its {name} is outside the run's folder ({value})"
+        return None

@@ -1,0 +1,78 @@
+"""Finding a file that is this destination's alone, though others may be given the same path."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._journal.files import AppendFile
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import warn
+
+_SIGNATURE_WITHIN = 4096
+
+
+def obstacle(path: Path) -> str | None:
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        return f"{path} is not a plain file: set the jsonl destination's path to a file's name"
+    return None
+
+
+def claim(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[Path, int]:
+    """The file whose first line bears `signature`, made if need be, and the size of that line."""
+    if problem := obstacle(wanted):
+        raise DeliveryError(problem, retry_after=math.inf)
+    stem = wanted.stem + (f".rank{run.rank}" if run.rank else "")
+    marks = ("", f"-{run.id}", f"-{run.id}-{run.key}")
+    paths = [wanted.with_name(stem + quote(mark, safe="") + wanted.suffix) for mark in marks]
+    for path in paths:
+        if line := _own_first_line(path, signature):
+            return path, len(line) if line.endswith(b"\n") else _start(path, header)
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        if size := _start_if_free(path, header):
+            if path != paths[0]:
+                warn(f"{paths[0]} is in use, so {run.key} writes to {path.name} beside it.")
+            return path, size
+    raise DeliveryError(f"{paths[-1]} holds something else: move it away", retry_after=math.inf)
+
+
+def _own_first_line(path: Path, signature: str) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        if not obstacle(path):
+            with path.open("rb") as file:
+                if signature.encode() in file.readline(_SIGNATURE_WITHIN):
+                    file.seek(0)
+                    return file.readline()
+    return None
+
+
+def _start_if_free(path: Path, header: str) -> int:
+    # Creating a file exclusively is atomic on NFS too, where locks may not work.
+    turn = path.with_name(f".{path.name}.claim")
+    try:
+        turn.touch(exist_ok=False)
+    except FileExistsError:
+        return 0
+    try:
+        taken = obstacle(path) or (path.exists() and _has_content(path))
+        return 0 if taken else _start(path, header)
+    finally:
+        os.unlink(turn)
+
+
+def _has_content(path: Path) -> bool:
+    # Opened, since NFS may answer a question about its size from a stale cache.
+    with contextlib.suppress(PermissionError), path.open("rb") as file:
+        return bool(file.read(1))
+    return True
+
+
+def _start(path: Path, header: str) -> int:
+    with contextlib.closing(AppendFile(path)) as file:
+        file.append(header.encode("ascii"))
+        return file.size

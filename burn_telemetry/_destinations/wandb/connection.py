@@ -1,0 +1,214 @@
+"""One opening of a W&B run, in the helper process."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import wandb
+
+from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import utf8
+from burn_telemetry._destinations.wandb import account, core_logs, describe, media, names, progress
+from burn_telemetry._destinations.wandb.artifacts import Artifacts
+from burn_telemetry._destinations.wandb.rows import HistoryRows, Row
+from burn_telemetry._destinations.wandb.sent_rows import SentRows, rows_held
+from burn_telemetry._destinations.wandb.summary import WandbSummary
+from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import Once, logger, printable
+from burn_telemetry._model.records import (
+    Alias,
+    Artifact,
+    Definition,
+    Media,
+    Params,
+    Record,
+    Scalars,
+)
+
+if TYPE_CHECKING:
+    from burn_telemetry._destinations.wandb import Wandb
+
+# W&B shows 0 as finished, 255 as killed, and the others as failed.
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255, "preempted": 143, "killed": 137}
+
+_SETTINGS: dict[str, Any] = {
+    # All that the SDK would gather is about the helper, or not redacted. We send our own.
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "sagemaker_disable": True,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+    # Several ranks share the folder, and its links would point out of it.
+    "symlink": False,
+}
+
+
+class _Warnings(logging.Handler):
+    """What the silenced SDK would have printed."""
+
+    def __init__(self, once: Once) -> None:
+        super().__init__(logging.WARNING)
+        self._once = once
+        self.gave_up = False
+        (terminal := logging.Logger("wandb-terminal")).addHandler(self)
+        account.settings()  # loading them would undo the next line
+        wandb.termsetup(wandb.Settings(silent=True), terminal)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = re.sub(r"wandb: (WARNING |ERROR )?", "", record.getMessage())
+        if "Fatal error while uploading" in text:
+            self.gave_up = True
+        else:
+            self._once.warn(text[:40], f"W&B says: {text}")
+
+
+class Connection:
+    def __init__(self, options: Wandb, run: RunInfo, *, online: bool) -> None:
+        self._run = run
+        self._online = online
+        self._once = Once()
+        self._warnings = _Warnings(self._once)
+        self._staging = staging = _staging(run, online=online)
+        shutil.rmtree(staging, ignore_errors=True)
+        if not online:  # it cannot be resumed, so the replay records the whole of it anew
+            _remove_offline_copy(run)
+        os.environ["WANDB_DATA_DIR"] = str(staging)
+        self._sdk: Any = self._start(options)
+        run.progress()
+        self._sdk.define_metric(names.STEP, hidden=True)
+        self._sdk.define_metric("*", step_metric=names.STEP, step_sync=False)
+        held = rows_held(self._sdk) if online else 0
+        filters = [int(options.level), list(options.include), list(options.exclude)]
+        self._sent_rows = SentRows(run.state, filters, held)
+        self._rows = HistoryRows(self._sdk, run.started)
+        self._rows.send_summary({names.STATUS: "running"})
+        self._summary = WandbSummary()
+        self._artifacts = Artifacts(self._sdk, run, staging, online=online)
+        run.replay = True
+        if online:
+            logger.info("burn-telemetry: W&B run: %s", printable(self._sdk.url))
+
+    def write(self, records: Sequence[Record]) -> None:
+        rows: list[Row] = []
+        described = False
+        for record in records:
+            if isinstance(record, Scalars):
+                rows.append((self._sent_rows.number(record.time), record, None))
+            elif isinstance(record, Media):
+                row = self._sent_rows.number(record.time)
+                shown = self._show(record, row) if self._sent_rows.may_lack_file(row) else None
+                rows.append((row, record, shown))
+            elif isinstance(record, Artifact | Alias):
+                self._artifacts.add(record)
+            elif isinstance(record, Definition | Params):
+                described = True
+                if isinstance(record, Definition):
+                    self._define(record)
+        if described:
+            self._sdk.config.update(describe.config(self._run), allow_val_change=True)
+        self._summary.add(rows)
+        self._rows.send(row for row in rows if self._sent_rows.lacks(row[0]))
+
+    def flush(self) -> None:
+        self._rows.send_summary(self._summary.news(self._run.definitions))
+        self._sdk.status()  # answered once wandb-core has taken all that came before
+        self._check()
+        self._store()
+
+    def finish(self, status: str) -> None:
+        sdk, error = self._sdk, self._run.error
+        if status == "preempted":
+            sdk.mark_preempting()
+        settings, interface = sdk.settings, sdk._interface
+        with progress.while_changing(self._run, lambda: _uploads(interface)):
+            failed = self._artifacts.finish()
+            self._rows.send_summary({names.ERROR: error and utf8(error), names.STATUS: status})
+            sdk.finish(_EXIT_CODES[status])
+        wandb.teardown()
+        self._check()
+        if not self._online and not core_logs.reaches_status(settings, status):
+            raise OSError(f"W&B could not write all of {settings.sync_file}; is the disk full?")
+        if self._online and core_logs.lost_media(settings):
+            failed.append("some media files")
+        if failed:
+            raise DeliveryError(f"W&B did not take {', '.join(failed)}", retry_after=math.inf)
+        self._store(finished=True)
+        if self._online:
+            shutil.rmtree(self._staging, ignore_errors=True)
+            _remove_offline_copy(self._run)  # `wandb sync` would put it over this one
+
+    def _start(self, options: Wandb) -> Any:
+        def refuse_to_stop() -> None:
+            self._once.warn("stop", "the Stop button in W&B does not stop this training.")
+
+        try:
+            return wandb.init(
+                **describe.identity(options, self._run),
+                config=describe.config(self._run),
+                dir=self._run.dir,
+                mode="online" if self._online else "offline",
+                resume="allow" if self._online else None,
+                reinit="create_new",
+                save_code=False,
+                settings=wandb.Settings(**_SETTINGS, stop_fn=refuse_to_stop),
+            )
+        except (wandb.errors.AuthenticationError, wandb.errors.UsageError) as error:
+            raise DeliveryError(str(error), retry_after=math.inf) from None
+        except wandb.errors.CommError as error:
+            if re.search(r"\berror 40[134]\b", str(error)):
+                advice = f"check your W&B key and the entity, which were refused: {error}"
+                raise DeliveryError(advice, retry_after=math.inf) from None
+            raise DeliveryError(str(error)) from None
+
+    def _define(self, definition: Definition) -> None:
+        self._summary.redefine(definition.name)
+        key = names.key(definition.name)
+        if definition.goal and "*" not in key:  # W&B would read it as a glob
+            summary = f"{definition.goal},last"
+            self._sdk.define_metric(key.replace(".", r"\."), names.STEP, False, summary=summary)
+
+    def _show(self, record: Media, row: int) -> object:
+        try:
+            with progress.while_computing(self._run):
+                return media.show(self._sdk, record, row)
+        except (ValueError, TypeError, OverflowError) as error:
+            self._once.warn(record.name, f"W&B cannot show {record.name!r}: {error}")
+            return None
+        finally:
+            self._run.progress()
+
+    def _check(self) -> None:
+        if self._warnings.gave_up:  # it would go on taking rows, and finish as if all were well
+            raise ConnectionError("W&B refused an upload")
+
+    def _store(self, *, finished: bool = False) -> None:
+        self._sent_rows.store(finished=finished)
+        if self._online:
+            self._run.state["uploaded"] = dict(self._artifacts.uploaded)
+
+
+def _staging(run: RunInfo, *, online: bool) -> Path:
+    """Where files wait for their upload, which for an offline run is `wandb sync`."""
+    return run.dir / "wandb" / f"{'uploading' if online else 'staged'}-{names.run_id(run)}"
+
+
+def _remove_offline_copy(run: RunInfo) -> None:
+    logs = (run.dir / "wandb").glob(f"offline-run-*-{names.run_id(run)}")
+    for folder in (_staging(run, online=False), *logs):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _uploads(interface: Any) -> object:
+    """Something that changes while uploads advance, and not while one is being retried."""
+    poll = interface.deliver_poll_exit().wait_or(timeout=None).response.poll_exit_response
+    return poll.pusher_stats.uploaded_bytes, [o.desc for o in poll.operation_stats.operations]

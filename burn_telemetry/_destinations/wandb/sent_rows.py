@@ -1,0 +1,63 @@
+"""Which rows W&B has, so that reopening a run neither loses nor repeats one.
+
+W&B acknowledges nothing before `finish`. But each record makes one row, and the server holds the
+first so many and says how many on resume. So the journal is replayed, and those are passed over.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+_ROWS_HELD = """
+query RowsHeld($entity: String, $project: String, $name: String!) {
+  model(name: $project, entityName: $entity) { bucket(name: $name) { historyLineCount } }
+}
+"""
+
+
+def rows_held(sdk_run: Any) -> int:
+    """Asks the server. The SDK's own step follows the summary, which can overtake the rows."""
+    from wandb.apis.public.service_api import ServiceApi
+
+    if not sdk_run.resumed:
+        return 0
+    which = {"entity": sdk_run.entity, "project": sdk_run.project, "name": sdk_run.id}
+    answer: Any = ServiceApi(sdk_run.settings).execute_graphql(_ROWS_HELD, which)
+    return int(answer["model"]["bucket"]["historyLineCount"] or 0)
+
+
+class SentRows:
+    def __init__(self, state: dict[str, Any], filters: list[Any], held: int) -> None:
+        """`held` is how many rows W&B has; `filters` are the options that select records."""
+        if not held:
+            state.update(first=0, since=0.0, settled=0, time=0.0)
+        elif state.get("filters", filters) != filters:
+            # Other records make rows now, so counting starts again after the last one sent.
+            state.update(first=held, since=state["time"])
+        state["filters"] = filters
+        self._state = state
+        self._held = held
+        self._next: int = state.get("first", 0)
+        self._since: float = state.get("since", 0.0)
+        self._settled: int = state.get("settled", 0)
+        self._time: float = state.setdefault("time", 0.0)
+
+    def number(self, time: float) -> int:
+        """The row of the next record; -1 for one from before the filters changed."""
+        if time <= self._since:
+            return -1
+        self._next += 1
+        self._time = max(self._time, time)
+        return self._next - 1
+
+    def lacks(self, row: int) -> bool:
+        return row >= self._held
+
+    def may_lack_file(self, row: int) -> bool:
+        """Files travel apart from rows, and only a finished upload vouches for them."""
+        return row >= min(self._settled, self._held)
+
+    def store(self, *, finished: bool = False) -> None:
+        self._state["time"] = self._time
+        if finished:
+            self._state["settled"] = self._next

@@ -1,0 +1,1 @@
+"""How a run is doing while it trains."""

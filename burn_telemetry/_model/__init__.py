@@ -1,0 +1,1 @@
+"""What every other part speaks of: records, values, options, names and errors."""

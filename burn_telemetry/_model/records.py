@@ -1,0 +1,135 @@
+"""What a journal holds and a destination receives.
+
+Records are named tuples because workers build one for every `log` call, and nothing immutable is
+cheaper to build. Times are seconds since the Unix epoch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from burn_telemetry._model.values import Number, Value
+
+END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed")
+
+
+class Level(IntEnum):
+    """How often something is logged. A destination takes its own level and the rarer ones."""
+
+    FIT = 1
+    EPOCH = 2
+    BATCH = 3
+
+    @classmethod
+    def _missing_(cls, value: object) -> Level:
+        if isinstance(value, str):
+            for level in cls:
+                if value.strip().upper() in (level.name, str(level.value)):
+                    return level
+        raise ValueError(f"unknown level {value!r}: use 'fit' (1), 'epoch' (2) or 'batch' (3)")
+
+
+class Scalars(NamedTuple):
+    """The numbers of one `log` call. `values` may hold NaN, infinities and 64-bit integers."""
+
+    step: int
+    epoch: int
+    time: float
+    level: Level
+    counters: Mapping[str, Number]
+    names: tuple[str, ...]
+    values: tuple[Number, ...]
+
+
+class Media(NamedTuple):
+    """One value that is not a number, in its stored form."""
+
+    step: int
+    epoch: int
+    time: float
+    level: Level
+    counters: Mapping[str, Number]
+    name: str
+    value: Value
+
+
+class Params(NamedTuple):
+    """A `log_params` call: flat names, and values that JSON can hold (or NaN and infinities)."""
+
+    time: float
+    values: Mapping[str, Any]
+
+
+class Definition(NamedTuple):
+    """What is known about a metric. `format` is a format spec, such as ".3f"."""
+
+    time: float
+    name: str
+    unit: str | None = None
+    format: str | None = None
+    goal: str | None = None
+    stage: str | None = None
+    reduce: str | None = None
+
+
+class Artifact(NamedTuple):
+    """A file or folder, stored at `path` inside the run's folder."""
+
+    time: float
+    step: int
+    name: str
+    path: Path
+
+
+class Alias(NamedTuple):
+    """`name` now stands for the artifact `existing`."""
+
+    time: float
+    name: str
+    existing: str
+
+
+class EpochEnd(NamedTuple):
+    """`epoch` is over, and `step` was its last step."""
+
+    time: float
+    step: int
+    epoch: int
+
+
+class Plan(NamedTuple):
+    """How long training is expected to be."""
+
+    time: float
+    steps: int | None
+    epochs: int | None
+
+
+class Resumed(NamedTuple):
+    """The job started again. What follows comes from its attempt number `attempt`."""
+
+    time: float
+    attempt: int
+
+
+class Rewind(NamedTuple):
+    """A resumed run went back to a checkpoint: earlier points at `step` and later are void."""
+
+    time: float
+    step: int
+
+
+Record = (
+    Scalars | Media | Params | Definition | Artifact | Alias | EpochEnd | Plan | Resumed | Rewind
+)
+
+
+class SweepJob(NamedTuple):
+    """A run's place in a sweep: the sweep's id, the job's number and its swept values."""
+
+    id: str
+    job: int
+    values: Mapping[str, Any]

@@ -1,0 +1,44 @@
+"""The options of a run itself: the `telemetry` node, and the keywords of `Run`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import check_options, option, require_positive
+
+
+@dataclass(kw_only=True)
+class Telemetry:
+    """Options of the run as a whole. Times are seconds."""
+
+    project: str | None = option(None, "The project that backends file the run under.")
+    name: str | None = option(None, "The run's name. Under Hydra the default is `${run_name:}`.")
+    dir: str | Path | None = option(
+        None, "The run's folder. Default: the job's output folder, or `runs/<name>` without Hydra."
+    )
+    tags: Sequence[str] = option((), "Labels for the run.")
+    resume: Literal["auto", "never", "always"] = option(
+        "auto",
+        "`auto` continues the unfinished run of a requeued or restarted job. `always` continues "
+        "the folder's latest run even if it finished or the config changed.",
+    )
+    close_timeout: float = option(
+        10.0,
+        "How long `close` waits, for all of them together, on destinations that make no progress. "
+        "After a signal it bounds the whole close.",
+    )
+    redact: Sequence[str] = option((), "Globs for more config keys whose values are secret.")
+    strict: bool = option(False, "Raise on a destination's failure or a value that is skipped.")
+    system_metrics: float | None = option(
+        None, "Log CPU, memory and GPU use under `system/` at this interval."
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        require_positive(self, "system_metrics")
+        if not self.close_timeout >= 0:
+            raise ConfigError(f"close_timeout must be 0 or more, not {self.close_timeout}")

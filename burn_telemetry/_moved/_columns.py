@@ -1,0 +1,1 @@
+from burn_telemetry._read.columns import *  # noqa: F403

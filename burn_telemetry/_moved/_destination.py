@@ -1,0 +1,1 @@
+from burn_telemetry._destinations.base import *  # noqa: F403

@@ -1,0 +1,1 @@
+from burn_telemetry._model.errors import *  # noqa: F403

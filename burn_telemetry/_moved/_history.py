@@ -1,0 +1,1 @@
+from burn_telemetry._read.history import *  # noqa: F403

@@ -1,0 +1,1 @@
+from burn_telemetry._model.records import *  # noqa: F403

@@ -1,0 +1,1 @@
+from burn_telemetry._model.settings import *  # noqa: F403

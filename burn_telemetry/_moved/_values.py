@@ -1,0 +1,1 @@
+from burn_telemetry._model.values import *  # noqa: F403

@@ -1,0 +1,41 @@
+"""The true status of a run, from the way its code ended."""
+
+from __future__ import annotations
+
+import signal
+import traceback
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from burn_telemetry._process.signals import WATCHED
+
+
+class Ending(NamedTuple):
+    status: str
+    error: str | None = None
+
+
+def ending_for(error: BaseException | None, signalled: int | None) -> Ending:
+    """`signalled` is a signal that the program has not gone on from."""
+    code = error.code if isinstance(error, SystemExit) else None
+    if isinstance(code, int) and code - 128 in WATCHED:
+        signalled = signalled or code - 128
+    orderly = isinstance(error, SystemExit | KeyboardInterrupt | GeneratorExit | None)
+    trace = None if orderly else "".join(traceback.format_exception(error))
+    if signalled and signalled != signal.SIGINT:
+        cause = f"received {signal.Signals(signalled).name}"
+        return Ending("preempted", f"{cause}\n{trace}" if trace else cause)
+    # Lightning turns Ctrl-C into an exit, so look at what was being handled too.
+    if signalled or any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error)):
+        return Ending("interrupted", trace)
+    if trace or code not in (None, 0):
+        return Ending("failed", trace or "".join(traceback.format_exception(error)))
+    return Ending("finished")
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,194 @@
+"""Who a stored run is and how it ended, from a few small reads whatever its length."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal.frames import EVENT, FORMAT_VERSION, KIND_AT, MAGIC, json_payload
+from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.reader import MALFORMED
+from burn_telemetry._journal.scan import FileSource, Scanner
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.records import END_STATUSES, SweepJob
+from burn_telemetry._process.heartbeat import is_alive
+
+#: The end record, with its traceback, is always within this many bytes of the journal's end.
+END_WINDOW = 128 << 10
+_END_MARK = b'{"type":"end"'
+
+
+@dataclass(frozen=True)
+class RunState:
+    """`info` describes rank zero (or the rank asked for) in its latest attempt."""
+
+    info: RunIdentity
+    status: str
+    #: The traceback or cause of a run that did not finish, and when it ended.
+    error: str | None
+    ended: float | None
+    #: Whether any of its processes is still writing or delivering, whatever the status.
+    live: bool
+    folder: RunFolder
+    segments: list[Segment]
+    problems: list[str]
+
+
+def find_runs(root: Path) -> Iterator[Path]:
+    """The folders of all runs at or below `root`, in a stable order."""
+    for parent, folders, _ in os.walk(root):
+        if "journal" in folders and holds_run(Path(parent)):
+            yield Path(parent)
+            own = ("journal", "artifacts", "events", "wandb", ".hydra")
+            folders[:] = [name for name in folders if name not in own]
+        folders.sort(key=lambda name: (len(name), name))
+
+
+def holds_run(path: Path) -> bool:
+    folder = RunFolder(path)
+    return folder.identity.exists() or bool(folder.segments())
+
+
+def read_state(path: Path, rank: int = 0) -> RunState:
+    """Raises `TelemetryError`, in one line, if there is no run that this version can read."""
+    folder = RunFolder(path.absolute())
+    segments = folder.segments()
+    identity = read_json(folder.identity)
+    if identity is None and not segments:
+        raise TelemetryError(_no_run(path))
+    own = [segment for segment in segments if segment.rank == rank]
+    if rank and not own:
+        raise TelemetryError(f"the run in {path} has no journal of rank {rank}")
+    start = next(filter(None, map(_start, reversed(own or segments))), {})
+    version = max(_version(identity or {}), _version(start))
+    if version > FORMAT_VERSION:
+        raise TelemetryError(
+            f"the run in {path} has format version {version}, and this burn-telemetry reads up to "
+            f"{FORMAT_VERSION}: upgrade it"
+        )
+    problems = [] if identity else ["journal/run.json is missing or damaged"]
+    if segments and not start:
+        problems.append("the journal's start record is missing or damaged")
+    try:
+        info = _info(folder, {**start, **(identity or {})}, rank)
+    except MALFORMED:
+        raise TelemetryError(f"the run in {path} is damaged: its name and id are gone") from None
+    endings = {segment.rank: ending_of(segment) for segment in latest(segments)}
+    if not endings:
+        alive = is_alive(identity or {})
+        endings[0] = {"status": "running" if alive else "killed", "live": alive}
+    status, error = overall(endings)
+    live = any(ending["live"] for ending in endings.values())
+    times = [ending["time"] for ending in endings.values() if "time" in ending]
+    ended = max(times) if times and status != "running" else None
+    return RunState(info, status, error, ended, live, folder, segments, problems)
+
+
+def latest(segments: list[Segment]) -> list[Segment]:
+    """Each rank's last journal, without ranks that took no part in rank zero's last attempt."""
+    last = {segment.rank: segment for segment in segments}
+    attempt = last[0].attempt if 0 in last else 0
+    return [segment for segment in last.values() if segment.attempt >= attempt]
+
+
+def ending_of(segment: Segment) -> dict[str, Any]:
+    """How one journal ended: `status` and `live`, and maybe `error` and `time`."""
+    # The pulse is read first: a writer stores its end record before it removes the pulse.
+    heartbeat = read_json(segment.heartbeat) or {}
+    live = is_alive(heartbeat)
+    for end in (_end(segment), heartbeat.get("end")):
+        if isinstance(end, dict) and end.get("status") in END_STATUSES:
+            error, time = end.get("error"), end.get("time")
+            found = {"status": end["status"], "error": None if error is None else str(error)}
+            return found | {"live": live} | ({"time": time} if isinstance(time, float) else {})
+    if live or not heartbeat.get("signal"):
+        return {"status": "running" if live else "killed", "live": live}
+    error = f"received {heartbeat['signal']}, and died without closing its journal"
+    return {"status": "killed", "live": False, "error": error}
+
+
+def overall(endings: dict[int, dict[str, Any]]) -> tuple[str, str | None]:
+    """The status and error of a run, from those of its ranks."""
+    statuses = {end["status"] for end in endings.values()}
+    # A rank that was killed without a warning, while others lived on, has crashed.
+    crashed = [r for r, end in endings.items() if end["status"] == "killed" and "error" not in end]
+    if crashed and len(statuses) > 1 and not statuses & {"failed", "interrupted"}:
+        return "failed", f"rank {min(crashed)} died without closing its journal"
+    order = ("failed", "running", "interrupted", "preempted", "killed", "finished")
+    status = next(status for status in order if status in statuses)
+    ranks = sorted(rank for rank, end in endings.items() if end["status"] == status)
+    if status == "failed":  # the first to fail is the cause; the others fail for want of it
+        ranks.sort(key=lambda rank: endings[rank].get("time", 0.0))
+    error = endings[ranks[0]].get("error")
+    if error and ranks[0]:
+        error = f"rank {ranks[0]}: {error}"
+    if crashed and status == "failed":
+        error = f"rank {min(crashed)} died without closing its journal\n{error or ''}".strip()
+    return status, error
+
+
+def _version(record: dict[str, Any]) -> int:
+    version = record.get("format")
+    return version if isinstance(version, int) else 0
+
+
+def _no_run(path: Path) -> str:
+    if not path.is_dir():
+        return f"there is no folder {path}"
+    below = next(find_runs(path), None)
+    hint = f"; there is one in {below}, and load_sweep reads all below a folder" if below else ""
+    return f"there is no run in {path}{hint}"
+
+
+def _info(folder: RunFolder, facts: dict[str, Any], rank: int) -> RunIdentity:
+    sweep = facts.get("sweep")
+    environment = dict(facts.get("environment", {}))
+    return RunIdentity(
+        id=str(facts["id"]),
+        name=str(facts["name"]),
+        dir=folder.path,
+        started=float(facts["started"]),
+        project=facts.get("project"),
+        tags=tuple(map(str, facts.get("tags", ()))),
+        config=dict(facts.get("config", {})),
+        overrides=tuple(map(str, facts.get("overrides", ()))),
+        environment=environment,
+        sweep=sweep and SweepJob(str(sweep["id"]), int(sweep["job"]), dict(sweep["values"])),
+        rank=rank,
+        world_size=int(facts.get("world_size", 1)),
+        host=str(environment.get("host", "")),
+        device=str(facts.get("device", "cpu")),
+    )
+
+
+def _event(frames: list[bytes], kind: str) -> dict[str, Any]:
+    event = json_payload(frames[0]) if frames and frames[0][KIND_AT] == EVENT else {}
+    return event if event.get("type") == kind else {}
+
+
+def _start(segment: Segment) -> dict[str, Any]:
+    try:
+        return _event(Scanner(FileSource(segment.path)).read(1, 16 << 10), "start")
+    except MALFORMED:
+        return {}
+
+
+def _end(segment: Segment) -> dict[str, Any]:
+    source = FileSource(segment.path)
+    try:
+        size = source.size()
+        for window in (1 << 10, END_WINDOW):
+            offset = max(0, size - window)
+            tail = source.read(offset, window)
+            mark = tail.rfind(bytes([EVENT]) + _END_MARK)
+            head = mark - KIND_AT
+            if head >= 0 and tail.startswith(MAGIC, head):
+                return _event(Scanner(source, offset + head).read(1), "end")
+    except MALFORMED:
+        pass
+    return {}

@@ -1,0 +1,101 @@
+"""How the ranks and restarts of one job find each other: through files, never a collective call."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from burn_telemetry._journal.files import create_json, read_json, write_json
+from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
+from burn_telemetry._process.ranks import Launch
+
+# Where nothing tells two launches apart, ranks that start further apart than this are strangers.
+_JOIN_WINDOW = 600.0
+# Deciding can mean waiting for an earlier attempt's pulse to run out.
+_DECISION_TIMEOUT = 2 * HEARTBEAT_TIMEOUT
+_DAY = 86400.0
+_KEPT_FOR = 60 * _DAY
+
+
+class Rendezvous:
+    """The nth time a rank opens a run, it takes seat n. Raises `OSError` if `root` is not writable.
+
+    Whatever the first rank at a seat decides is there for the others, however late they come.
+    """
+
+    def __init__(self, root: Path, launch: Launch, meeting: str) -> None:
+        folder = _folder(root, f"ranks {launch.group} {meeting}")
+        for number in itertools.count():
+            self._stem = folder / str(number)
+            if not (launch.reusable and self._is_stale()) and _take(self._stem, f"r{launch.rank}"):
+                break
+
+    def agree(self, topic: str, decide: Callable[[], Any]) -> Any:
+        path, claim = self._stem.with_suffix(f".{topic}"), self._stem.with_suffix(f".{topic}-claim")
+        deadline = time.monotonic() + _DECISION_TIMEOUT
+        deciding = create_json(claim, this_process())
+        while (decision := read_json(path)) is None:
+            decider = read_json(claim) or {}
+            abandoned = is_local(decider) and not is_alive(decider)
+            if deciding or abandoned or time.monotonic() > deadline:
+                if (decision := read_json(path)) is None:
+                    write_json(path, decision := {"value": decide()})
+                break
+            time.sleep(0.01)  # another rank is in the middle of deciding
+        return decision["value"]
+
+    def _is_stale(self) -> bool:
+        path = self._stem.with_suffix(".first")
+        if not path.exists():
+            create_json(path, {"time": time.time()})
+        first = (read_json(path) or {}).get("time", 0.0)
+        return not isinstance(first, float) or time.time() - first > _JOIN_WINDOW
+
+
+class RestartNotes:
+    """Notes that one rank leaves for itself, for when its job is requeued or restarted.
+
+    A job may run the same training several times; the nth of each start has the same notes.
+    Raises `OSError` if `root` is not writable.
+    """
+
+    def __init__(self, root: Path, launch: Launch, fingerprint: str) -> None:
+        folder = _folder(root, f"starts {launch.job} {fingerprint} {launch.rank}")
+        number = next(n for n in itertools.count() if _take(folder / str(n), launch.restart))
+        self._path = folder / f"{number}.notes"
+        self.notes = read_json(self._path) or {}
+
+    def note(self, topic: str, value: Any) -> None:
+        self.notes[topic] = value
+        write_json(self._path, self.notes)
+
+
+def _take(stem: Path, taker: str) -> bool:
+    path = stem.with_suffix(f".{taker}")
+    return not path.exists() and create_json(path, {})
+
+
+def _folder(root: Path, key: str) -> Path:
+    home = root / ".burn-telemetry"
+    folder = home / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
+    _tidy(home)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _tidy(home: Path) -> None:
+    stamp = home / ".gitignore"
+    with contextlib.suppress(OSError):
+        if stamp.exists() and time.time() - stamp.stat().st_mtime < _DAY:
+            return
+        home.mkdir(parents=True, exist_ok=True)
+        stamp.write_text("*\n")
+        for folder in home.glob("[0-9a-f]" * 20):
+            if time.time() - folder.stat().st_mtime > _KEPT_FOR:
+                shutil.rmtree(folder)

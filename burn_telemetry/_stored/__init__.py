@@ -1,1 +1,0 @@
-"""Reading stored runs back."""
