@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import check_options, option, require_positive
@@ -35,6 +35,20 @@ class Telemetry:
     strict: bool = option(False, "Raise on a destination's failure or a value that is skipped.")
     system_metrics: float | None = option(
         None, "Log CPU, memory and GPU use under `system/` at this interval."
+    )
+    process_hooks: bool = option(
+        True,
+        "Watch signals and exits, to store the true status. With `false` they are left wholly to "
+        "the app, and only `with`, `close` and the end of a Hydra job close the run.",
+    )
+    objective: str | None = option(None, "The metric that rankings use when none is given.")
+    metrics: Mapping[str, Mapping[str, Any]] = option(
+        {},
+        "The keywords of `run.define` by metric name or glob, as in `val/accuracy: {goal: max}`. "
+        "A call in code wins.",
+    )
+    attach: str | Path | None = option(
+        None, "The folder of a run to add values to, as `bt.attach` does, instead of opening one."
     )
 
     def __post_init__(self) -> None:

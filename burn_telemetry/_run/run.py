@@ -58,6 +58,10 @@ class Run:
         redact: Sequence[str] = (),
         strict: bool = False,
         system_metrics: float | None = None,
+        process_hooks: bool = True,
+        objective: str | None = None,
+        metrics: Mapping[str, Mapping[str, Any]] | None = None,
+        attach: str | os.PathLike[str] | None = None,
         _job: Job | None = None,
     ) -> None:
         settings = Telemetry(
@@ -70,6 +74,10 @@ class Run:
             redact=redact,
             strict=strict,
             system_metrics=system_metrics,
+            process_hooks=process_hooks,
+            objective=objective,
+            metrics=metrics or {},
+            attach=None if attach is None else os.fspath(attach),
         )
         self._destinations = by_key(destinations)
         session, self._place, self._segment = open_session(
