@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
+import sys
 
 # Not `warnings`: under `-W error` a warning would end the training.
 logger = logging.getLogger("burn_telemetry")
@@ -31,6 +32,31 @@ def warn(message: str) -> None:
         logger.warning("burn-telemetry: %s", printable(message))
 
 
+def warn_of_loss(message: str) -> None:
+    """Warns that data is lost or undelivered, on stderr too if `logging` would not show it."""
+    warn(message)
+    if not _is_shown() and sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):  # stderr is closed: nowhere is left
+            print(f"burn-telemetry: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def _is_shown() -> bool:
+    """Whether a warning reaches any handler. Hydra's `job_logging: disabled` stops them all."""
+    if not logger.isEnabledFor(logging.WARNING):
+        return False
+    handlers: list[logging.Handler] = []
+    source: logging.Logger | None = logger
+    while source is not None:
+        handlers += source.handlers
+        source = source.parent if source.propagate else None
+    if not handlers:
+        return logging.lastResort is not None
+    return any(
+        handler.level <= logging.WARNING and not isinstance(handler, logging.NullHandler)
+        for handler in handlers
+    )
+
+
 class Once:
     """Warns once for each topic."""
 
@@ -40,10 +66,10 @@ class Once:
     def __contains__(self, topic: object) -> bool:
         return topic in self._topics
 
-    def warn(self, topic: object, message: str) -> bool:
-        """Returns whether the topic was new."""
+    def warn(self, topic: object, message: str, *, loss: bool = False) -> bool:
+        """Returns whether the topic was new. With `loss`, it warns as `warn_of_loss` does."""
         if topic in self._topics or len(self._topics) >= _MOST_TOPICS:
             return False
         self._topics.add(topic)
-        warn(message)
+        (warn_of_loss if loss else warn)(message)
         return True
