@@ -1,0 +1,142 @@
+"""Running a function in a process that can always be ended, with everything that it started."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from burn_telemetry._process import patches, warden
+from burn_telemetry._process.channel import Channel
+
+Target = Callable[[Channel], object]
+
+_EXIT_WAIT = 1.0
+
+
+class Subprocess:
+    """Calls `target(channel)` in a process group of its own; `self.channel` is the other end.
+
+    The group survives Ctrl-C and a scheduler's signals, and is killed when `target` returns or
+    this process dies. It has no stdin or stdout, and with `quiet` no stderr.
+
+    `target` is a module's function, run by a new interpreter at low priority. With `fork` it may
+    be any callable, but only a command-line tool may fork: a training's threads hold locks.
+    """
+
+    def __init__(self, target: Target, *, quiet: bool = False, fork: bool = False) -> None:
+        self._killed = False
+        # A killed SDK cannot remove its temporary files, so they all go in one folder.
+        self._scratch = tempfile.mkdtemp(prefix="bt-")
+        silenced = (1, 2) if quiet else (1,)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(os.rmdir, self._scratch)
+            ours, theirs = socket.socketpair()
+            on_failure.enter_context(ours)
+            with theirs:
+                self.pid = (_fork if fork else _spawn)(target, theirs, silenced, self._scratch)
+            on_failure.pop_all()
+        self.channel = Channel(ours, self.is_running)
+
+    def is_running(self) -> bool:
+        try:
+            return not self._killed and not os.waitpid(self.pid, os.WNOHANG)[0]
+        except ChildProcessError:
+            return False
+
+    def wait(self) -> None:
+        """Gives it a second to end by itself, which leaves no orphans to be reaped."""
+        deadline = time.monotonic() + _EXIT_WAIT
+        while self.is_running() and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def kill(self) -> None:
+        """Ends the group. Safe from any thread; one that waits on the channel gets `EOFError`."""
+        if self._killed:
+            return
+        with contextlib.suppress(OSError):  # it has ended by itself
+            if self.is_running():
+                os.kill(self.pid, signal.SIGKILL)  # a fork may not lead its group yet
+            os.killpg(self.pid, signal.SIGKILL)
+        self.wait()
+        self._killed = True
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def close(self) -> None:
+        """Kills it and closes the channel. For the thread that uses the channel."""
+        self.kill()
+        self.channel.close()
+
+
+def start_detached(arguments: Sequence[str]) -> subprocess.Popen[bytes]:
+    """Starts Python for a program that is meant to outlive us, such as a viewer's window."""
+    return subprocess.Popen(
+        [sys.executable, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": _import_path()},
+        start_new_session=True,
+    )
+
+
+def serve(target: Target) -> NoReturn:
+    """The life of the warden's child, whose stdin is the channel and stdout the null device."""
+    try:
+        end = socket.socket(fileno=os.dup(0))
+        os.dup2(1, 0)
+        patches.keep_subprocesses_in_group()
+        target(Channel(end))
+    except EOFError:
+        pass  # the other end has gone, and nobody is left to tell
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _spawn(target: Target, end: socket.socket, silenced: Sequence[int], scratch: str) -> int:
+    # Not `subprocess`: its start waits on a pipe that a fork at that moment would keep open, and a
+    # DataLoader forks right after a run starts.
+    arguments = [target.__module__, target.__name__, str(os.getpid()), scratch]
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, warden.__file__, *arguments],
+        {**os.environ, warden.PATH_VARIABLE: _import_path(), "TMPDIR": scratch},
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, end.fileno(), 0),
+            *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in silenced),
+        ],
+        setpgroup=0,
+        setsigmask=[getattr(signal, name) for name in warden.SURVIVED],
+    )
+
+
+def _fork(target: Target, end: socket.socket, silenced: Sequence[int], scratch: str) -> int:
+    parent = os.getpid()
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()  # without a terminal, it cannot prompt
+        os.dup2(end.fileno(), 0)
+        end.close()
+        for stream in silenced:
+            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        warden.fork_under_warden(parent, scratch)
+        serve(target)
+    finally:
+        os._exit(1)
+
+
+def _import_path() -> str:
+    return os.pathsep.join(map(str, sys.path))

@@ -1,0 +1,76 @@
+"""The first process of a `Subprocess`, which leads its process group.
+
+It forks at once. The child does the work. The warden stays responsive whatever an SDK does there,
+and kills the whole group when the child or the program that started it is gone.
+
+This file is run as a script and imports only the standard library before the fork, which keeps the
+warden small and the fork safe on macOS.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from typing import NoReturn
+
+#: A scheduler sends these to every process of a job, and the training still needs us to close.
+SURVIVED = ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+#: Carries `sys.path`, so that the same modules are found however they got there.
+PATH_VARIABLE = "_BT_PATH"
+_PARENT_CHECK_INTERVAL = 0.1
+# More would starve it on a full machine, and `close` waits for it.
+_NICENESS = 5
+
+
+def fork_under_warden(parent: int, scratch: str) -> None:
+    """Returns only in the child."""
+    # Unlike an ignored or blocked signal, a handler is not passed on to the SDK's programs.
+    for name in SURVIVED:
+        signal.signal(getattr(signal, name), lambda *_: None)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we write to the terminal from the background
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if child := os.fork():
+        _guard(child, parent, scratch)
+
+
+def _guard(child: int, parent: int, scratch: str) -> NoReturn:
+    def kill_when_orphaned() -> None:
+        # The socket cannot tell: a forked DataLoader worker may hold it open.
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK_INTERVAL)
+        os.kill(child, signal.SIGKILL)
+
+    try:
+        os.close(0)
+        threading.Thread(target=kill_when_orphaned, daemon=True).start()
+        os.waitpid(child, 0)
+        shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        os.killpg(os.getpid(), signal.SIGKILL)
+    raise SystemExit
+
+
+def _main() -> None:
+    module, function, parent, scratch = sys.argv[1:]
+    del sys.argv[1:]
+    os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
+    with contextlib.suppress(OSError, AttributeError):  # not allowed, or not Linux: it still works
+        os.nice(_NICENESS)
+        # When a batch process wakes up, it does not take the core from a training step.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    fork_under_warden(int(parent), scratch)
+    sys.path[:] = os.environ.pop(PATH_VARIABLE).split(os.pathsep)
+    from burn_telemetry._process.supervisor import serve
+
+    serve(lambda channel: getattr(importlib.import_module(module), function)(channel))
+
+
+if __name__ == "__main__":
+    _main()
