@@ -42,12 +42,12 @@ def run(args: argparse.Namespace) -> int:
     return viewing.present(args, lambda quiet: finder.read(quiet=quiet), view)
 
 
-def _board(args: argparse.Namespace, entries: list[Entry]) -> Ranking:
+def _ranking(args: argparse.Namespace, entries: list[Entry]) -> Ranking:
     return Ranking(entries, choose(entries, args.metric, args.goal, args.by), args.over)
 
 
 def _leaderboard(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
-    ranking = _board(args, entries)
+    ranking = _ranking(args, entries)
     return viewing.View(lambda: ranking.facts()[: args.top], partial(render, ranking, top=args.top))
 
 
@@ -56,7 +56,7 @@ def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
     if len(chosen) < 2:
         others = [entry for entry in entries if entry.state]
         if len(others) > 2:
-            ranking = _board(args, entries)
+            ranking = _ranking(args, entries)
             leaders = [group.members[0] for group in ranking.groups] or ranking.ranked
             others = [standing.entry for standing in leaders]
         chosen = [entry for entry in others if entry not in chosen][: 2 - len(chosen)] + chosen

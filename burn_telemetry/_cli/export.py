@@ -58,17 +58,17 @@ def run(args: argparse.Namespace) -> int:
     if suffix == ".parquet":
         require_modules("Parquet", {"pyarrow": "burn-telemetry[pandas]"}, load=True)
     entries = Finder(*args.dirs).read()
-    tidy = PointFrame(entries)
-    pieces = _pieces(entries, tidy, matching(args.metric, metric_names(entries)))
+    frame = PointFrame(entries)
+    pieces = _pieces(entries, frame, matching(args.metric, metric_names(entries)))
     if args.output == "-":
-        _write_csv(sys.stdout, tidy, pieces)
+        _write_csv(sys.stdout, frame, pieces)
     else:
         with viewing.replacing(path) as draft:
             if suffix == ".parquet":
-                points = _write_parquet(draft, tidy, pieces)
+                points = _write_parquet(draft, frame, pieces)
             else:
                 with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as f:
-                    points = _write_csv(f, tidy, pieces)
+                    points = _write_csv(f, frame, pieces)
         runs = sum(entry.state is not None for entry in entries)
         viewing.tell_written(args, path, {"runs": runs, "points": points})
     warn_of_damage(entry for entry in entries if not entry.too_new)
@@ -76,11 +76,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _pieces(entries: list[Entry], tidy: PointFrame, names: list[str]) -> Iterator[Piece]:
+def _pieces(entries: list[Entry], frame: PointFrame, names: list[str]) -> Iterator[Piece]:
     for entry in track(entries, "exporting runs"):
-        labels = tidy.labels_of(entry)
+        labels = frame.labels_of(entry)
         for series in numbers_of(columns_of(entry), names):
-            arrays = tidy.arrays_of(series)
+            arrays = frame.arrays_of(series)
             for start in range(0, len(series), _PIECE_ROWS):
                 yield [*labels, series.name], [a[start : start + _PIECE_ROWS] for a in arrays]
 
@@ -94,9 +94,9 @@ def csv_cell(value: object) -> str:
     return '"' + value.replace('"', '""').replace("\0", "\\x00") + '"'
 
 
-def _write_csv(file: TextIO, tidy: PointFrame, pieces: Iterable[Piece]) -> int:
+def _write_csv(file: TextIO, frame: PointFrame, pieces: Iterable[Piece]) -> int:
     # Not the csv module: it would quote each run's cells anew for every point.
-    file.write(",".join(map(csv_cell, tidy.titles)) + "\n")
+    file.write(",".join(map(csv_cell, frame.titles)) + "\n")
     points = 0
     for labels, arrays in pieces:
         start = ",".join(map(csv_cell, labels)) + ","
@@ -108,14 +108,14 @@ def _write_csv(file: TextIO, tidy: PointFrame, pieces: Iterable[Piece]) -> int:
     return points
 
 
-def _write_parquet(path: Path, tidy: PointFrame, pieces: Iterable[Piece]) -> int:
+def _write_parquet(path: Path, frame: PointFrame, pieces: Iterable[Piece]) -> int:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     kinds = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-    types = [kinds[kind] for kind in (*tidy.labels.values(), str, int, int)]
-    types += [pa.float64()] * (len(tidy.titles) - len(types))
-    schema = pa.schema(zip(map(_encodable, tidy.titles), types, strict=True))
+    types = [kinds[kind] for kind in (*frame.labels.values(), str, int, int)]
+    types += [pa.float64()] * (len(frame.titles) - len(types))
+    schema = pa.schema(zip(map(_encodable, frame.titles), types, strict=True))
     points, waiting, batches = 0, 0, []
     with pq.ParquetWriter(path, schema, compression="zstd") as writer:
         for labels, arrays in pieces:

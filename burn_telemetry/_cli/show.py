@@ -24,7 +24,6 @@ from burn_telemetry._delivery.backlog import Delivery, deliveries
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.formatting import number
-from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.load import read_columns
 from burn_telemetry._read.state import RunState, find_runs, holds_run, read_state
 from burn_telemetry._read.summary import summary_of
@@ -66,10 +65,6 @@ def _run_folder(path: Path) -> Path:
 
 class _Shown:
     """The latest reading of one run."""
-
-    _state: RunState
-    _columns: Columns
-    _entry: Entry
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args

@@ -69,7 +69,7 @@ def add_ranking(parser: argparse.ArgumentParser) -> None:
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def positive_number(text: str) -> float:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError):  # not a number, which gets the message below
             if 0 < (value := kind(text)) < 1e9:
                 return value
         number = "whole number" if kind is int else "number"
@@ -92,7 +92,7 @@ def print_json(data: Any) -> None:
 
 
 def fail_if_too_new(entries: Iterable[Entry]) -> None:
-    """After the answer, which such a run might have changed."""
+    """Called after the answer is printed, as a run that cannot be read might change it."""
     for entry in entries:
         if entry.too_new:
             raise TelemetryError(entry.problems[0])
@@ -169,18 +169,17 @@ def _is_pending(entry: Entry) -> bool:
 def replacing(path: Path) -> Iterator[Path]:
     """A draft that takes the place of `path` once it is whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
+    if path.is_dir():
+        raise TelemetryError(f"cannot write {path}: it is a folder")
     try:
-        try:
-            if path.is_dir():
-                raise TelemetryError(f"cannot write {path}: it is a folder")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.touch()
-            yield draft
-            os.replace(draft, path)
-        except OSError as error:
-            raise TelemetryError(f"cannot write {path}: {error.strerror or error}") from None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+        yield draft
+        os.replace(draft, path)
+    except OSError as error:
+        raise TelemetryError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # it has been renamed, or could not be made
             draft.unlink()
 
 

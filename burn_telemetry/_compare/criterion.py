@@ -17,7 +17,7 @@ _WORDS = {
     "min": {"loss", "error", "err", "perplexity", "ppl", "nll", "mse", "rmse", "mae", "wer", "fid"},
     "max": {"acc", "accuracy", "auc", "auroc", "f1", "iou", "miou", "bleu", "psnr", "reward"},
 }
-# As a prefix, "dev" may be a device, so it is no stage. For choosing a metric it is a fair hint.
+# "dev" is not among the stages, as it may mean a device. Here it only orders the metrics.
 _VALIDATION = {"dev", *(word for word, stage in STAGES.items() if stage == "valid")}
 _MOST_LISTED = 20
 

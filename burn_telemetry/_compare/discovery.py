@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from burn_telemetry._compare.progress import track
 from burn_telemetry._journal.files import read_json
@@ -20,6 +20,8 @@ from burn_telemetry._model.records import SweepJob
 from burn_telemetry._read.state import RunState, find_runs, read_state
 from burn_telemetry._read.summary import Follower, Summary
 from burn_telemetry._read.sweep_plan import PLAN_FILE, SweepPlan, read_plan
+
+T = TypeVar("T")
 
 #: The status of a folder that holds a run of which not even the name can be read.
 UNREADABLE = "unreadable"
@@ -66,7 +68,7 @@ class Entry:
     def config(self) -> Mapping[str, Any]:
         """Its config by dotted key; without one, its parameters."""
         config = flatten(self.state.info.config, ".") if self.state else {}
-        config.pop("telemetry.name", None)  # it differs for every run, and says nothing new
+        config.pop("telemetry.name", None)  # it only repeats the run's name
         return config or self.summary.params
 
     @property
@@ -140,7 +142,7 @@ class Finder:
             raise NoRuns(f"there are no runs in {', '.join(map(str, self.roots))}")
         if all(entry.status == UNREADABLE for entry in entries):
             raise TelemetryError(entries[0].problems[0])
-        return _in_order(entries)
+        return [entry for jobs in by_sweep(entries) for entry in jobs]
 
     def _entry(self, path: Path, where: str) -> Entry:
         try:
@@ -156,17 +158,8 @@ class Finder:
 
 def entry_of(state: RunState, summary: Summary, where: str) -> Entry:
     info, problems = state.info, [*state.problems, *summary.problems]
-    return Entry(
-        info.name,
-        state.status,
-        info.dir,
-        where,
-        state,
-        info.sweep,
-        info.overrides,
-        summary,
-        problems,
-    )
+    identity = (info.name, state.status, info.dir, where)
+    return Entry(*identity, state, info.sweep, info.overrides, summary, problems)
 
 
 def _find_plans(root: Path, runs: Mapping[Path, str]) -> Iterator[tuple[Path, SweepPlan]]:
@@ -179,11 +172,11 @@ def _find_plans(root: Path, runs: Mapping[Path, str]) -> Iterator[tuple[Path, Sw
 def _jobs_without_runs(plans: Mapping[Path, SweepPlan], entries: list[Entry]) -> list[Entry]:
     started = {entry.sweep[:2] for entry in entries if entry.sweep}
     # Damage or an early kill can hide which job a run was, and then its folder has to tell.
-    strays = {entry.dir: entry for entry in entries if not entry.sweep}
+    unplanned = {entry.dir: entry for entry in entries if not entry.sweep}
     missing = []
     for folder, plan in plans.items():
         for job in (job for job in plan.jobs if (plan.id, job.job) not in started):
-            entry = strays.get(folder / str(job.job)) or strays.get(folder / job.name)
+            entry = unplanned.get(folder / str(job.job)) or unplanned.get(folder / job.name)
             if entry is None:
                 missing.append(entry := Entry(job.name, "not_started"))
             entry.name = entry.name if entry.state else job.name
@@ -191,13 +184,14 @@ def _jobs_without_runs(plans: Mapping[Path, SweepPlan], entries: list[Entry]) ->
     return missing
 
 
-def _in_order(entries: list[Entry]) -> list[Entry]:
-    """By folder, but with each sweep's jobs together and by number."""
-    sweeps: dict[object, list[Entry]] = {}
-    for entry in entries:
-        sweeps.setdefault(entry.sweep.id if entry.sweep else entry, []).append(entry)
-    return [
-        entry
-        for jobs in sweeps.values()
-        for entry in sorted(jobs, key=lambda entry: entry.sweep.job if entry.sweep else 0)
-    ]
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def by_sweep(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """Each sweep's jobs by number, and each lone run by itself."""
+    sweeps = grouped(entries, lambda entry: entry.sweep.id if entry.sweep else entry)
+    return [sorted(jobs, key=lambda e: e.sweep.job if e.sweep else 0) for jobs in sweeps]

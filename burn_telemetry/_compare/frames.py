@@ -33,7 +33,7 @@ def numbers_of(columns: Columns, names: Iterable[str]) -> Iterator[Series]:
 
 
 def key_title(key: str, taken: Collection[str]) -> str:
-    """A swept key's column, which steps aside for one of ours such as `epoch`."""
+    """A swept key's column, with a prefix if one of ours has its name, as `epoch` does."""
     return f"config/{key}" if key in taken or key.startswith("counters/") else key
 
 

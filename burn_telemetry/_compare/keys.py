@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from burn_telemetry._compare.discovery import Entry
+from burn_telemetry._compare.discovery import Entry, by_sweep, grouped
 from burn_telemetry._model.naming import holds_fresh_name
 
 
@@ -34,9 +35,8 @@ def override_key(override: str) -> str:
 def varied_keys(entries: Sequence[Entry]) -> list[str]:
     """The swept keys, and then those in which separate sweeps and lone runs differ."""
     swept = dict.fromkeys(key for entry in entries if entry.sweep for key in entry.sweep.values)
-    sweeps: dict[object, list[Entry]] = {}
-    for entry in (readable := [entry for entry in entries if entry.config]):
-        sweeps.setdefault(entry.sweep.id if entry.sweep else entry, []).append(entry)
+    readable = [entry for entry in entries if entry.config]
+    sweeps = by_sweep(readable)
     if len(sweeps) < 2:
         return list(swept)
     differing = [
@@ -46,37 +46,29 @@ def varied_keys(entries: Sequence[Entry]) -> list[str]:
         and not is_about_logging(key)
         and not all(_names_itself(entry, entry.config.get(key)) for entry in readable)
     ]
+
+    @functools.cache
+    def pairs(keys: tuple[str, ...], within_sweeps: bool) -> list[tuple[Entry, Entry]]:
+        sets = sweeps if within_sweeps else [readable]
+        alike = (s for jobs in sets for s in grouped(jobs, lambda e: repr(values_of(e, keys))))
+        return [(same[0], other) for same in alike for other in same[1:]]
+
+    def follows(key: str, sources: Sequence[str], within_sweeps: bool) -> bool:
+        twins = pairs(tuple(sources), within_sweeps)
+        return all(_same(a, b, key) for a, b in twins if key in a.config or key in b.config)
+
     # What varies within a sweep follows from its swept keys, as `model.depth` does from `model`.
-    grids = [jobs for jobs in sweeps.values() if len(jobs) > 1]
-    following = {key for jobs in grids for key in differences(jobs)}
-    apart = [key for key in differing if key not in following]
+    derived = {key for jobs in sweeps if len(jobs) > 1 for key in differences(jobs)}
+    apart = [key for key in differing if key not in derived]
     # Unless sweeps disagree on it: `--over` would then average runs of different models.
-    within, across = _Twins(grids), _Twins([readable])
     for key in differing:
-        if key in following and within.agree(sources := list(swept), key):
+        if key in derived and follows(key, sources := list(swept), True):
             for spare in swept:
-                if within.agree(fewer := [other for other in sources if other != spare], key):
+                if follows(key, fewer := [other for other in sources if other != spare], True):
                     sources = fewer
-            if not across.agree(sources + apart, key):
+            if not follows(key, sources + apart, False):
                 apart.append(key)
     return [*swept, *apart]
-
-
-class _Twins:
-    """The pairs of entries, each from one of `sets`, that have the same values for some keys."""
-
-    def __init__(self, sets: Sequence[Sequence[Entry]]) -> None:
-        self._sets = sets
-        self._pairs: dict[tuple[str, ...], list[tuple[Entry, Entry]]] = {}
-
-    def agree(self, keys: Sequence[str], key: str) -> bool:
-        """Whether entries that are the same in `keys` are also the same in `key`."""
-        if (pairs := self._pairs.get(tuple(keys))) is None:
-            pairs = self._pairs[tuple(keys)] = []
-            for entries in self._sets:
-                first: dict[str, Entry] = {}
-                pairs += ((first.setdefault(repr(values_of(e, keys)), e), e) for e in entries)
-        return all(_same(a, b, key) for a, b in pairs if key in a.config or key in b.config)
 
 
 def _names_itself(entry: Entry, value: Any) -> bool:

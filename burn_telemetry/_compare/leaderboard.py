@@ -29,11 +29,7 @@ _MOST_KEYS = 12
 def print_leaderboard(sweep_dir: str | os.PathLike[str]) -> None:
     """Ends a multirun. It never raises, as the sweep's own outcome must stand."""
     try:
-        try:
-            entries = Finder(sweep_dir).read()
-        except TelemetryError:
-            return
-        folder = Path(sweep_dir)
+        entries, folder = Finder(sweep_dir).read(), Path(sweep_dir)
         if plan := read_plan(folder):  # a folder that is used again holds earlier sweeps too
             entries = [e for e in entries if e.sweep is None or e.sweep.id == plan.id]
         if not any(entry.dir for entry in entries):
@@ -45,6 +41,8 @@ def print_leaderboard(sweep_dir: str | os.PathLike[str]) -> None:
         command += shlex.quote(ranking.criterion.metric) if ranking.criterion else "NAME --goal min"
         lines = render(ranking, terminal, _AFTER_A_SWEEP)
         terminal.show([line(), *lines, line(f"More: {command}", "dim")])
+    except TelemetryError:
+        return  # no job opened a run
     except Exception as error:
         warn(f"the leaderboard cannot be shown: {error!r}")
         logger.debug("the leaderboard failed", exc_info=True)
@@ -207,10 +205,10 @@ def _unranked(ranking: Ranking, top: int | None) -> list[Column]:
 def _last_values(ranking: Ranking, top: int | None) -> list[Column]:
     entries = ranking.entries[:top]
     metrics = []
-    for place, name in enumerate(metric_names(entries)[:4]):
+    for index, name in enumerate(metric_names(entries)[:4]):
         spec, stats = format_of(entries, name), [e.summary.metrics.get(name) for e in entries]
         cells = [number(each and each.last, spec) for each in stats]
-        metrics.append(Column(f"last {name}", cells, True, spare=place))
+        metrics.append(Column(f"last {name}", cells, True, spare=index))
     return [
         status_column(entries),
         Column("run", [entry.name for entry in entries]),

@@ -17,7 +17,7 @@ _LOG_INTERVAL = 5.0
 
 
 def track(items: Collection[T], label: str, *, quiet: bool = False) -> Iterator[T]:
-    """Yields `items`. A thread does the telling, so one long item does not look like a hang."""
+    """Yields `items`. A thread prints the progress, so one long item does not look like a hang."""
     if quiet:
         yield from items
         return
@@ -26,6 +26,7 @@ def track(items: Collection[T], label: str, *, quiet: bool = False) -> Iterator[
     def tell() -> None:
         terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         seconds, wait = 0.0, _SILENCE
+        # stderr may be closed, and then nobody misses the progress.
         with contextlib.suppress(OSError, ValueError):
             while not over.wait(wait):
                 seconds += wait

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from burn_telemetry._compare.criterion import Criterion
-from burn_telemetry._compare.discovery import Entry
+from burn_telemetry._compare.discovery import Entry, grouped
 from burn_telemetry._compare.keys import override_key, text_of, values_of, varied_keys
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.values import Number
@@ -140,11 +140,8 @@ class Ranking:
 
     def _groups(self, standings: list[Standing]) -> list[Group]:
         keys = [key for key in self.keys if key not in self.over]
-        alike: dict[str, list[Standing]] = {}
-        for standing in standings:
-            alike.setdefault(text_of(values_of(standing.entry, keys)), []).append(standing)
         groups = []
-        for planned in alike.values():
+        for planned in grouped(standings, lambda s: text_of(values_of(s.entry, keys))):
             if members := [standing for standing in planned if standing.value is not None]:
                 spread = mean_and_std([m.value for m in members if m.value is not None])
                 groups.append(

@@ -97,18 +97,18 @@ class Sweep:
         import pandas as pd
 
         patterns = [names] if isinstance(names, str) else list(names or ())
-        chosen, tidy = matching(patterns, metric_names(self._entries)), PointFrame(self._entries)
+        chosen, table = matching(patterns, metric_names(self._entries)), PointFrame(self._entries)
         labels, arrays = [], []
         for entry in track(self._entries, "reading points"):
             for series in numbers_of(columns_of(entry), chosen):
-                labels.append([*tidy.labels_of(entry), series.name])
-                arrays.append(tidy.arrays_of(series))
+                labels.append([*table.labels_of(entry), series.name])
+                arrays.append(table.arrays_of(series))
         if not arrays:
-            return pd.DataFrame(columns=tidy.titles)
+            return pd.DataFrame(columns=table.titles)
         split = len(labels[0])
         rows = np.repeat(np.arange(len(labels)), [len(columns[0]) for columns in arrays])
-        frame = pd.DataFrame(labels, columns=tidy.titles[:split]).take(rows).reset_index(drop=True)
-        for title, parts in zip(tidy.titles[split:], zip(*arrays, strict=True), strict=True):
+        frame = pd.DataFrame(labels, columns=table.titles[:split]).take(rows).reset_index(drop=True)
+        for title, parts in zip(table.titles[split:], zip(*arrays, strict=True), strict=True):
             frame[title] = np.concatenate(parts)
         return frame
 

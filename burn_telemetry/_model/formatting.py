@@ -8,7 +8,7 @@ import re
 
 from burn_telemetry._model.values import Number
 
-# A stored format spec is someone else's data, and ".999999999f" would fill the memory.
+# A stored format spec may come from anyone, and ".999999999f" would fill the memory.
 _SANE_SPEC = re.compile(r"(?!.*\d{3}).{1,12}")
 
 

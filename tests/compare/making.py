@@ -23,14 +23,14 @@ def overrides_of(values):
 
 
 def open_job(root, job, values, *, sweep="s1", config=None, extra=(), destinations=(), name=None):
-    place = SweepJob(sweep, job, values)
+    sweep = SweepJob(sweep, job, values)
     return bt.Run(
         destinations,
         Path(root, str(job)),
         name or name_of(values),
         {**values, **(config or {})},
         _job=Job(
-            os.urandom(4).hex(), Path(root), sweep=place, overrides=[*overrides_of(values), *extra]
+            os.urandom(4).hex(), Path(root), sweep=sweep, overrides=[*overrides_of(values), *extra]
         ),
     )
 
