@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,17 @@ from burn_telemetry._capture.histograms import capture_histogram
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.pixels import image_pixels, is_picture, video_pixels
 from burn_telemetry._capture.tables import capture_table, encodable, is_pandas
-from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry._model.values import (
+    KINDS,
+    Audio,
+    Histogram,
+    Image,
+    Table,
+    Tensor,
+    Text,
+    Value,
+    Video,
+)
 
 MAX_CHANNELS = 64
 MAX_SAMPLE_RATE = 1_000_000
@@ -28,11 +38,12 @@ def capture_media(value: Any) -> Value:
         return Text(encodable(value))
     # The program may have told NumPy to raise, or Python to treat warnings as errors.
     with np.errstate(all="ignore"):
-        return _capture(_wrapped(value))
+        value = _wrapped(value)
+        return next(how for kind, how in _CAPTURE.items() if isinstance(value, kind))(value)
 
 
 def _wrapped(value: Any) -> Value:
-    if isinstance(value, Image | Histogram | Tensor | Table | Video | Audio):
+    if isinstance(value, KINDS):
         return value
     first = value[0] if is_list(value) and len(value) else None
     if is_picture(value) or is_picture(first):
@@ -49,21 +60,11 @@ def _wrapped(value: Any) -> Value:
     )
 
 
-def _capture(value: Any) -> Value:
-    if isinstance(value, Image):
-        return Image(image_pixels(value.data, value.layout), caption=_caption(value))
-    if isinstance(value, Histogram):
-        return capture_histogram(value)
-    if isinstance(value, Table):
-        return capture_table(value.rows, value.columns)
-    if isinstance(value, Video):
-        fps = as_number(value.fps)
-        if fps is None or not 0 < fps < math.inf:
-            raise ValueError(f"fps must be a number above 0, not {value.fps!r}")
-        return Video(video_pixels(value.data, value.layout), float(fps))
-    if isinstance(value, Audio):
-        return _audio(value)
-    return Tensor(as_array(value.data))
+def _video(video: Video) -> Video:
+    fps = as_number(video.fps)
+    if fps is None or not 0 < fps < math.inf:
+        raise ValueError(f"fps must be a number above 0, not {video.fps!r}")
+    return Video(video_pixels(video.data, video.layout), float(fps))
 
 
 def _caption(image: Image) -> str | None:
@@ -98,3 +99,13 @@ def _audio(audio: Audio) -> Audio:
         floats /= 1 << (bits - 1)
         floats -= samples.dtype.kind == "u"
     return Audio(np.clip(np.nan_to_num(floats, copy=False), -1, 1, out=floats), rate)
+
+
+_CAPTURE: dict[type, Callable[[Any], Value]] = {
+    Image: lambda image: Image(image_pixels(image.data, image.layout), caption=_caption(image)),
+    Histogram: capture_histogram,
+    Tensor: lambda tensor: Tensor(as_array(tensor.data)),
+    Table: lambda table: capture_table(table.rows, table.columns),
+    Video: _video,
+    Audio: _audio,
+}

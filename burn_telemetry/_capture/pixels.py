@@ -170,8 +170,8 @@ def _on_one_canvas(items: Any, layout: str | None, most: int) -> Any:
         check_size(len(items) * height * width, most, "pixels")
     channels = max(image.shape[2] for image in images)
     canvas = np.zeros((len(images), height, width, channels), np.uint8)
-    for place, image in zip(canvas, images, strict=True):
-        window = place[: image.shape[0], : image.shape[1]]
+    for tile, image in zip(canvas, images, strict=True):
+        window = tile[: image.shape[0], : image.shape[1]]
         window[..., :3] = image[..., :3]
         window[..., 3:] = image[..., 3:] if image.shape[2] == 4 else 255
     return canvas

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from burn_telemetry._capture.numbers import as_number, is_torch_tensor
-from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Video
+from burn_telemetry._model.values import KINDS
 
 _DEEPEST = 4
 
@@ -35,7 +35,7 @@ class Transfer:
             old = list(value.values())
             new = self.to_host(old, _depth)
             return value if new is old else dict(zip(value, new, strict=True))
-        if isinstance(value, Image | Histogram | Tensor | Table | Video | Audio):
+        if isinstance(value, KINDS) and not isinstance(value, str):
             fields = vars(value)
             copied = self.to_host(fields, _depth)
             return value if copied is fields else dataclasses.replace(value, **copied)

@@ -22,6 +22,17 @@ _INLINE = 2 << 10
 _INLINE_WITHOUT_DISK = 4 << 20
 _FILE_NAME = re.compile(r"[0-9a-f]{16}")
 _BINNED = ("counts", "edges", "sum", "sum_squares", "non_finite")
+#: What a description holds of each kind, besides the array in its `data`.
+_FIELDS: dict[Any, tuple[str, ...]] = {
+    Text: (),
+    Table: ("columns", "rows"),
+    Histogram: ("bins", *_BINNED),
+    Tensor: (),
+    Image: ("caption",),
+    Video: ("fps",),
+    Audio: ("sample_rate",),
+}
+_KINDS = {kind.__name__.lower(): kind for kind in _FIELDS}
 
 
 class MediaStore:
@@ -35,42 +46,25 @@ class MediaStore:
         """Stores a captured value as it is, with no encoding, and returns its description."""
         if isinstance(value, Text):
             return {"kind": "text", "text": str(value)}
-        if isinstance(value, Table):
-            return {"kind": "table", "columns": value.columns, "rows": value.rows}
-        if isinstance(value, Histogram):
-            if value.values is None:
-                return {"kind": "histogram", "bins": value.bins, **_binned(value)}
+        fields = {"kind": type(value).__name__.lower()} | {
+            name: getattr(value, name) for name in _FIELDS[type(value)]
+        }
+        if isinstance(value, Histogram) and value.values is not None:
             where = self._put_array(value.values)
             if "file" in where:
                 self._unbinned.append((where["file"], value.bins))
             return {"kind": "histogram", "bins": value.bins, **where}
-        where = self._put_array(value.data)
-        if isinstance(value, Image):
-            return {"kind": "image", "caption": value.caption, **where}
-        if isinstance(value, Video):
-            return {"kind": "video", "fps": value.fps, **where}
-        if isinstance(value, Audio):
-            return {"kind": "audio", "sample_rate": value.sample_rate, **where}
-        return {"kind": "tensor", **where}
+        return fields | self._put_array(value.data) if hasattr(value, "data") else fields
 
     def get(self, described: dict[str, Any]) -> Value:
-        kind = described["kind"]
-        if kind == "text":
+        kind = _KINDS[described["kind"]]
+        if kind is Text:
             return Text(described["text"])
-        if kind == "table":
+        if kind is Table:
             return Table(tuple(map(tuple, described["rows"])), tuple(described["columns"]))
-        if kind == "histogram":
+        if kind is Histogram:
             return self._get_histogram(described)
-        data = self._get_array(described)
-        if kind == "image":
-            return Image(data, caption=described["caption"])
-        if kind == "video":
-            return Video(data, described["fps"])
-        if kind == "audio":
-            return Audio(data, described["sample_rate"])
-        if kind == "tensor":
-            return Tensor(data)
-        raise ValueError(f"unknown kind of value {kind!r}")
+        return kind(self._get_array(described), **{n: described[n] for n in _FIELDS[kind]})
 
     def compact(self) -> None:
         """Replaces the raw values of histograms by their bins, away from the caller's thread."""

@@ -61,7 +61,7 @@ class Metering:
                 check_name(name), Meter("mean", 0, now)
             )
             self._fed = True
-            recorder.submit(transfer, feed)
+            recorder.submit(feed, transfer)
         recorder.raise_failure()
 
     def report(self, step: Any, across_ranks: bool) -> None:
@@ -124,7 +124,7 @@ class Metering:
 
         with recorder.lock:
             recorder.check_open()
-            recorder.submit(Transfer(), store)
+            recorder.submit(store)
         recorder.raise_failure()
 
 

@@ -19,12 +19,12 @@ class Checkpoints:
         self._once = Once()
         self._run_id: str | None = None
         self._wanted: dict[str, str] = {}
-        #: The artifact that each checkpoint became, and the checkpoint's age then.
+        #: The artifact that each checkpoint became, and the checkpoint's modification time then.
         self._stored: dict[Path, tuple[str, int]] = {}
         self._aliases: dict[str, tuple[str, int]] = {}
 
     def saved(self, run: Run, *, latest: str, best: str | None) -> None:
-        self._follow(run)
+        self._reset_for(run)
         self._wanted["latest"] = latest
         if best:
             self._wanted["best"] = best
@@ -35,7 +35,7 @@ class Checkpoints:
         """Brings the artifacts up to date. A checkpoint that has not changed is not copied."""
         if self._keep == "none":
             return
-        self._follow(run)
+        self._reset_for(run)
         for alias, path in self._wanted.items():
             try:
                 if "://" in path:
@@ -51,9 +51,9 @@ class Checkpoints:
                 self._once.warn(type(error), f"the checkpoint {reason}.")
 
     def _copy(self, run: Run, source: Path) -> tuple[str, int]:
-        name, age = self._stored.get(source) or (self._free_name(source), None)
+        name, modified = self._stored.get(source) or (self._free_name(source), None)
         version = (name, source.stat().st_mtime_ns)
-        if age != version[1]:
+        if modified != version[1]:
             run.log_artifact(source, name, overwrite=True)
             self._stored[source] = version
         return version
@@ -66,6 +66,6 @@ class Checkpoints:
             name = f"checkpoints/{source.stem}-{(number := number + 1)}{source.suffix}"
         return name
 
-    def _follow(self, run: Run) -> None:
+    def _reset_for(self, run: Run) -> None:
         if run.id != self._run_id:
             self._run_id, self._wanted, self._stored, self._aliases = run.id, {}, {}, {}

@@ -52,7 +52,7 @@ class Target:
         return Target, (self.run if registry.open_runs() else self._given,)
 
 
-def speaks(run: Run, is_rank_zero: bool) -> bool:
+def may_log(run: Run, is_rank_zero: bool) -> bool:
     """Ranks forked or spawned from one process share its journal, so only the first may log."""
     return is_rank_zero or run._rank > 0
 

@@ -45,7 +45,7 @@ class TelemetryLogger(_Logger):
     @property
     def experiment(self) -> Any:
         """The run, as in `self.logger.experiment.log({"samples": bt.Image(batch)}, step)`."""
-        return self._speaking_run() or _fabric._DummyExperiment()
+        return self._logging_run() or _fabric._DummyExperiment()
 
     # Lightning keeps its files in save_dir/name/version, which is thus the run's own folder.
     @property
@@ -69,7 +69,7 @@ class TelemetryLogger(_Logger):
         return self.save_dir
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        run = self._speaking_run()
+        run = self._logging_run()
         if run is None:
             return
         epoch, level = None, "batch"
@@ -88,12 +88,12 @@ class TelemetryLogger(_Logger):
         run.log(metrics, step, epoch=epoch, level=level)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        if run := self._speaking_run():
+        if run := self._logging_run():
             run.log_params(params)
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Called as `fit` or `test` starts, and a logger's only sight of the trainer."""
-        trainer, run = getattr(model, "_trainer", None), self._speaking_run()
+        trainer, run = getattr(model, "_trainer", None), self._logging_run()
         if trainer is None or run is None:
             return
         self._trainer, self._planned = weakref.ref(trainer), False
@@ -106,11 +106,11 @@ class TelemetryLogger(_Logger):
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
         callback, monitor = checkpoint_callback, _monitored(checkpoint_callback)
         self._monitor = self._monitor or monitor
-        is_judge = monitor is not None and monitor == self._monitor
+        decides_best = monitor is not None and monitor == self._monitor
         self._checkpoints.saved(
             self._target.run,
             latest=os.fspath(callback._last_checkpoint_saved),
-            best=callback.best_model_path if is_judge else None,
+            best=callback.best_model_path if decides_best else None,
         )
 
     def finalize(self, status: str) -> None:
@@ -127,9 +127,9 @@ class TelemetryLogger(_Logger):
         elif status == "success" or isinstance(error, Exception):
             self._checkpoints.store(run)
 
-    def _speaking_run(self) -> Run | None:
+    def _logging_run(self) -> Run | None:
         run = self._target.run
-        return run if _shared.speaks(run, not _fabric.rank_zero_only.rank) else None
+        return run if _shared.may_log(run, not _fabric.rank_zero_only.rank) else None
 
     def _plan(self, run: Run, trainer: Any) -> None:
         self._planned = True
@@ -141,6 +141,6 @@ class TelemetryLogger(_Logger):
 
 
 def _monitored(callback: Any) -> str | None:
-    """The metric a callback judges by. Monitoring a clock only keeps the newest checkpoints."""
+    """The monitored metric. A clock does not count: it only keeps the newest checkpoints."""
     monitor: str | None = getattr(callback, "monitor", None)
     return None if monitor in ("step", "epoch", "global_step") else monitor

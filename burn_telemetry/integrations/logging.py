@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import threading
 
-from burn_telemetry._capture.transfer import Transfer
 from burn_telemetry._model import notices
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
@@ -55,15 +54,7 @@ class TelemetryHandler(logging.Handler):
                 (row[1:] for row in _SEVERITIES if record.levelno >= row[0]),
                 ("log/debug", Level.BATCH),
             )
-            text = recorder._capture(name, self.format(record))
-            with recorder.lock:
-                if not recorder.closed:
-                    moment = recorder.here(level)
-
-                    def store() -> None:
-                        recorder.store(moment, {name: text}, {})
-
-                    recorder.submit(Transfer(), store)
+            recorder.note({name: self.format(record)}, level)
         except Exception:
             self.handleError(record)
 

@@ -34,7 +34,7 @@ class TelemetryCallback(_Callback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         run = self._target.run
-        if not _shared.speaks(run, state.is_world_process_zero):
+        if not _shared.may_log(run, state.is_world_process_zero):
             return
         params = {"trainer": args.to_dict()}
         config = getattr(kwargs.get("model"), "config", None)
@@ -70,7 +70,7 @@ class TelemetryCallback(_Callback):
 
     def _log(self, state: Any, logs: Mapping[str, Any]) -> None:
         run = self._target.run
-        if not _shared.speaks(run, state.is_world_process_zero):
+        if not _shared.may_log(run, state.is_world_process_zero):
             return
         values = {name: value for name, value in logs.items() if name != "epoch"}
         tokens = values.pop("num_input_tokens_seen", None)

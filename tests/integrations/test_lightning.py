@@ -14,7 +14,10 @@ import burn_telemetry as bt
 from burn_telemetry.integrations.lightning import TelemetryLogger
 from tests.integrations.lightning_parts import QUIET, Steps, loader
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
+]
 
 
 class Model(Steps, L.LightningModule):

@@ -9,6 +9,8 @@ import pytest
 import burn_telemetry as bt
 from tests.programs import python
 
+pytestmark = pytest.mark.slow
+
 APP = Path(__file__).with_name("lightning_app.py")
 
 

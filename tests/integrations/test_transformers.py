@@ -14,7 +14,7 @@ from transformers import (
 import burn_telemetry as bt
 from burn_telemetry.integrations.transformers import TelemetryCallback
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 DATA = [{"input_ids": torch.full((5,), n), "labels": n % 2} for n in range(8)]
 

@@ -1,0 +1,43 @@
+"""Reading the numbers of a repeated call without looking at each value's type again."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from burn_telemetry._capture.numbers import is_torch_tensor
+
+Unwrap = Callable[[Any], Any]
+
+_on_cpu = operator.attrgetter("is_cpu")
+# It returns a float as it is and refuses an int, which packing as a float would round.
+_only_float = float.conjugate
+
+
+def is_repeatable(values: Sequence[Any], types: str) -> bool:
+    """Whether other values of the same Python types can be packed as `types` too."""
+    return all(
+        is_torch_tensor(v) or isinstance(v, float | np.floating if t == "d" else int | np.integer)
+        for v, t in zip(values, types, strict=True)
+    )
+
+
+def unwrapper(values: Sequence[Any], types: str) -> Unwrap | None:
+    """What reads the tensors among such values. It leaves a device's alone, so packing fails."""
+    tensors = list(map(is_torch_tensor, values))
+    if not any(tensors):
+        return None
+    item = type(values[tensors.index(True)]).item
+    if all(tensors) and set(types) == {"d"}:
+        return lambda row: map(_only_float, map(item, row)) if all(map(_on_cpu, row)) else ()
+    checks: list[Any] = [
+        (_only_float if code == "d" else operator.index) if tensor else None
+        for tensor, code in zip(tensors, types, strict=True)
+    ]
+    return lambda row: [
+        value if check is None else check(item(value)) if value.is_cpu else None
+        for value, check in zip(row, checks, strict=True)
+    ]
