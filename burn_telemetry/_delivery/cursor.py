@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._destinations import BUILT_IN
+from burn_telemetry._delivery.targets import installed_class, target_of
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.options import option_values
-
-BUILT_IN_TARGETS = frozenset(f"burn_telemetry.{name}" for name in BUILT_IN.values())
 
 
 class Position(NamedTuple):
@@ -51,10 +49,11 @@ class Cursor:
     ) -> Cursor:
         path = folder.cursors / f"{quote(key, safe='')}.r{rank}.json"
         options = _stored_options(destination, folder, redactor)
-        target = _target(destination)
+        target = target_of(type(destination))
         address = json.dumps([target, *(options[name] for name in destination.address_options)])
         stored = {"key": key, "rank": rank, "target": target, "options": options}
-        stored["address"] = address
+        stored |= {"address": address, "transient": destination.ends_with_process}
+        # A cursor that is missing or damaged starts at the beginning.
         with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
             return cls(path, {**stored, "progress": (read_json(path) or {})["progress"]})
         return cls(path, {**stored, "progress": {}})
@@ -71,7 +70,14 @@ class Cursor:
     @property
     def transient(self) -> bool:
         """Whether what it showed went with its process, so that `sync` leaves it alone."""
-        return self.target in ("burn_telemetry.Console", "burn_telemetry.Memory")
+        if "transient" in self._stored:
+            return bool(self._stored["transient"])
+        kind = installed_class(self.target)
+        return kind is not None and kind.ends_with_process
+
+    @property
+    def provisional(self) -> bool:
+        return bool(self.state.get("provisional"))
 
     def has(self, attempt: int, status: str) -> bool:
         """Whether it has all of a run whose last attempt and present status are these."""
@@ -90,13 +96,6 @@ class Cursor:
             self._path.parent.mkdir(exist_ok=True)
             write_json(self._path, self._stored)
         self.position, self.state, self.closed = position, state, closed
-
-
-def _target(destination: Destination) -> str:
-    kind = type(destination)
-    if kind.__module__.startswith("burn_telemetry.") and kind.__name__ in BUILT_IN.values():
-        return f"burn_telemetry.{kind.__name__}"
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _stored_options(

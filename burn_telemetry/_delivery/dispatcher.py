@@ -14,16 +14,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._delivery.cursor import BUILT_IN_TARGETS, Cursor, Position
+from burn_telemetry._delivery.cursor import Cursor, Position
 from burn_telemetry._delivery.isolation import HelperLost
 from burn_telemetry._delivery.served_run import ServedRun
+from burn_telemetry._delivery.targets import judges_its_options
 from burn_telemetry._delivery.worker import Worker
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.scan import JournalSource, Scanner
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.identity import RunIdentity
-from burn_telemetry._model.notices import Once, logger, printable, warn
+from burn_telemetry._model.notices import Once, logger, printable, warn_of_loss
 
 _HUNG_AFTER = 60.0
 _PROGRESS_INTERVAL = 2.0
@@ -113,7 +114,7 @@ class Dispatcher:
             if worker.busy_since is None:
                 worker.join(max(0.0, deadline - time.monotonic()))
             if worker.cursor.rejected:
-                warn(f"{worker.key} refused {worker.cursor.rejected} records for good.")
+                warn_of_loss(f"{worker.key} refused {worker.cursor.rejected} records for good.")
         return [worker.key for worker in short]
 
     def cut_short(self, deadline: float) -> None:
@@ -160,7 +161,7 @@ class Dispatcher:
                 if show and now - shown >= _PROGRESS_INTERVAL:
                     shown = now
                     self._show(workers)
-                with contextlib.suppress(queue.Empty):
+                with contextlib.suppress(queue.Empty):  # no news: look at the clock again
                     changes.get(timeout=min(left, _PROGRESS_INTERVAL / 4))
         finally:
             self._waiters.discard(changes)
@@ -173,25 +174,26 @@ class Dispatcher:
         sizes = {attempt: source.size() for attempt, source in self._sources.items()}
         total = sum(sizes.values())
         # The start record is most of a short run's journal, and passing it delivers nothing.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # the share is then a little too high
             total -= sum(map(len, Scanner(self._sources[min(sizes)]).read(1)))
         return f"{max(0, 100 - math.ceil(100 * backlog(sizes, position) / max(1, total)))}%"
 
     def _show(self, workers: list[Worker]) -> None:
         shares = ", ".join(f"{worker.key} {self._share(worker.written)}" for worker in workers)
-        with contextlib.suppress(OSError, ValueError, RuntimeError):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):  # stderr is closed or busy
             print(printable(f"burn-telemetry: delivering: {shares}"), file=sys.stderr, flush=True)
 
     def _advise(self, short: list[Worker]) -> None:
         parts = [f"{worker.key}: {self.shortfall(worker)}" for worker in short]
         command = ["burn-telemetry", "sync", str(self._dir)]
         if any(
-            worker.cursor.target not in BUILT_IN_TARGETS
+            not judges_its_options(worker.cursor.target)
             or self._destinations[worker.key].needs_trust(self._dir)
             for worker in short
+            if not worker.cursor.transient
         ):
             command.append("--trust")
-        warn(
+        warn_of_loss(
             f"undelivered: {'; '.join(parts)}. To deliver the rest from the journal, run: "
             f"{shlex.join(command)}"
         )

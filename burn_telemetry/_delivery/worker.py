@@ -136,7 +136,7 @@ class Worker:
 
     def _let_go(self) -> None:
         """Frees what a failed destination holds, and still gives it the status if there is one."""
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):  # the failure that led here is the one reported
             self._destination.close(self._status or "running")
 
     def _drain(self, feed: Feed) -> None:
@@ -223,7 +223,7 @@ class Worker:
             self._sleep(left)
 
     def _sleep(self, seconds: float) -> None:
-        with contextlib.suppress(queue.Empty):
+        with contextlib.suppress(queue.Empty):  # the time is up, or all wake-ups are taken
             if not self._abandoned:
                 self._wakeups.get(timeout=min(seconds, threading.TIMEOUT_MAX))
             while True:

@@ -31,6 +31,20 @@ class RunInfo(RunIdentity):
     #: Set before `close`: the traceback or cause of a run that did not finish, and when it ended.
     error: str | None = None
     ended: float | None = None
+    #: The files it writes, each with the size that is delivered; stored like `state`. If their
+    #: bytes are later found changed, it is opened with an empty `state` and gets the whole run.
+    files: dict[Path, int] = field(default_factory=dict)
+    #: While refused records are sent again: the `part` that their `DeliveryError` named.
+    resending: str | None = None
+
+    @property
+    def provisional(self) -> bool:
+        """Set it when delivery is a stand-in, such as offline: `sync` then asks `needs_resync`."""
+        return bool(self.state.get("provisional"))
+
+    @provisional.setter
+    def provisional(self, value: bool) -> None:
+        self.state["provisional"] = value
 
     def progress(self) -> None:
         """Says from within a long call that work is advancing, so `close` keeps waiting."""
@@ -73,6 +87,20 @@ class Destination:
     needs_own_process: ClassVar[bool] = False
     #: The options that say where records go. When one changes, delivery starts from the beginning.
     address_options: ClassVar[tuple[str, ...]] = ()
+    #: What it wants beyond `Record`, `kinds` and the usual statuses: classes, and "pruned".
+    also_takes: ClassVar[tuple[type | str, ...]] = ()
+    #: False if it cannot take points back. It then gets no `Rewind`, and each point once.
+    follows_rewinds: ClassVar[bool] = True
+    #: True if nothing of it outlasts the training's process, so that `sync` leaves it alone.
+    ends_with_process: ClassVar[bool] = False
+    #: Options under which it leaves no trace outside its run. `check` then writes a point to it.
+    trial_options: ClassVar[Mapping[str, Any] | None] = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A method of its own need not understand what its parent class asked for.
+        if "also_takes" not in vars(cls) and vars(cls).keys() & {"write", "close"}:
+            cls.also_takes = ()
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -103,7 +131,7 @@ class Destination:
         """Called on the starting thread, before the worker that will call `open` exists."""
 
     def needs_resync(self, state: Mapping[str, Any]) -> bool:
-        """For `sync`: whether one that closed with `state["provisional"]` can now do better."""
+        """For `sync`: whether one that closed as `provisional` can now do better."""
         return False
 
     def needs_trust(self, run_dir: Path) -> str | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._model.errors import TelemetryError
@@ -16,6 +17,9 @@ from burn_telemetry._read.history import History
 @dataclass(kw_only=True)
 class Memory(Destination):
     """Keeps the run in memory, for tests and notebooks. Read it through `history`."""
+
+    ends_with_process = True
+    trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -140,7 +140,7 @@ def test_a_hung_helper_is_ended_when_close_gives_up(caplog):
 
 def test_it_ends_with_a_killed_training_whose_fork_lives_on():
     code = """
-        from tests.destinations.test_isolation import Apart, time
+        from tests.delivery.test_isolation import Apart, time
         run = bt.Run([Apart(fault="hang")], "run")
         run.flush(120)
         run.log({"loss": 0.5})

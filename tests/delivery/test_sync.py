@@ -11,7 +11,7 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
 from burn_telemetry._delivery.cursor import Cursor
-from burn_telemetry._delivery.sync.exclusive import claimed
+from burn_telemetry._delivery.sync.exclusive import exclusive
 from burn_telemetry._delivery.sync.rebuild import rebuild
 from burn_telemetry._journal.layout import RunFolder
 from tests.probes import python
@@ -164,7 +164,7 @@ def test_a_dead_backend_is_not_waited_for_in_every_run(capsys):
 
 
 def test_two_syncs_do_not_meet(killed, capsys):
-    with claimed(RunFolder(killed)):
+    with exclusive(RunFolder(killed)):
         assert main(["sync", "runs"]) == 1
     assert "another sync" in capsys.readouterr().err
     assert main(["sync", "runs"]) == 0
@@ -236,3 +236,51 @@ def test_a_secret_goes_only_to_an_address_that_the_user_names():
         rebuild(cursor, Path("run"), {"headers": {"authorization": "Bearer hunter2222"}}, False)
     mine = "http://me:hunter2222@127.0.0.1:2"
     assert rebuild(cursor, Path("run"), {"endpoint": mine}, False).endpoint.endswith(":2")
+
+
+PACKAGE = """
+import dataclasses, os
+import burn_telemetry as bt
+
+@dataclasses.dataclass(kw_only=True)
+class Silent(bt.Destination):
+    url: str = "here"
+
+    def open(self, run):
+        run.provisional = not os.path.exists("key")
+        with open("opened", "a") as file:
+            print(type(self).__name__, run.provisional, file=file)
+
+    def write(self, records):
+        pass
+
+    def needs_resync(self, state):
+        return os.path.exists("key")
+
+class Careful(Silent):
+    def needs_trust(self, run_dir):
+        return None if self.url == "here" else f"it connects to {self.url}"
+
+class Fleeting(Careful):
+    ends_with_process = True
+"""
+
+
+def test_a_packages_class_has_the_same_standing_as_ours(capsys):
+    Path("burn_theirs.py").write_text(PACKAGE)
+    (info := Path("burn_theirs-1.dist-info")).mkdir()
+    (info / "METADATA").write_text("Name: burn-theirs\nVersion: 1\n")
+    points = "".join(f"{n} = burn_theirs:{n}\n" for n in ("Silent", "Careful", "Fleeting"))
+    (info / "entry_points.txt").write_text(f"[burn_telemetry.destinations]\n{points}")
+    sys.path.append(os.getcwd())
+    from burn_theirs import Careful, Fleeting, Silent
+
+    given = {"a": Careful(), "b": Careful(url="there"), "c": Silent(), "d": Fleeting()}
+    bt.Run(given, "run").close()
+    Path("opened").unlink()
+    Path("key").touch()
+    assert main(["sync", "run"]) == 1
+    assert Path("opened").read_text() == "Careful False\n"
+    there, silent = capsys.readouterr().err.splitlines()
+    assert "b: it connects to there" in there
+    assert "c: it would import burn_theirs.Silent" in silent

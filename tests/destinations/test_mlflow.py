@@ -2,13 +2,17 @@
 
 import ast
 import inspect
+import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
 import burn_telemetry as bt
+from burn_telemetry import records
 from burn_telemetry._cli.main import main
+from tests.probes import ROOT
 from tests.readers import mlflow
 
 
@@ -21,12 +25,29 @@ def start(uri, **options):
     return bt.Run([bt.MLflow(tracking_uri=uri)], "run", strict=True, close_timeout=120, **options)
 
 
-def test_it_is_short_and_imports_only_public_names():
-    source = Path(inspect.getfile(bt.MLflow)).read_text()
-    imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
-    ours = {node.module for node in imports if node.module.startswith("burn_telemetry")}
-    assert ours == {"burn_telemetry", "burn_telemetry.records"}
-    assert len(source.splitlines()) < 150
+def test_it_uses_only_names_that_the_manual_gives_to_third_parties():
+    tree = ast.parse(Path(inspect.getfile(bt.MLflow)).read_text())
+    nodes = list(ast.walk(tree))
+    modules = {a.name for n in nodes if isinstance(n, ast.Import) for a in n.names}
+    assert not [module for module in modules if module.startswith("burn_telemetry")]
+    imported = {
+        (node.module, name.name)
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and (node.level or "burn_telemetry" in node.module)
+        for name in node.names
+    }
+    public = {(module.__name__, name) for module in (bt, records) for name in module.__all__}
+    assert imported
+    assert imported <= public
+
+    manual = set(re.findall(r"`(\w+)", (ROOT / "docs/writing-a-destination.md").read_text()))
+    ours = {*dir(bt.Destination), *dir(bt.RunInfo), *(f.name for f in fields(bt.RunInfo))}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    used = ({node.attr for node in attributes} | vars(bt.MLflow).keys()) & ours
+    assert {"address_options", "needs_trust", "replay"} <= used
+    assert {name for name in used if not name.startswith("__")} <= manual
+    private = [node for node in attributes if re.match("_[a-z]", node.attr)]
+    assert {ast.unparse(node.value) for node in private} == {"self"}
 
 
 def test_experiment_tags_parameters_and_a_crash(uri):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._delivery.secrets import redactor_for
-from burn_telemetry._delivery.sync.exclusive import claimed
+from burn_telemetry._delivery.sync.exclusive import exclusive
 from burn_telemetry._delivery.sync.rebuild import (
     advice_on_secret,
     check_links,
@@ -60,7 +60,7 @@ class Sync:
             return state, []
         if not self.trust:
             check_links(state.folder)
-        with claimed(state.folder):
+        with exclusive(state.folder):
             for segment in state.segments:
                 if ending_of(segment)["status"] == "killed":
                     adopt_orphans(state.folder, segment)
@@ -108,13 +108,14 @@ class Sync:
             destination = dataclasses.replace(self.chosen[key])
         else:
             cursor, changes = stored[key], self.changes.get(key, {})
-            settled = cursor.has(attempt, state.status) and not cursor.state.get("provisional")
+            settled = cursor.has(attempt, state.status) and not cursor.provisional
             if cursor.transient or (settled and not changes):
                 return None
             destination = rebuild(cursor, state.folder.path, changes, self.trust)
         redactor = redactor_for({key: destination})
         cursor = Cursor.of(state.folder, state.info.rank, key, destination, redactor)
-        if cursor.has(attempt, state.status) and not destination.needs_resync(cursor.state):
+        improves = cursor.provisional and destination.needs_resync(cursor.state)
+        if cursor.has(attempt, state.status) and not improves:
             return None
         if self._failures[key] >= _FAILURES_IN_A_ROW:
             raise ConfigError(f"not tried, as it failed for {_FAILURES_IN_A_ROW} runs in a row")

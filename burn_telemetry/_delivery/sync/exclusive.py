@@ -21,10 +21,10 @@ from burn_telemetry._process.periodic import Periodic
 
 
 @contextlib.contextmanager
-def claimed(folder: RunFolder) -> Iterator[None]:
+def exclusive(folder: RunFolder) -> Iterator[None]:
     """Raises `TelemetryError` while another sync has the run."""
     try:
-        # The claim of a killed sync is stepped over, since removing it could race with a third.
+        # The file of a killed sync is stepped over, since removing it could race with a third.
         for number in itertools.count():
             path = folder.journal / f"sync-{number}.claim"
             if create_json(path, this_process()):
@@ -39,5 +39,5 @@ def claimed(folder: RunFolder) -> Iterator[None]:
         yield
     finally:
         heartbeat.stop(1.0)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # a later sync sees that this process is gone
             path.unlink()

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._capture.redact import REDACTED, Redactor
-from burn_telemetry._delivery.cursor import BUILT_IN_TARGETS, Cursor
+from burn_telemetry._delivery.cursor import Cursor
+from burn_telemetry._delivery.targets import judges_its_options
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import ConfigError
@@ -24,7 +25,7 @@ class Untrusted(ConfigError):
 
 def rebuild(cursor: Cursor, run_dir: Path, changes: Mapping[str, Any], trust: bool) -> Destination:
     """The destination that `cursor` belongs to, with the user's `changes` to its options."""
-    if cursor.target not in BUILT_IN_TARGETS and not trust:
+    if not trust and not judges_its_options(cursor.target):
         raise Untrusted(f"it would import {cursor.target}, which the run's folder names")
     kind = _load(cursor.target)
     types = option_types(kind)
@@ -40,9 +41,9 @@ def rebuild(cursor: Cursor, run_dir: Path, changes: Mapping[str, Any], trust: bo
             stored[name] = run_dir / value
     if not trust:
         as_stored = kind(**stored)
-        if hazard := as_stored.needs_trust(run_dir):
-            raise Untrusted(hazard)
-        # A choice, such as the protocol, names no place.
+        if reason := as_stored.needs_trust(run_dir):
+            raise Untrusted(reason)
+        # Only free text can be an address: a choice, such as the protocol, cannot.
         texts = [name for name in kind.address_options if types[name] in (str, str | None)]
         named = [name for name in texts if stored.get(name) is not None]
         theirs = [name for name in named if stored[name] != getattr(kind, name, None)]

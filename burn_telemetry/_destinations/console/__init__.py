@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.console.printer import Printer
@@ -23,6 +23,9 @@ class Console(Destination):
     live: bool = option(True, "Use the live display on a terminal. False gives plain lines there.")
     stream: Literal["stdout", "stderr"] = option("stdout", "Where it writes.")
     config: bool = option(False, "Print the config at the start, and parameters as they come.")
+
+    ends_with_process = True
+    trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()

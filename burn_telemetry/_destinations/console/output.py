@@ -25,12 +25,12 @@ class Output:
         )
 
     def is_terminal(self) -> bool:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError):  # a closed stream is no terminal
             return self._direct and os.isatty(self.stream.fileno())
         return False
 
     def size(self) -> tuple[int, int]:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError):  # no terminal: the usual size will do
             columns, lines = os.get_terminal_size(self.stream.fileno())
             return columns or 80, lines or 24
         return 80, 24
@@ -39,7 +39,7 @@ class Output:
         """Whether a line is being edited, as in pdb, or this is a background job."""
         import termios
 
-        with contextlib.suppress(OSError, ValueError, termios.error):
+        with contextlib.suppress(OSError, ValueError, termios.error):  # the terminal has gone
             if not termios.tcgetattr(self.stream.fileno())[3] & termios.ICANON:
                 return True
             return os.tcgetpgrp(self.stream.fileno()) != os.getpgrp()
@@ -49,6 +49,7 @@ class Output:
         return text.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     def write(self, text: str) -> None:
+        # A closed pipe or file, a stream that is None, or a call from within another write.
         with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
             if self._direct:
                 data = text.encode(self.encoding, "backslashreplace")
@@ -62,6 +63,7 @@ class Output:
         """Writes whole lines, out of the way of another library's progress bar."""
         bars = [bar for bar in tqdm_bars() if self._shares(getattr(bar, "fp", None))]
         if bars and self.is_terminal():
+            # A bar's own drawing may raise anything, which costs these lines at most.
             with contextlib.suppress(Exception), type(bars[0]).external_write_mode(bars[0].fp):
                 self.write(text)
         elif getattr(sys.stdout, "rich_proxied_file", None) is self.stream:
@@ -70,12 +72,13 @@ class Output:
             self.write("\n" + text if bars else text)
 
     def _shares(self, other: Any) -> bool:
-        with contextlib.suppress(OSError, ValueError, AttributeError):
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # one has no descriptor
             return os.path.sameopenfile(self.stream.fileno(), other.fileno())
         return False
 
 
 def tqdm_bars() -> list[Any]:
+    # tqdm is not imported, or another thread is adding a bar; the next call sees it.
     with contextlib.suppress(KeyError, AttributeError, RuntimeError):
         return [bar for bar in sys.modules["tqdm"].tqdm._instances if not bar.disable]
     return []

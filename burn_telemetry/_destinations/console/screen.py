@@ -15,10 +15,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
 
 from burn_telemetry._destinations.console.output import Output, tqdm_bars
+from burn_telemetry._process.patches import Undo, hook_writes
 
 _ERASE_BELOW = "\x1b[J"
 _DOWN, _SAVE, _RESTORE = "\x1bD", "\x1b7", "\x1b8"
@@ -36,7 +35,7 @@ class PinnedDisplay:
         self._output = output
         self._lock = threading.RLock()
         self._pid = os.getpid()
-        self._hooks: list[tuple[Any, Any, Any]] = []
+        self._hooks: list[Undo] = []
         self._frame = ""
         self._drawn = self._stuck = False
         self._line = ""
@@ -49,21 +48,14 @@ class PinnedDisplay:
         streams = (self._output.stream, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
         for stream in {id(s): s for s in streams if type(s) is io.TextIOWrapper}.values():
             if Output(stream).is_terminal():
-                # On the object itself, so that all who hold the stream already are covered.
-                hook = partial(self._pass_on, stream.write)
-                self._hooks.append((stream, hook, vars(stream).get("write")))
-                vars(stream)["write"] = hook
+                self._hooks.append(hook_writes(stream, self._pass_on))
         return True
 
     def release(self) -> None:
         self.show(())
         hooks, self._hooks = self._hooks, []
-        for stream, hook, earlier in hooks:
-            if vars(stream).get("write") is hook:  # else it stays, and only passes text on
-                if earlier is None:
-                    del stream.write
-                else:
-                    stream.write = earlier
+        for undo in hooks:
+            undo()
         _one_display.release()
 
     def is_free(self) -> bool:

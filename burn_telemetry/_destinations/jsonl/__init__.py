@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.jsonl.dllogger import DlloggerLines
 from burn_telemetry._destinations.jsonl.lines import JsonLines
-from burn_telemetry._destinations.jsonl.own_file import claim, obstacle
+from burn_telemetry._destinations.jsonl.own_file import obstacle, own_file
+from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._model.options import option
 from burn_telemetry._model.records import Record
@@ -33,12 +33,13 @@ class Jsonl(Destination):
 
     kinds = (Text, Histogram, Tensor, Table)
     address_options = ("path", "format")
+    trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def open(self, run: RunInfo) -> None:
         self._run = run
         self._lines = lines = DlloggerLines(run) if self.format == "dllogger" else JsonLines(run)
         wanted = run.dir / lines.file_name if self.path is None else Path(self.path).resolve()
-        path, header = claim(wanted, run, lines.start(), lines.signature)
+        path, header = own_file(wanted, run, lines.start(), lines.signature)
         if not header <= run.state.get("size", 0) <= path.stat().st_size:
             # The first time, or the file was deleted or cut short since.
             run.state.clear()
@@ -61,8 +62,7 @@ class Jsonl(Destination):
         if self.path is None:
             return ()
         path = Path(self.path).resolve()
-        if problem := obstacle(path):
-            return [problem]
-        folder = next(parent for parent in path.parents if parent.exists())
-        writable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
-        return () if writable else [f"cannot write {path}: {folder} is not a writable folder"]
+        return [problem] if (problem := obstacle(path)) else unwritable(path.parent)
+
+    def needs_trust(self, run_dir: Path) -> str | None:
+        return super().needs_trust(run_dir)  # its path is all that it touches

@@ -22,7 +22,7 @@ def obstacle(path: Path) -> str | None:
     return None
 
 
-def claim(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[Path, int]:
+def own_file(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[Path, int]:
     """The file whose first line bears `signature`, made if need be, and the size of that line."""
     if problem := obstacle(wanted):
         raise DeliveryError(problem, retry_after=math.inf)
@@ -42,7 +42,7 @@ def claim(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[Path
 
 
 def _own_first_line(path: Path, signature: str) -> bytes | None:
-    with contextlib.suppress(FileNotFoundError, PermissionError):
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # then it is not ours
         if not obstacle(path):
             with path.open("rb") as file:
                 if signature.encode() in file.readline(_SIGNATURE_WITHIN):
@@ -53,20 +53,21 @@ def _own_first_line(path: Path, signature: str) -> bytes | None:
 
 def _start_if_free(path: Path, header: str) -> int:
     # Creating a file exclusively is atomic on NFS too, where locks may not work.
-    turn = path.with_name(f".{path.name}.claim")
+    lock = path.with_name(f".{path.name}.claim")
     try:
-        turn.touch(exist_ok=False)
+        lock.touch(exist_ok=False)
     except FileExistsError:
         return 0
     try:
         taken = obstacle(path) or (path.exists() and _has_content(path))
         return 0 if taken else _start(path, header)
     finally:
-        os.unlink(turn)
+        os.unlink(lock)
 
 
 def _has_content(path: Path) -> bool:
-    # Opened, since NFS may answer a question about its size from a stale cache.
+    # Opened, since NFS may answer a question about its size from a stale cache. One that
+    # cannot be read is someone else's.
     with contextlib.suppress(PermissionError), path.open("rb") as file:
         return bool(file.read(1))
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
@@ -34,6 +34,7 @@ class TensorBoard(Destination):
         (*_MODULES, f"{__name__}.writer"), "burn-telemetry[tensorboard]"
     )
     address_options: ClassVar[tuple[str, ...]] = ("dir",)
+    trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,7 +10,7 @@ from burn_telemetry._destinations.output_files import is_shared, own_names
 from burn_telemetry._journal.files import create_json, read_json
 from burn_telemetry._model.naming import path_part
 
-_CLAIM = ".run.json"
+_OWNER = ".run.json"
 
 
 def own_folder(run: RunInfo, root: Path) -> Path:
@@ -20,15 +20,15 @@ def own_folder(run: RunInfo, root: Path) -> Path:
     if not is_shared(run, root):
         folders.insert(0, root)
     for folder in folders:
-        if read_json(folder / _CLAIM) == owner:
+        if read_json(folder / _OWNER) == owner:
             return folder
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
         names = os.listdir(folder)
         foreign = any("tfevents" in name and name != file_name(run) for name in names)
-        if not foreign and _CLAIM not in names:
-            create_json(folder / _CLAIM, owner)
-        if read_json(folder / _CLAIM) == owner:
+        if not foreign and _OWNER not in names:
+            create_json(folder / _OWNER, owner)
+        if read_json(folder / _OWNER) == owner:
             return folder
     return folders[-1]
 
