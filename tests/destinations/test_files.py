@@ -264,4 +264,5 @@ def test_a_place_that_cannot_be_written_is_diagnosed(backend):
     assert not destination.diagnose()
     assert not Path("shared").exists()
     Path("shared").write_text("")
-    assert destination.diagnose() == [f"{Path('shared').absolute()} is not a folder"]
+    (problem,) = destination.diagnose()
+    assert problem.endswith(f"{Path('shared').absolute()} is not a folder")

@@ -284,6 +284,6 @@ def test_a_link_in_the_runs_folder_is_not_followed(caplog):
 def test_diagnose_finds_a_path_that_cannot_work(tmp_path):
     Path("file").touch()
     assert "not a plain file" in bt.Jsonl(path=tmp_path).diagnose()[0]
-    assert "not a writable folder" in bt.Jsonl(path="file/log.jsonl").diagnose()[0]
+    assert "is not a folder" in bt.Jsonl(path="file/log.jsonl").diagnose()[0]
     assert not bt.Jsonl(path="new/log.jsonl").diagnose()
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
