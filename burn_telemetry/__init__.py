@@ -25,8 +25,7 @@ if TYPE_CHECKING:
     from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Video
     from burn_telemetry._read.history import History
     from burn_telemetry._read.load import load
-    from burn_telemetry._run.registry import current
-    from burn_telemetry._run.run import Run
+    from burn_telemetry._run.run import Run, current
 
 __version__ = "0.1.0"
 
@@ -77,8 +76,7 @@ _EXPORTS = {
     "_read.history": ("History",),
     "_hydra.start": ("start",),
     "_model.records": ("Level",),
-    "_run.registry": ("current",),
-    "_run.run": ("Run",),
+    "_run.run": ("Run", "current"),
     "_read.load": ("load",),
     "_compare": ("load_sweep",),
     "_model.values": ("Audio", "Histogram", "Image", "Table", "Tensor", "Text", "Video"),

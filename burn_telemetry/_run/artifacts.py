@@ -4,19 +4,68 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._model.records import Alias, Artifact
+from burn_telemetry._run.recorder import Recorder
 
 
-def check_free(folder: RunFolder, name: str, overwrite: bool) -> Path:
-    target = folder.artifact(name)
-    if os.path.lexists(target) and not overwrite:
-        raise FileExistsError(f"the run already has an artifact {name!r}: pass overwrite=True")
-    return target
+class Artifacts:
+    def __init__(self, folder: RunFolder, recorder: Recorder, earlier: Iterable[str]) -> None:
+        self._folder = folder
+        self._recorder = recorder
+        #: The names that earlier attempts stored, and this one has not.
+        self.earlier = set(earlier)
+
+    def store(self, path: str | os.PathLike[str], name: str | None, overwrite: bool) -> Path:
+        folder, recorder, source = self._folder, self._recorder, Path(os.path.expanduser(path))
+        recorder.check_open()
+        check_source(folder, source)
+        name = Path(os.path.abspath(source)).name if name is None else name
+        target = self._target(name, overwrite)
+        try:
+            pin_aliases(folder, target)
+            store_copy(source, target)
+        except OSError as error:
+            recorder.skip(name, source, str(error))
+        else:
+            recorder.write(Artifact(time.time(), max(recorder.step, 0), name, target))
+        recorder.raise_failure()
+        return target
+
+    def alias(self, existing: str, name: str, overwrite: bool) -> None:
+        folder, recorder = self._folder, self._recorder
+        recorder.check_open()
+        source, target = folder.artifact(existing), self._target(name, overwrite)
+        if not source.exists():
+            if recorder.was_skipped(existing):
+                return
+            raise FileNotFoundError(f"the run has no artifact {existing!r}: log_artifact it first")
+        source, target = source.resolve(), target.parent.resolve() / target.name
+        if source.is_relative_to(target):
+            raise ValueError(f"the alias {name!r} would replace the artifact it stands for")
+        try:
+            pin_aliases(folder, target)
+            store_link(source, target)
+        except OSError as error:
+            recorder.skip(name, source, str(error))
+        else:
+            real = source.relative_to(folder.artifacts.resolve()).as_posix()
+            recorder.write(Alias(time.time(), name, real))
+        recorder.raise_failure()
+
+    def _target(self, name: str, overwrite: bool) -> Path:
+        """A resumed run redoes work, so it may replace what an earlier attempt stored, once."""
+        target = self._folder.artifact(name)
+        if os.path.lexists(target) and not overwrite and name not in self.earlier:
+            raise FileExistsError(f"the run already has an artifact {name!r}: pass overwrite=True")
+        self.earlier.discard(name)
+        return target
 
 
 def check_source(folder: RunFolder, source: Path) -> None:

@@ -29,7 +29,7 @@ class RunAttempt:
     name: str
     dir: str
     started: float
-    attempt: int = 0
+    number: int = 0
 
 
 def create(folder: Path, name: str, fingerprint: str) -> RunAttempt:
@@ -55,7 +55,7 @@ def resumable(folder: Path, fingerprint: str | None) -> RunAttempt | None:
 
     Without a `fingerprint`, of the latest run of any job, however it ended.
     """
-    with contextlib.suppress(TelemetryError, OSError):
+    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
         for path in reversed(list(itertools.takewhile(holds_run, _candidates(folder)))):
             identity = read_json(RunFolder(path).identity) or {}
             if fingerprint in (None, identity.get("fingerprint")):
@@ -68,24 +68,24 @@ def resumable(folder: Path, fingerprint: str | None) -> RunAttempt | None:
 
 def requeued(run_dir: str, run_id: str) -> RunAttempt | None:
     """The next attempt of a run, however it ended. The scheduler has stopped it on other nodes."""
-    with contextlib.suppress(TelemetryError, OSError):
+    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
         state = read_state(Path(run_dir))
         if state.info.id == run_id and not any(map(is_local, _writers(state))):
             return _next_attempt(state)
     return None
 
 
-def claim(place: RunAttempt | None) -> RunAttempt | None:
+def claim(wanted: RunAttempt | None) -> RunAttempt | None:
     """Takes that attempt, unless another job is quicker."""
-    if place is None:
+    if wanted is None:
         return None
-    folder = RunFolder(Path(place.dir))
-    with contextlib.suppress(OSError):
-        for attempt in itertools.count(place.attempt):
-            path = folder.journal / f"a{attempt}.claim"
+    folder = RunFolder(Path(wanted.dir))
+    with contextlib.suppress(OSError):  # a folder that cannot be written gets a new run
+        for number in itertools.count(wanted.number):
+            path = folder.journal / f"a{number}.claim"
             if create_json(path, this_process()):
                 _await_deliveries(folder)
-                return replace(place, attempt=attempt)
+                return replace(wanted, number=number)
             if is_alive(read_json(path) or {}):
                 break
     return None
@@ -104,7 +104,7 @@ def _next_attempt(state: RunState) -> RunAttempt:
 
 
 def _writers(state: RunState) -> list[dict[str, Any]]:
-    """The pulses of the processes that seem to be logging to it."""
+    """The heartbeats of the processes that seem to be logging to it."""
     running = [s.heartbeat for s in latest(state.segments) if ending_of(s)["status"] == "running"]
     if not state.segments and state.live:
         running = [state.folder.identity]
@@ -114,14 +114,14 @@ def _writers(state: RunState) -> list[dict[str, Any]]:
 def _once_stopped(path: Path) -> RunState | None:
     """The run's state, or None if it is going on.
 
-    A restarted container is another machine to us, and only time tells whether a pulse has stopped.
+    A restarted container counts as another machine, where only waiting shows that a writer is gone.
     """
     once, deadline = Once(), time.monotonic() + HEARTBEAT_TIMEOUT + 1
     state = read_state(path)
     first = writers = _writers(state)
     while writers:
-        pulsed = any(writer not in first for writer in writers)
-        if pulsed or any(map(is_local, writers)) or time.monotonic() > deadline:
+        beat_again = any(writer not in first for writer in writers)
+        if beat_again or any(map(is_local, writers)) or time.monotonic() > deadline:
             return None
         once.warn(
             "wait",

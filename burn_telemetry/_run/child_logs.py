@@ -19,7 +19,7 @@ from burn_telemetry._process.heartbeat import birth, machine
 from burn_telemetry._run.recorder import Moment, Recorder
 
 
-def guest_journal(folder: RunFolder, host: Segment) -> Path:
+def new_log(folder: RunFolder, host: Segment) -> Path:
     writer = f"{_here()}.{os.getpid()}"
     return folder.inbox / f"{host.path.stem}.{writer}.{os.urandom(4).hex()}.journal"
 
@@ -34,7 +34,7 @@ def _is_complete(path: Path) -> bool:
     return where == _here() and birth(int(pid)) is None
 
 
-class Inbox:
+class Merger:
     def __init__(self, folder: RunFolder, host: Segment, recorder: Recorder) -> None:
         #: Set once the run has been forked or pickled.
         self.expected = False
@@ -58,6 +58,9 @@ class Inbox:
                     if gone:
                         path.unlink()
                         del self._readers[path]
+
+    def close(self) -> None:
+        self.collect(last=True)
 
     def _copy(self, reader: Reader, frames: list[bytes]) -> None:
         recorder = self._recorder

@@ -11,16 +11,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.naming import fresh_name
-from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._run import attempts
 from burn_telemetry._run.attempts import RunAttempt
-from burn_telemetry._run.rendezvous import Rendezvous, RestartNotes
+from burn_telemetry._run.rendezvous import Agreement
 
 #: Set while a run is open, for ranks that its process starts itself, as Lightning's DDP does.
-PARENT_VARIABLE = "BURN_TELEMETRY_PARENT_RUN"
+_PARENT_VARIABLE = "BURN_TELEMETRY_PARENT_RUN"
 
 
 def fingerprint(*parts: Any) -> str:
@@ -35,7 +35,7 @@ class Job:
     fingerprint: str
     #: A folder that all ranks and restarts of the job can see.
     shared_dir: Path
-    #: False if the run's folder is named after the clock, so a run found there is a stranger's.
+    #: False if the run's folder is named after the clock, so a run found there is another job's.
     fixed_dir: bool = True
     sweep: SweepJob | None = None
     overrides: Sequence[str] = ()
@@ -45,11 +45,9 @@ class Job:
     meeting: str | None = None
     launch: Launch = field(default_factory=detect)
     _name: str | None = None
-    _rendezvous: Rendezvous | None = None
-    _restart_notes: RestartNotes | None = None
-    _seated: bool = False
-    #: A folder with nothing to resume, which it can take a while to find out.
-    _barren: Path | None = None
+    _agreement: Agreement | None = None
+    #: A folder that was found to hold nothing to resume, which can take a while.
+    _searched: Path | None = None
 
     def default_name(self, folder: Path | None = None, resume: str = "auto") -> str:
         """A single run's name, the same on every read, rank and restart."""
@@ -62,11 +60,11 @@ class Job:
 
         if self._name is None:
             parent = self._parent()
-            self._name = parent.name if parent else self._settle("name", decide, resume)
+            self._name = parent.name if parent else self._agree("name", decide, resume)
         return self._name
 
-    def place(self, folder: Path, name: str, resume: str) -> RunAttempt:
-        """Claims a run in or below `folder`."""
+    def claim(self, folder: Path, name: str, resume: str) -> RunAttempt:
+        """Takes a new run in or below `folder`, or the next attempt of this job's earlier one."""
 
         def decide(noted: Any) -> dict[str, Any]:
             return asdict(
@@ -76,56 +74,39 @@ class Job:
             )
 
         if parent := self._parent():
-            del os.environ[PARENT_VARIABLE]  # it meets its parent's later runs as any rank does
+            del os.environ[_PARENT_VARIABLE]  # it meets its parent's later runs as any rank does
             return parent
-        place = RunAttempt(**self._settle("place", decide, resume))
-        self._rendezvous = self._restart_notes = self._barren = (
-            None  # a further run of this job starts afresh
-        )
-        self._seated = False
-        return place
+        attempt = RunAttempt(**self._agree("place", decide, resume))
+        self._agreement = self._searched = None  # a further run of this job starts afresh
+        return attempt
 
-    def _settle(self, topic: str, decide: Callable[[Any], Any], resume: str) -> Any:
-        """What `decide` makes of an earlier start's note. One rank decides for all."""
-        launch, decided = self.launch, []
-
-        def decide_here() -> Any:
-            noted = (
-                self._restart_notes.notes.get(topic)
-                if self._restart_notes and resume != "never"
-                else None
+    def _agree(self, topic: str, decide: Callable[[Any], Any], resume: str) -> Any:
+        if self._agreement is None:
+            self._agreement = Agreement(
+                self.shared_dir, self.launch, self.fingerprint, self.meeting or self.fingerprint
             )
-            decided.append(decide(noted))
-            return decided[0]
-
-        try:
-            if not self._seated:
-                self._seated = True
-                if launch.group is not None:
-                    self._rendezvous = Rendezvous(
-                        self.shared_dir, launch, self.meeting or self.fingerprint
-                    )
-                if launch.job is not None:
-                    self._restart_notes = RestartNotes(self.shared_dir, launch, self.fingerprint)
-            decided = [
-                self._rendezvous.agree(topic, decide_here) if self._rendezvous else decide_here()
-            ]
-            if self._restart_notes is not None:
-                self._restart_notes.note(topic, decided[0])
-        except OSError as error:
-            self._rendezvous = self._restart_notes = None
-            warn(f"ranks and requeues of this job may become separate runs: {error}")
-        return decided[0] if decided else decide_here()
+        return self._agreement.reach(topic, lambda noted: decide(resume != "never" and noted))
 
     def _parent(self) -> RunAttempt | None:
         if self.launch.rank and not self.launch.managed:
-            with contextlib.suppress(KeyError, ValueError, TypeError):
-                return RunAttempt(**json.loads(os.environ[PARENT_VARIABLE]))
+            with contextlib.suppress(KeyError, ValueError, TypeError):  # no parent has set it
+                return RunAttempt(**json.loads(os.environ[_PARENT_VARIABLE]))
         return None
 
     def _resumable(self, folder: Path, resume: str) -> RunAttempt | None:
-        if resume == "never" or (resume == "auto" and not self.fixed_dir) or folder == self._barren:
+        if resume == "never" or (resume == "auto" and not self.fixed_dir):
+            return None
+        if folder == self._searched:
             return None
         earlier = attempts.resumable(folder, self.fingerprint if resume == "auto" else None)
-        self._barren = None if earlier else folder
+        self._searched = None if earlier else folder
         return earlier
+
+
+def publish_to_ranks(runs: Sequence[tuple[RunIdentity, int]]) -> None:
+    """Tells the ranks that this process may start of its open runs, each with its attempt."""
+    own = [RunAttempt(r.id, r.name, str(r.dir), r.started, n) for r, n in runs if not r.rank]
+    if own:
+        os.environ[_PARENT_VARIABLE] = json.dumps(asdict(own[-1]))
+    else:
+        os.environ.pop(_PARENT_VARIABLE, None)

@@ -19,7 +19,6 @@ from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process import provenance
 from burn_telemetry._process.signals import SignalWatch
-from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.job import Job, fingerprint
 from burn_telemetry._run.session import Session
 
@@ -62,7 +61,7 @@ def open_session(
     config: Any,
     job: Job | None,
     signals: SignalWatch,
-) -> tuple[Session, RunAttempt, Segment]:
+) -> Session:
     sampler = SystemSampler() if settings.system_metrics else None
     redactor = redactor_for(destinations, settings.redact)
     redactor.learn(list(job.secrets) if job else [])
@@ -73,17 +72,17 @@ def open_session(
         root = folder or Path("runs").absolute()
         job = Job(fingerprint(settings.name, config), root, meeting=f"name {settings.name}")
     name = redactor.text(settings.name or job.default_name(folder, settings.resume))
-    place = job.place(folder or Path("runs", path_part(name)).absolute(), name, settings.resume)
+    attempt = job.claim(folder or Path("runs", path_part(name)).absolute(), name, settings.resume)
 
     launch, sweep = job.launch, job.sweep
-    if place.attempt and not launch.rank:
-        logger.info("%s", printable(f"burn-telemetry: continuing {place.name} in {place.dir}"))
+    if attempt.number and not launch.rank:
+        logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
     environment = provenance.describe(redactor)
     info = RunIdentity(
-        id=place.id,
-        name=place.name,
-        dir=Path(place.dir),
-        started=place.started,
+        id=attempt.id,
+        name=attempt.name,
+        dir=Path(attempt.dir),
+        started=attempt.started,
         project=settings.project and redactor.text(settings.project),
         tags=tuple(map(redactor.text, settings.tags)),
         config=config,
@@ -95,9 +94,8 @@ def open_session(
         host=environment["host"],
         device=provenance.device(launch.local_rank),
     )
-    segment = _free_segment(RunFolder(info.dir), launch.rank, place.attempt)
-    session = Session(info, segment, destinations, settings, redactor, signals, sampler)
-    return session, place, segment
+    segment = _free_segment(RunFolder(info.dir), launch.rank, attempt.number)
+    return Session(info, segment, destinations, settings, redactor, signals, sampler)
 
 
 def _free_segment(folder: RunFolder, rank: int, attempt: int) -> Segment:

@@ -1,50 +1,54 @@
-"""The open runs of this process, and the process-wide hooks that close them."""
+"""The open runs of this process, and the ways in which they are closed."""
 
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._process.endings import Ending, ending_for
 from burn_telemetry._process.exits import ExitWatch
 from burn_telemetry._process.signals import SignalWatch
-from burn_telemetry._run.job import PARENT_VARIABLE
-
-if TYPE_CHECKING:
-    from burn_telemetry._run.run import Run
-    from burn_telemetry._run.session import Session
+from burn_telemetry._run.child_process import ChildProcess
+from burn_telemetry._run.job import publish_to_ranks
+from burn_telemetry._run.session import Session
 
 # Beyond `close_timeout`, the time for saying what is undelivered before a signal takes effect.
-_LAST_WORDS = 3.0
+_WARNING_TIME = 3.0
+
+
+class OpenRun(Protocol):
+    _session: Session | ChildProcess
+
 
 #: In the order they were opened, each with the thread that opened it.
-_runs: dict[Run, threading.Thread] = {}
+_runs: dict[OpenRun, threading.Thread] = {}
 _lock = threading.RLock()
 _forked = False
 
 
-def current() -> Run:
-    """The open run. Of several, the last that this thread opened, or else the last of all."""
+def latest() -> OpenRun | None:
+    """The last open run that this thread opened, or else the last of all."""
     runs, thread = _runs.copy(), threading.current_thread()
-    if not runs:
-        raise TelemetryError(
-            "no run is open: call this inside `with bt.start(cfg):` or `with bt.Run(...):`"
-        )
-    return ([run for run, opener in runs.items() if opener is thread] or list(runs))[-1]
+    own = [run for run, opener in runs.items() if opener is thread]
+    return next(reversed(own or runs), None)
 
 
-def open_runs() -> list[Run]:
+def current() -> OpenRun:
+    if (run := latest()) is None:
+        raise TelemetryError("no run is open: call this inside `with bt.start(cfg):`")
+    return run
+
+
+def open_runs() -> list[OpenRun]:
     return list(_runs)
 
 
-def add(run: Run) -> None:
+def add(run: OpenRun) -> None:
     with _lock:
         _runs[run] = threading.current_thread()
         signals.install()
@@ -55,7 +59,44 @@ def add(run: Run) -> None:
         atexit.register(_at_exit)
 
 
-def remove(run: Run) -> None:
+def end(run: OpenRun, error: BaseException | None) -> None:
+    """Closes with the status that follows from `error`, or from a normal end if it is None."""
+    session = run._session
+    if not isinstance(session, Session):
+        return
+    # After a signal the status is settled, and the time is short.
+    unsettled = error is None and session.ending_for(None).status == "finished"
+    if session.settings.strict and unsettled and not session.recorder.closed:
+        try:
+            session.flush(None)  # a failure that is about to be raised must count in the status
+            session.recorder.raise_failure()
+        except BaseException as failure:
+            end(run, failure)
+            raise
+    close(run, session.ending_for(error), quiet=error is not None)
+
+
+def close(run: OpenRun, ending: Ending, *, quiet: bool = False) -> None:
+    """Unless `quiet`, it raises the failure that strict mode has kept."""
+    session = run._session
+    if not isinstance(session, Session):
+        return
+    try:
+        session.begin_closing(ending)
+        session.finish_closing()
+    finally:
+        _remove(run)
+    if not quiet:
+        session.recorder.raise_failure()
+
+
+def error_at_exit() -> BaseException | None:
+    """In an exit hook, what ended the program; None anywhere else."""
+    main = threading.main_thread()
+    return _exits.error() if threading.current_thread() is main and not main.is_alive() else None
+
+
+def _remove(run: OpenRun) -> None:
     signals.await_death()
     with _lock:
         _runs.pop(run, None)
@@ -65,21 +106,12 @@ def remove(run: Run) -> None:
         _publish()
 
 
-def error_at_exit() -> BaseException | None:
-    """In an exit hook, what ended the program; None anywhere else."""
-    main = threading.main_thread()
-    return _exits.error() if threading.current_thread() is main and not main.is_alive() else None
-
-
 def _sessions() -> list[Session]:
-    return [run._session for run in open_runs() if run._session]
+    return [run._session for run in open_runs() if isinstance(run._session, Session)]
 
 
 def _publish() -> None:
-    if attempts := [run._place for run in open_runs() if not run._rank]:
-        os.environ[PARENT_VARIABLE] = json.dumps(asdict(attempts[-1]))
-    else:
-        os.environ.pop(PARENT_VARIABLE, None)
+    publish_to_ranks([(s.identity, s.journal.segment.attempt) for s in _sessions()])
 
 
 def _at_exit() -> None:
@@ -93,7 +125,7 @@ def _at_exit() -> None:
         _close_all(lambda session: session.ending_for(error))
     finally:
         for run in runs:
-            remove(run)
+            _remove(run)
 
 
 def _close_all(ending_of: Callable[[Session], Ending]) -> None:
@@ -108,7 +140,7 @@ def _close_all(ending_of: Callable[[Session], Ending]) -> None:
 def _on_thread_error(thread: threading.Thread, error: BaseException) -> None:
     for run, opener in _runs.copy().items():
         if opener is thread:
-            run._end(error)
+            end(run, error)
 
 
 def _on_signal(number: int) -> None:
@@ -126,12 +158,12 @@ def _on_arrival(number: int) -> None:
 
 
 def _grace() -> float:
-    return max((session.close_timeout for session in _sessions()), default=0.0) + _LAST_WORDS
+    return max((s.settings.close_timeout for s in _sessions()), default=0.0) + _WARNING_TIME
 
 
 def _after_fork_in_parent() -> None:
     for session in _sessions():
-        session.inbox.expected = True
+        session.journal.child_logs.expected = True
     signals.after_fork(child=False)
 
 
@@ -140,7 +172,7 @@ def _after_fork_in_child() -> None:
     _lock, _forked = threading.RLock(), True
     _exits.uninstall()
     for run in _runs:
-        run._become_guest()
+        run._session = ChildProcess.of(run._session)
     signals.after_fork(child=True)
 
 

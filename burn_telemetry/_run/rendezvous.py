@@ -3,30 +3,63 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from burn_telemetry._journal.files import create_json, read_json, write_json
+from burn_telemetry._model.notices import warn
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._process.ranks import Launch
 
-# Where nothing tells two launches apart, ranks that start further apart than this are strangers.
+# Where nothing tells two launches apart, ranks that start further apart than this are not joined.
 _JOIN_WINDOW = 600.0
-# Deciding can mean waiting for an earlier attempt's pulse to run out.
+# Deciding can mean waiting for an earlier attempt's heartbeat to run out.
 _DECISION_TIMEOUT = 2 * HEARTBEAT_TIMEOUT
 _DAY = 86400.0
 _KEPT_FOR = 60 * _DAY
 
 
-class Rendezvous:
-    """The nth time a rank opens a run, it takes seat n. Raises `OSError` if `root` is not writable.
+class Agreement:
+    """Makes a decision the same on all ranks of a job, and known to its later starts."""
 
-    Whatever the first rank at a seat decides is there for the others, however late they come.
+    def __init__(self, root: Path, launch: Launch, fingerprint: str, meeting: str) -> None:
+        self._ranks: Rendezvous | None = None
+        self._restarts: RestartNotes | None = None
+        with self._or_alone():
+            self._ranks = Rendezvous(root, launch, meeting) if launch.group else None
+            self._restarts = RestartNotes(root, launch, fingerprint) if launch.job else None
+
+    def reach(self, topic: str, decide: Callable[[Any], Any]) -> Any:
+        """What `decide` makes of an earlier start's decision, if any. One rank decides for all."""
+        noted = self._restarts and self._restarts.notes.get(topic)
+        decision = functools.cache(lambda: decide(noted))
+        with self._or_alone():
+            if self._ranks is not None:
+                agreed = self._ranks.agree(topic, decision)
+                decision = functools.cache(lambda: agreed)
+            if self._restarts is not None:
+                self._restarts.note(topic, decision())
+        return decision()
+
+    @contextlib.contextmanager
+    def _or_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._ranks = self._restarts = None
+            warn(f"ranks and requeues of this job may become separate runs: {error}")
+
+
+class Rendezvous:
+    """The nth run that a rank opens meets the nth of each other rank.
+
+    The first rank to come decides, and the others read its decision, however late they are.
     """
 
     def __init__(self, root: Path, launch: Launch, meeting: str) -> None:
@@ -37,11 +70,11 @@ class Rendezvous:
                 break
 
     def agree(self, topic: str, decide: Callable[[], Any]) -> Any:
-        path, claim = self._stem.with_suffix(f".{topic}"), self._stem.with_suffix(f".{topic}-claim")
+        path, first = self._stem.with_suffix(f".{topic}"), self._stem.with_suffix(f".{topic}-by")
         deadline = time.monotonic() + _DECISION_TIMEOUT
-        deciding = create_json(claim, this_process())
+        deciding = create_json(first, this_process())
         while (decision := read_json(path)) is None:
-            decider = read_json(claim) or {}
+            decider = read_json(first) or {}
             abandoned = is_local(decider) and not is_alive(decider)
             if deciding or abandoned or time.monotonic() > deadline:
                 if (decision := read_json(path)) is None:
@@ -62,7 +95,6 @@ class RestartNotes:
     """Notes that one rank leaves for itself, for when its job is requeued or restarted.
 
     A job may run the same training several times; the nth of each start has the same notes.
-    Raises `OSError` if `root` is not writable.
     """
 
     def __init__(self, root: Path, launch: Launch, fingerprint: str) -> None:
@@ -84,14 +116,14 @@ def _take(stem: Path, taker: str) -> bool:
 def _folder(root: Path, key: str) -> Path:
     home = root / ".burn-telemetry"
     folder = home / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
-    _tidy(home)
+    _remove_old(home)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def _tidy(home: Path) -> None:
+def _remove_old(home: Path) -> None:
     stamp = home / ".gitignore"
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # another job is doing it, or a later one will
         if stamp.exists() and time.time() - stamp.stat().st_mtime < _DAY:
             return
         home.mkdir(parents=True, exist_ok=True)

@@ -6,25 +6,20 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from burn_telemetry._capture.numbers import whole_number
-from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._journal.writer import Writer
+from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.records import END_STATUSES, Alias, Artifact, Level, Params, Plan
+from burn_telemetry._model.records import END_STATUSES, Level, Params, Plan
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
-from burn_telemetry._run import artifacts, registry
-from burn_telemetry._run.child_logs import guest_journal
+from burn_telemetry._run import registry
+from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job
-from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.opening import as_mapping, by_key, open_session
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
@@ -80,30 +75,23 @@ class Run:
             attach=None if attach is None else os.fspath(attach),
         )
         self._destinations = by_key(destinations)
-        session, self._place, self._segment = open_session(
-            self._destinations, settings, config, _job, registry.signals
-        )
-        self._session: Session | None = session
-        self._rank = self._segment.rank
-        self._strict = settings.strict
         self._handled_at_start = sys.exc_info()[1]
-        self._redactor = session.recorder.redactor
-        self._recorder = session.recorder
-        self._metering = Metering(session.recorder, session.past.names if session.past else set())
+        session = open_session(self._destinations, settings, config, _job, registry.signals)
+        self._session: Session | ChildProcess = session
         session.start()
         registry.add(self)
 
     @property
     def name(self) -> str:
-        return self._place.name
+        return self._session.identity.name
 
     @property
     def id(self) -> str:
-        return self._place.id
+        return self._session.identity.id
 
     @property
     def dir(self) -> Path:
-        return Path(self._place.dir)
+        return self._session.identity.dir
 
     @property
     def destinations(self) -> Mapping[str, Destination]:
@@ -125,7 +113,7 @@ class Run:
         holds until it is given again or `end_epoch` is called. `counters` are other clocks, such as
         `{"token": 1_000_000}`. A value that cannot be logged is skipped with one warning.
         """
-        self._recorder.log(data, step, epoch, level, counters)
+        self._session.recorder.log(data, step, epoch, level, counters)
 
     def define(
         self,
@@ -144,27 +132,27 @@ class Run:
         its meter reports: "mean" (the default), "sum", "min", "max", "last", or "rate", the sum per
         second. The meter discards its first `warmup` updates.
         """
-        self._metering.define(
+        self._session.metering.define(
             name, warmup, unit=unit, format=format, goal=goal, stage=stage, reduce=reduce
         )
 
     def update(self, name: str, value: Any, n: Any = 1) -> None:
         """Feeds the meter `name`. `n` is the value's weight in a mean, such as the batch size."""
-        self._metering.update(name, value, n)
+        self._session.metering.update(name, value, n)
 
     def report(self, step: int | None = None, *, across_ranks: bool = False) -> None:
         """Logs the meters that were fed since the last report, and resets them.
 
         `across_ranks` combines the meters of all ranks; it is a collective call that all must make.
         """
-        self._metering.report(step, across_ranks)
+        self._session.metering.report(step, across_ranks)
 
     def end_epoch(self, *, across_ranks: bool = False) -> None:
         """Logs each meter's aggregate over the epoch, at the last step, and starts the next epoch.
 
         The aggregate of a meter that `report` also logs is named `<name>_epoch`.
         """
-        self._metering.end_epoch(across_ranks)
+        self._session.metering.end_epoch(across_ranks)
 
     def expect(self, *, steps: int | None = None, epochs: int | None = None) -> None:
         """Says how long training will be, so that the console can show the time left."""
@@ -174,57 +162,25 @@ class Run:
 
     def log_params(self, mapping: Mapping[str, Any]) -> None:
         """Stores facts that have no step, such as hyperparameters. A later value replaces one."""
-        values = self._redactor.config(as_mapping("log_params", mapping))
+        values = self._recorder.redactor.config(as_mapping("log_params", mapping))
         self._recorder.write(Params(time.time(), flatten(values)))
 
     def log_artifact(
         self, path: str | os.PathLike[str], name: str | None = None, *, overwrite: bool = False
     ) -> Path:
         """Copies a file or folder into the run, and returns where the copy is."""
-        self._recorder.check_open()
-        folder, source = RunFolder(self.dir), Path(os.path.expanduser(path))
-        artifacts.check_source(folder, source)
-        name = Path(os.path.abspath(source)).name if name is None else name
-        target = artifacts.check_free(folder, name, overwrite or self._is_left_over(name))
-        try:
-            artifacts.pin_aliases(folder, target)
-            artifacts.store_copy(source, target)
-        except OSError as error:
-            self._recorder.skip(name, source, str(error))
-        else:
-            self._recorder.write(Artifact(time.time(), max(self._recorder.step, 0), name, target))
-        self._recorder.raise_failure()
-        return target
+        return self._session.artifacts.store(path, name, overwrite)
 
     def alias(self, existing: str, name: str, *, overwrite: bool = False) -> None:
         """Gives the artifact `existing` a further name, such as "best", for its present files."""
-        self._recorder.check_open()
-        folder = RunFolder(self.dir)
-        source = folder.artifact(existing)
-        target = artifacts.check_free(folder, name, overwrite or self._is_left_over(name))
-        if not source.exists():
-            if self._recorder.was_skipped(existing):
-                return
-            raise FileNotFoundError(f"the run has no artifact {existing!r}: log_artifact it first")
-        source = source.resolve()
-        if source.is_relative_to(target.parent.resolve() / target.name):
-            raise ValueError(f"the alias {name!r} would replace the artifact it stands for")
-        try:
-            artifacts.pin_aliases(folder, target)
-            artifacts.store_link(source, target.parent.resolve() / target.name)
-        except OSError as error:
-            self._recorder.skip(name, source, str(error))
-        else:
-            real = source.relative_to(folder.artifacts.resolve()).as_posix()
-            self._recorder.write(Alias(time.time(), name, real))
-        self._recorder.raise_failure()
+        self._session.artifacts.alias(existing, name, overwrite)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Waits for the destinations; True when every one has taken everything.
 
         Without `timeout` it waits as `close` does: for as long as they make progress.
         """
-        taken = self._session.flush(timeout) if self._session else self._recorder.settle(60.0)
+        taken = self._session.flush(timeout)
         self._recorder.raise_failure()
         return taken
 
@@ -238,9 +194,9 @@ class Run:
             raise ValueError(f"unknown status {status!r}: use one of {', '.join(END_STATUSES)}")
         if status is _UNSAID:
             error = sys.exc_info()[1] or registry.error_at_exit()
-            self._end(None if error is self._handled_at_start else error)
+            registry.end(self, None if error is self._handled_at_start else error)
         else:
-            self._close(Ending(status))
+            registry.close(self, Ending(status))
 
     def __enter__(self) -> Run:
         return self
@@ -251,74 +207,33 @@ class Run:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        self._end(error)
+        registry.end(self, error)
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.dir}>"
 
-    def _is_left_over(self, name: str) -> bool:
-        """A resumed run redoes work, so it may replace what an earlier attempt stored, once."""
-        past = self._session and self._session.past
-        return bool(past and past.artifacts.pop(name, None))
-
-    def _end(self, error: BaseException | None) -> None:
-        """Closes with the status that follows from `error`, or from a normal end if it is None."""
-        session = self._session
-        if session is None:
-            return
-        # After a signal the status is settled, and the time is short.
-        unsettled = error is None and session.ending_for(None).status == "finished"
-        if self._strict and unsettled and not self._recorder.closed:
-            try:
-                self.flush()  # a failure that is about to be raised must count in the status
-            except BaseException as failure:
-                self._end(failure)
-                raise
-        self._close(session.ending_for(error), quiet=error is not None)
-
-    def _close(self, ending: Ending, *, quiet: bool = False) -> None:
-        session = self._session
-        if session is None:
-            return
-        try:
-            session.begin_closing(ending)
-            session.finish_closing()
-        finally:
-            registry.remove(self)
-        if not quiet:
-            self._recorder.raise_failure()
-
-    def _become_guest(self) -> None:
-        """In a child process: log through the inbox, and leave closing to the run's own process."""
-        recorder = vars(self).pop("_recorder", None)
-        if recorder is not None:
-            self._clock = (recorder.step, recorder.epoch)
-        vars(self).pop("_metering", None)
-        self._session = None
-
-    # A guest makes these on first use, as most children never log.
-    @cached_property
+    @property
     def _recorder(self) -> Recorder:
-        folder = RunFolder(self.dir)
-        writer = Writer(guest_journal(folder, self._segment))
-        recorder = Recorder(writer, MediaStore(folder.media), self._redactor, self._strict, None)
-        recorder.step, recorder.epoch = self._clock
-        return recorder
+        return self._session.recorder
 
-    @cached_property
-    def _metering(self) -> Metering:
-        return Metering(self._recorder, set())
+    _end = registry.end
+    _rank = property(lambda self: self._session.identity.rank)
+    _redactor = property(lambda self: self._recorder.redactor)
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._session is not None:
-            self._session.inbox.expected = True
-        state = {name: vars(self)[name] for name in ("_place", "_segment", "_rank", "_strict")}
-        clock = (self._recorder.step, self._recorder.epoch)
-        # The redactor stays behind: it holds the secrets, and a pickle may end up in a file.
-        return {**state, "_clock": clock, "_session": None, "_destinations": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _redactor=Redactor(), _handled_at_start=None)
+        if isinstance(self._session, Session):
+            self._session.journal.child_logs.expected = True
+        session = ChildProcess.of(self._session)
+        return {"_session": session, "_destinations": {}, "_handled_at_start": None}
 
     def __deepcopy__(self, memo: object) -> Run:
         return self
+
+
+def current() -> Run:
+    """The open run. Of several, the last that this thread opened, or else the last of all."""
+    if (run := registry.latest()) is None:
+        raise TelemetryError(
+            "no run is open: call this inside `with bt.start(cfg):` or `with bt.Run(...):`"
+        )
+    return cast("Run", run)

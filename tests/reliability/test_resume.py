@@ -11,7 +11,7 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._process import heartbeat
 from burn_telemetry._read.state import find_runs
-from burn_telemetry._run import places
+from burn_telemetry._run import attempts
 from tests.probes import notices, wait_for
 from tests.readers import jsonl, tensorboard
 from tests.reliability.processes import curve, finish, script, start, trained
@@ -155,39 +155,39 @@ def test_jobs_that_start_at_once_in_one_folder_stay_apart(unfinished):
 
 def test_of_two_jobs_that_saw_a_run_stopped_only_one_continues_it():
     first = attempt("failed")
-    seen = places.resumable(first.dir, None)
+    seen = attempts.resumable(first.dir, None)
     with bt.Run(dir="run", config={"lr": 1}) as quicker:
         assert quicker.id == first.id
-        assert places.claim(seen) is None
+        assert attempts.claim(seen) is None
 
 
 @pytest.fixture
-def pulse_from_afar():
-    """A run that was killed, and a function that has its writer pulse from another machine."""
+def beat_from_afar():
+    """A run that was killed, and a function that gives it a heartbeat from another machine."""
     finish(script("bt.Run(dir='run', config={'lr': 1}); signal.raise_signal(SIGKILL)"), code=-9)
 
-    def heartbeat(age):
+    def beat(age):
         draft = Path("pulse")
         draft.write_text(json.dumps({"machine": "far", "pid": 1, "pulse": time.time() - age}))
         draft.replace("run/journal/r0-a0.alive")
 
-    return heartbeat
+    return beat
 
 
-def test_a_writer_on_another_machine_is_judged_by_its_pulse(pulse_from_afar):
-    pulse_from_afar(0)
+def test_a_writer_on_another_machine_is_judged_by_its_heartbeat(beat_from_afar):
+    beat_from_afar(0)
     assert bt.load("run").status == "running"
-    pulse_from_afar(heartbeat.HEARTBEAT_TIMEOUT)
+    beat_from_afar(heartbeat.HEARTBEAT_TIMEOUT)
     assert bt.load("run").status == "killed"
 
 
 @pytest.mark.parametrize(("age", "continued"), [(0, False), (heartbeat.HEARTBEAT_TIMEOUT, True)])
-def test_a_restart_waits_to_see_whether_a_far_writer_lives(pulse_from_afar, caplog, age, continued):
+def test_a_restart_waits_to_see_whether_a_far_writer_lives(beat_from_afar, caplog, age, continued):
     def later():
         wait_for(lambda: any("Waiting" in notice for notice in notices(caplog)))
-        pulse_from_afar(age)
+        beat_from_afar(age)
 
-    pulse_from_afar(1)
+    beat_from_afar(1)
     (thread := threading.Thread(target=later)).start()
     run = attempt("finished")
     thread.join()

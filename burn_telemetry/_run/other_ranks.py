@@ -1,0 +1,64 @@
+"""How the other ranks of a run have ended."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._model.notices import Once, warn
+from burn_telemetry._read.state import ending_of, latest, overall
+
+# How long rank zero, once finished, waits to hear how the others end.
+_TIMEOUT = 2.0
+
+
+class OtherRanks:
+    def __init__(self, folder: RunFolder, own: Segment, *, delivers: bool) -> None:
+        self._folder = folder
+        self._own = own
+        self._delivers = delivers
+        self._once = Once()
+
+    def overall(
+        self, own: Mapping[str, Any], time_left: Callable[[], float]
+    ) -> tuple[str, str | None]:
+        """The status and error of the whole run, given this rank's ending."""
+        rank, finished = self._own.rank, own["status"] == "finished"
+        # With `ranks: all`, only rank zero waits: the others would read every journal for long.
+        waits = finished and not rank and self._delivers
+        endings = self._endings(min(_TIMEOUT, time_left()) if waits else 0.0, time_left)
+        if finished:
+            self.warn_if_alone()
+        elif rank and endings.get(0, {}).get("status") == "finished":
+            warn(
+                f"rank {rank} has {own['status']} as its status, but rank 0 has already "
+                "finished. To give the destinations the true status, run: "
+                f"burn-telemetry sync {shlex.quote(str(self._folder.path))}"
+            )
+        return overall(endings | {rank: dict(own)})
+
+    def warn_if_alone(self) -> None:
+        if self._own.rank and not self._folder.segments(0):
+            self._once.warn(
+                "alone",
+                f"this process is rank {self._own.rank}, but no rank 0 has joined its run yet, "
+                "and only rank 0 delivers by default. The ranks of a job need the same config and "
+                "working folder. For independent jobs, start each with RANK=0 WORLD_SIZE=1.",
+            )
+
+    def _endings(self, timeout: float, time_left: Callable[[], float]) -> dict[int, dict[str, Any]]:
+        own, deadline = self._own, time.monotonic() + timeout
+        running = [s for s in latest(self._folder.segments()) if s.attempt >= own.attempt]
+        if own.rank and not self._delivers:
+            running = [segment for segment in running if not segment.rank]
+        ended: dict[int, dict[str, Any]] = {}
+        while running := [s for s in running if s.rank not in (own.rank, *ended)]:
+            endings = {segment.rank: ending_of(segment) for segment in running}
+            ended |= {rank: end for rank, end in endings.items() if end["status"] != "running"}
+            if time.monotonic() >= deadline or not time_left():
+                break
+            time.sleep(0.02)
+        return ended
