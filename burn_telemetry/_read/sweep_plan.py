@@ -1,17 +1,21 @@
-"""The jobs that a sweep meant to run, stored in its folder."""
+"""The jobs that a sweep meant to run, and how far each got, stored in the sweep's folder."""
 
 from __future__ import annotations
 
-import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
-from burn_telemetry._journal.reader import MALFORMED
+from burn_telemetry._model.naming import path_part
+from burn_telemetry._process.heartbeat import is_alive, this_process
 
 PLAN_FILE = "burn-telemetry-sweep.json"
+#: Beside the jobs' folders, so that a job's note outlives its folder.
+NOTES_FOLDER = ".burn-telemetry-jobs"
+_WRONG_SHAPE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
 class PlannedJob(NamedTuple):
@@ -24,11 +28,42 @@ class PlannedJob(NamedTuple):
 
 
 class SweepPlan(NamedTuple):
-    """`id` is its runs' `sweep.id`. A sweeper that picks values as it goes may list no `jobs`."""
+    """`id` is its runs' `sweep.id`. A sweeper that picks values as it goes may list no `jobs`.
+
+    A launch that continues a sweep keeps its id, and adds the jobs that are new.
+    """
 
     id: str
     keys: Sequence[str]
     jobs: Sequence[PlannedJob]
+    #: `min` or `max` for each number that a job returns; none if the sweeper optimises nothing.
+    directions: Sequence[str] = ()
+    #: Whether the sweeper keeps its trials in a store, which may hold more than are listed here.
+    stored_study: bool = False
+    objective: str | None = None
+    #: The command that launches it into this folder again, when run in `cwd`.
+    command: Sequence[str] = ()
+    cwd: str | None = None
+    #: Equal for launches that continue one another.
+    fingerprint: str | None = None
+
+
+class JobNote(NamedTuple):
+    """What a job says of its latest start. A job without a note has not started, or logs nothing.
+
+    `status` is that of the job's function: `running`, `killed`, or how it ended.
+    """
+
+    #: Hydra's output folder.
+    dir: Path
+    status: str = "running"
+    error: str | None = None
+    #: The folders of the runs that it opened.
+    runs: Sequence[Path] = ()
+    #: What the function returned, if that was a number or several.
+    result: Any = None
+    #: A digest of the job's config, without the part about logging.
+    settings: str | None = None
 
 
 def write_plan(sweep_dir: Path, plan: SweepPlan) -> None:
@@ -39,10 +74,52 @@ def write_plan(sweep_dir: Path, plan: SweepPlan) -> None:
 
 def read_plan(sweep_dir: Path) -> SweepPlan | None:
     stored = read_json(sweep_dir / PLAN_FILE) or {}
-    with contextlib.suppress(*MALFORMED):
+    try:
         jobs = [
             PlannedJob(int(j["job"]), str(j["name"]), [*map(str, j["overrides"])], {**j["values"]})
             for j in stored["jobs"]
         ]
-        return SweepPlan(str(stored["id"]), [*map(str, stored["keys"])], jobs)
-    return None
+        return SweepPlan(
+            str(stored["id"]),
+            [*map(str, stored["keys"])],
+            jobs,
+            tuple(map(str, stored.get("directions", ()))),
+            bool(stored.get("stored_study")),
+            _text(stored.get("objective")),
+            tuple(map(str, stored.get("command", ()))),
+            _text(stored.get("cwd")),
+            _text(stored.get("fingerprint")),
+        )
+    except _WRONG_SHAPE:
+        return None
+
+
+def write_job_note(sweep_dir: Path, sweep_id: str, job: int, note: JobNote) -> None:
+    """Each job has a file of its own, as jobs on different machines cannot share one safely."""
+    path = _note_file(sweep_dir, sweep_id, job)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Relative, so that the sweep's folder can be moved.
+    folder, *runs = (os.path.relpath(each, sweep_dir) for each in (note.dir, *note.runs))
+    write_json(path, {**note._asdict(), "dir": folder, "runs": runs, "process": this_process()})
+
+
+def read_job_note(sweep_dir: Path, sweep_id: str, job: int) -> JobNote | None:
+    stored = read_json(_note_file(sweep_dir, sweep_id, job)) or {}
+    try:
+        status = str(stored["status"])
+        if status == "running" and not is_alive(stored["process"]):
+            status = "killed"
+        paths = [stored["dir"], *stored["runs"]]
+        folder, *runs = (Path(os.path.abspath(sweep_dir / each)) for each in paths)
+        error, settings = _text(stored["error"]), _text(stored["settings"])
+        return JobNote(folder, status, error, runs, stored["result"], settings)
+    except _WRONG_SHAPE:
+        return None
+
+
+def _note_file(sweep_dir: Path, sweep_id: str, job: int) -> Path:
+    return sweep_dir / NOTES_FOLDER / path_part(sweep_id) / f"{job}.json"
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)
