@@ -1,4 +1,6 @@
 import os
+import signal
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +28,36 @@ os.environ.update(
     DO_NOT_TRACK="1",
     OMP_NUM_THREADS="1",
 )
+
+
+# A shell starts a background job with SIGINT ignored, and the tests' children would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+_FILES_AT_START = pytest.StashKey()
+_CACHES = ("__pycache__/", ".pytest_cache/", ".hypothesis/", ".venv/")
+
+
+def _checkout(root):
+    """What git sees in the checkout besides the committed files, ignored ones included."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain", "--ignored=matching", "-uall"]
+    lines = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
+    return {line for line in lines if not line.endswith(_CACHES)}
+
+
+def pytest_sessionstart(session):
+    # Only for the whole suite: during a partial run, its author is often editing files.
+    whole = session.config.args_source is pytest.Config.ArgsSource.TESTPATHS
+    if whole and not hasattr(session.config, "workerinput"):
+        session.stash[_FILES_AT_START] = _checkout(session.config.rootpath)
+
+
+def pytest_sessionfinish(session):
+    before = session.stash.get(_FILES_AT_START, None)
+    if before is not None and (left := _checkout(session.config.rootpath) - before):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        reporter.write_line(f"\nThe tests left files in the checkout: {sorted(left)}", red=True)
 
 
 @pytest.fixture(autouse=True)

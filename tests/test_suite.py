@@ -1,0 +1,23 @@
+"""The suite's own guards."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.probes import ROOT
+from tests.programs import program, python
+
+
+@pytest.mark.slow
+def test_the_suite_fails_when_it_leaves_a_file_in_the_checkout():
+    program("git", "init")
+    Path(".gitignore").write_text("outputs/\n__pycache__/\n.pytest_cache/\n.hypothesis/\n")
+    Path("pytest.ini").write_text("[pytest]\ntestpaths = tests\n")
+    Path("tests").mkdir()
+    shutil.copy(ROOT / "tests/conftest.py", "tests")
+    stray = Path("outputs").absolute()
+    Path("tests/test_a.py").write_text(f"import os\ndef test_a(): os.makedirs('{stray}/a/b')\n")
+    printed = python("-m", "pytest", code=1, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert "1 passed" in printed
+    assert "left files in the checkout: ['!! outputs/']" in printed
