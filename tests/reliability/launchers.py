@@ -1,6 +1,7 @@
 """Hydra's launchers and sweepers, each set up to stay on this machine."""
 
 import contextlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -31,30 +32,31 @@ RAY_IS_UP = "Started a local Ray instance"
 
 
 @contextlib.contextmanager
-def sweep(launcher, jobs, *overrides, cwd=None):
-    """Starts a multirun of the app over `lr`, and yields the process that launches it."""
-    swept = [f"lr=range({jobs})"]
+def sweep(launcher, jobs, *overrides, cwd=None, app=APP, key="lr", env=None):
+    """Starts a multirun of the app over `key`, and yields the process that launches it."""
+    swept = [f"{key}=range({jobs})"]
     if launcher == "optuna":
         swept = ["lr=interval(0,1)", *(f"hydra.sweeper.n_{n}={jobs}" for n in ("trials", "jobs"))]
-    command = (APP, "-m", *OVERRIDES[launcher], *swept, *overrides)
+    env = env or {}
+    command = (app, "-m", *OVERRIDES[launcher], *swept, *overrides)
     if launcher == "ray":
-        with _on_ray(command, cwd) as process:
+        with _on_ray(command, cwd, env) as process:
             yield process
     elif launcher == "submitit_slurm":
-        with cluster() as slurm, start(*command, env=slurm.env, cwd=cwd) as process:
+        with cluster() as slurm, start(*command, env=slurm.env | env, cwd=cwd) as process:
             yield process
     else:
-        with start(*command, cwd=cwd) as process:
+        with start(*command, env=env, cwd=cwd) as process:
             yield process
 
 
 @contextlib.contextmanager
-def _on_ray(command, cwd):
+def _on_ray(command, cwd, env):
     """Ray gives its own agent 15 s to start, whatever the load, so it may need another try."""
     for _ in range(3):
         with (
             tempfile.TemporaryDirectory() as home,
-            start(*command, env=_ray_variables(home), cwd=cwd) as process,
+            start(*command, env=_ray_variables(home, env), cwd=cwd) as process,
         ):
             wait_for(lambda: RAY_IS_UP in process.output() or not process.running(), 240)
             if RAY_IS_UP in process.output():
@@ -63,13 +65,14 @@ def _on_ray(command, cwd):
     raise AssertionError(f"Ray did not start:\n{process.printed}")
 
 
-def _ray_variables(home):
+def _ray_variables(home, env):
     # Without this file Ray asks the clouds' metadata addresses where it is, usage stats or not.
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     # Without the dashboard's dependencies, Ray's agents start with far less work.
     Path(home, "aiohttp_cors.py").write_text("raise ModuleNotFoundError\n")
     return {
-        "PYTHONPATH": home,
+        **env,
+        "PYTHONPATH": os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")])),
         "HOME": home,
         "RAY_TMPDIR": home,
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -78,8 +78,16 @@ def left_out(launcher, ending):
     return [key for key, own in TURNS.items() if own != turn]
 
 
+def marks(launcher, ending):
+    """The suite runs every ending in process and under submitit, and `make matrix` the rest."""
+    usual = launcher in ("basic", "submitit_local") or (
+        launcher in ("joblib", "optuna") and ending in IN_PROCESS[0]
+    )
+    return [pytest.mark.xdist_group(launcher), pytest.mark.slow if usual else pytest.mark.matrix]
+
+
 CELLS = [
-    pytest.param(launcher, ending, key, marks=pytest.mark.xdist_group(launcher))
+    pytest.param(launcher, ending, key, marks=marks(launcher, ending))
     for launcher in SWEEPS
     for ending in ENDINGS
     for key in ("journal", *READERS)
@@ -161,9 +169,9 @@ def test_status_and_points(sweeps, launcher, ending, key):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("ending", FATAL)
 @pytest.mark.parametrize(
-    "launcher", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("basic", "optuna")]
+    ("launcher", "ending"),
+    [pytest.param(n, e, marks=marks(n, e)) for n in ("basic", "optuna") for e in FATAL],
 )
 def test_jobs_close_in_turn_and_the_rest_never_start(sweeps, launcher, ending):
     folder, number = sweeps.job(launcher, ending)

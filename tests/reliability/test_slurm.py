@@ -21,6 +21,8 @@ from tests.reliability.processes import (
 )
 from tests.reliability.slurm import cluster
 
+pytestmark = pytest.mark.slow
+
 
 def submit(slurm, commands, *options):
     Path("job.sh").write_text(f"#!/bin/sh\n{commands}\n")
@@ -67,7 +69,11 @@ def test_a_requeued_job_of_two_ranks_goes_on_as_one_run(slurm):
     assert jsonl.read(the_run()).status == "finished"
 
 
-@pytest.mark.parametrize("options", [["--signal=USR1"], []], ids=["warning", "cancel"])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param(["--signal=USR1"], marks=pytest.mark.matrix), []],
+    ids=["warning", "cancel"],
+)
 def test_a_signal_from_slurm_preempts_the_run(slurm, options):
     """Slurm signals every process of the job, so W&B's helper processes too."""
     job = submit(slurm, f"srun {sys.executable} {APP} endings=[wait] logger=jsonl+wandb")
@@ -98,6 +104,7 @@ def test_submitit_requeues_on_the_warning_signal(slurm):
         assert curve(run) == tensorboard.read(f"sweep/{number}").points["loss"] == trained(range(5))
 
 
+@pytest.mark.matrix
 def test_scancel_of_a_sweep_kills_the_job_that_runs_and_the_next_never_starts():
     """submitit ignores the SIGTERM."""
     launcher = ["hydra/launcher=submitit_slurm", "hydra.launcher.array_parallelism=1"]
