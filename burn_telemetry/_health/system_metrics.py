@@ -29,7 +29,7 @@ class SystemSampler:
 
     def sample(self) -> dict[str, float]:
         values = {}
-        with contextlib.suppress(OSError, self._psutil.Error):
+        with contextlib.suppress(OSError, self._psutil.Error):  # a sandbox hides the reading
             (was_idle, was_total), (idle, total) = self._times, self._cpu_times()
             if total > was_total:
                 self._times = idle, total
@@ -87,5 +87,5 @@ class _Gpus:
     def close(self) -> None:
         nvml, self._nvml, self._handles = self._nvml, None, []
         if nvml is not None:
-            with contextlib.suppress(nvml.NVMLError):
+            with contextlib.suppress(nvml.NVMLError):  # the driver has gone
                 nvml.nvmlShutdown()

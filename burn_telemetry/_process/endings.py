@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from burn_telemetry._process.signals import WATCHED
+from burn_telemetry._model.notices import warn
+from burn_telemetry._process.signals import watched
 
 
 class Ending(NamedTuple):
@@ -18,7 +19,7 @@ class Ending(NamedTuple):
 def ending_for(error: BaseException | None, signalled: int | None) -> Ending:
     """`signalled` is a signal that the program has not gone on from."""
     code = error.code if isinstance(error, SystemExit) else None
-    if isinstance(code, int) and code - 128 in WATCHED:
+    if isinstance(code, int) and code - 128 in watched():
         signalled = signalled or code - 128
     orderly = isinstance(error, SystemExit | KeyboardInterrupt | GeneratorExit | None)
     trace = None if orderly else "".join(traceback.format_exception(error))
@@ -31,6 +32,16 @@ def ending_for(error: BaseException | None, signalled: int | None) -> Ending:
     if trace or code not in (None, 0):
         return Ending("failed", trace or "".join(traceback.format_exception(error)))
     return Ending("finished")
+
+
+def explain_preemption(error: BaseException | None, signalled: int | None) -> None:
+    """A program that handles a warning and returns may have stopped early, or have completed."""
+    if error is None and signalled not in (None, signal.SIGINT, signal.SIGTERM):
+        warn(
+            f"the run is preempted and will not be ranked, as {signal.Signals(signalled).name} "
+            "came within two steps of its end. Where training has completed, say so with "
+            'run.close("finished").'
+        )
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

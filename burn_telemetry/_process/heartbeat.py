@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 HEARTBEAT_INTERVAL = 10.0
-# A writer on another machine counts as gone after this long without a pulse.
+# A writer on another machine counts as gone after this long without a heartbeat.
 HEARTBEAT_TIMEOUT = 90.0
 _FILE_SIZE = 2048
 # A death this long after a signal has some other cause.
@@ -35,13 +35,13 @@ def birth(pid: int) -> str | None:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return None if state in b"ZX" else fields[18].decode()
     except (OSError, ValueError):
-        pass
+        pass  # there is no such process, or no /proc
     if os.name != "posix":
         return ""  # on Windows, signal 0 is not a question
     try:
         os.kill(pid, 0)
     except PermissionError:
-        pass
+        pass  # it is there, and another user's
     except (OSError, OverflowError):
         return None
     return ""
@@ -49,12 +49,12 @@ def birth(pid: int) -> str | None:
 
 def this_process() -> dict[str, Any]:
     pid = os.getpid()
-    # In whole seconds, so that a pulse keeps its length and a torn read of it is still JSON.
+    # In whole seconds, so that the file keeps its length and a torn read of it is still JSON.
     return {"machine": machine(), "pid": pid, "birth": birth(pid), "pulse": time.time() // 1}
 
 
 def is_local(process: dict[str, Any]) -> bool:
-    """Whether `is_alive` knows, instead of judging by the age of a pulse."""
+    """Whether `is_alive` knows, instead of judging by the age of a heartbeat."""
     pid = process.get("pid")
     return process.get("machine") == machine() and isinstance(pid, int) and pid > 0
 
@@ -70,7 +70,7 @@ def is_alive(process: dict[str, Any]) -> bool:
 def write_heartbeat(path: Path, **facts: Any) -> None:
     """Rewrites the file in place at a fixed size, which works on a full disk too."""
     text = json.dumps(this_process() | facts).ljust(_FILE_SIZE)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # the journal's writer reports a failing disk
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         with os.fdopen(descriptor, "w") as file:
             file.write(text)
@@ -103,7 +103,7 @@ class Heartbeat:
     def stop(self) -> None:
         self._stopped = True
         if self._end is not None:
-            write_heartbeat(self._path, end=self._end, pid=None, heartbeat=None)
+            write_heartbeat(self._path, end=self._end, pid=None, pulse=None)
         else:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # a file that stays names a process that is gone
                 self._path.unlink()

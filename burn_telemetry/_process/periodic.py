@@ -1,4 +1,4 @@
-"""The thread that does a run's chores, so that the training's thread does none."""
+"""The thread that does a run's periodic work, so that the training's thread does none."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ PeriodicTask = tuple[float, Callable[[], object]]
 
 
 class Periodic:
-    """Calls each chore at its interval in seconds."""
+    """Calls each task at its interval in seconds."""
 
-    def __init__(self, chores: Sequence[PeriodicTask], name: str) -> None:
-        self._chores = chores
+    def __init__(self, tasks: Sequence[PeriodicTask], name: str) -> None:
+        self._tasks = tasks
         self._stop: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._main, name=name, daemon=True)
 
@@ -25,7 +25,7 @@ class Periodic:
         self._thread.start()
 
     def stop(self, timeout: float) -> bool:
-        """Whether the chores have ended."""
+        """Whether the tasks have ended."""
         self._stop.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join(min(timeout, threading.TIMEOUT_MAX / 2))
@@ -33,14 +33,14 @@ class Periodic:
 
     def _main(self) -> None:
         once = Once()
-        due = [time.monotonic() + interval for interval, _ in self._chores]
+        due = [time.monotonic() + interval for interval, _ in self._tasks]
         while True:
-            with contextlib.suppress(queue.Empty):
+            with contextlib.suppress(queue.Empty):  # not stopped, and a task is due
                 return self._stop.get(timeout=max(0.0, min(due) - time.monotonic()))
-            for index, (interval, chore) in enumerate(self._chores):
+            for index, (interval, task) in enumerate(self._tasks):
                 if due[index] <= time.monotonic() + interval / 10:
                     try:
-                        chore()
+                        task()
                     except Exception as error:
                         once.warn(index, f"background work failed: {error!r}")
                     due[index] = time.monotonic() + interval

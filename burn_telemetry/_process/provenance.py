@@ -16,9 +16,7 @@ import sysconfig
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from burn_telemetry._capture.redact import Redactor
+from typing import Any, Protocol
 
 _VARIABLES = (
     *("NVIDIA_PYTORCH_VERSION", "PYTORCH_VERSION", "CUBLAS_VERSION", "NCCL_VERSION"),
@@ -33,7 +31,12 @@ _GIT_TIMEOUT = 3.0
 _DRIVER, _NODES = Path("/proc/driver/nvidia/gpus"), Path("/dev")
 
 
-def describe(redactor: Redactor) -> dict[str, Any]:
+class HidesSecrets(Protocol):
+    def text(self, text: str, /) -> str: ...
+    def command(self, words: Sequence[str], /) -> Sequence[str]: ...
+
+
+def describe(redactor: HidesSecrets) -> dict[str, Any]:
     env = os.environ
     return {
         "host": platform.node(),
@@ -93,7 +96,7 @@ def _app_folder() -> str:
     for file in (*reversed(files), main):
         if file and (folder := _own_folder(file)):
             return folder
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # the working folder has been deleted
         return os.getcwd()
     return os.sep
 
@@ -122,7 +125,7 @@ def _git(folder: str) -> dict[str, Any]:
             folder, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno"
         )
     except subprocess.TimeoutExpired:  # a large work tree on a shared file system
-        with contextlib.suppress(subprocess.TimeoutExpired, ValueError):
+        with contextlib.suppress(subprocess.TimeoutExpired, ValueError):  # slow again, or no commit
             commit, branch = _ask_git(folder, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
             return {"commit": commit, "branch": None if branch == "HEAD" else branch, "dirty": None}
         return {}
@@ -157,7 +160,7 @@ def _packages() -> dict[str, str]:
     """From the names of folders: `importlib.metadata` would read a file for each package."""
     found: dict[str, str] = {}
     for folder in sys.path:
-        with contextlib.suppress(OSError, TypeError, ValueError):
+        with contextlib.suppress(OSError, TypeError, ValueError):  # an entry that is no folder
             for match in filter(None, map(_DISTRIBUTION.fullmatch, os.listdir(folder))):
                 found.setdefault(re.sub("[_.]+", "-", match[1].lower()), match[2])
     return dict(sorted(found.items()))
@@ -165,7 +168,7 @@ def _packages() -> dict[str, str]:
 
 def _gpu_names() -> list[str]:
     cuda = sys.modules.get("torch.cuda")
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):  # CUDA is broken, as in a fork: the driver still tells
         if cuda is not None and cuda.is_initialized():
             return [cuda.get_device_name(index) for index in range(cuda.device_count())]
     gpus = _driver_gpus()
@@ -176,7 +179,7 @@ def _gpu_names() -> list[str]:
 @functools.cache
 def _driver_gpus() -> list[dict[str, str]]:
     gpus = []
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # the driver's files are hidden from us
         for file in sorted(_DRIVER.glob("*/information")):
             fields = (line.partition(":") for line in file.read_text(errors="replace").splitlines())
             gpu = {name.strip(): value.strip() for name, _, value in fields}

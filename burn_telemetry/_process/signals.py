@@ -9,27 +9,27 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-import importlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from burn_telemetry._process import native
+from burn_telemetry._process import native, patches
 
-#: Slurm's `--signal` is usually USR1, and submitit's is USR2.
-WATCHED = tuple(
-    int(getattr(signal, name))
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-    if hasattr(signal, name)
-)
 # How long the main thread may stay in native code before another thread acts on a fatal signal.
 _STUCK_AFTER = 1.0
-# What `signal`'s functions call, so that `from signal import signal` is covered too.
-_raw: Any = importlib.import_module("_signal")
+
+
+def watched() -> set[int]:
+    """Ctrl-C, SIGTERM and the warnings of schedulers. submitit lets the user choose its own."""
+    submitit = getattr(sys.modules.get("submitit"), "JobEnvironment", None)
+    chosen = getattr(submitit, "USR_SIG", None) or os.environ.get("SUBMITIT_PREEMPT_SIGNAL")
+    names = {"INT", "TERM", "USR1", "USR2", "XCPU", chosen} - {"KILL", "STOP"}
+    return {int(number) for name in names if (number := getattr(signal, f"SIG{name}", None))}
 
 
 class SignalWatch:
@@ -50,8 +50,12 @@ class SignalWatch:
         self._on_arrival = on_arrival
         self._on_fatal = on_fatal
         self._grace = grace
-        self._set, self._get = _raw.signal, _raw.getsignal
-        self._active = False
+        self._set, self._get = patches.raw_signal.signal, patches.raw_signal.getsignal
+        self._unpatch: patches.Undo | None = None
+        #: Empty while no run is open.
+        self._watched: set[int] = set()
+        #: The user's `faulthandler.register(chain=True)`, whose turn comes after the close.
+        self._dumps: dict[int, native.Action] = {}
         self._wakeup: native.Mailbox | None = None
         self._trap: native.Trap | None = None
         self._pending: dict[int, float] = {}
@@ -60,44 +64,44 @@ class SignalWatch:
         self._masks: dict[int, Any] = {}
 
     def install(self) -> None:
-        self._active = True
-        _raw.signal, _raw.getsignal = self._signal, self._getsignal
+        self._watched |= watched()
+        if self._unpatch is None:
+            self._unpatch = patches.hook_signal_functions(self._signal, self._getsignal)
         if not _on_main_thread():
             if os.name == "posix" and native.handler_address(signal.SIGTERM) is None:
                 self._trap = native.Trap()
             return
         self._release_trap()
-        for number in WATCHED:
+        for number in self._watched:
             handler = self._get(number)
             if callable(handler) and not isinstance(handler, _StandIn):
                 with native.kept(number):
                     self._signal(number, handler)
             elif handler == signal.SIG_DFL and native.handler_address(number) is None:
                 self._signal(number, handler)
+            elif handler == signal.SIG_DFL and (action := native.Action(number)).is_chained_dump():
+                self._signal(number, handler)
+                self._dumps[number] = action
         if self._wakeup is None:
             self._listen()
 
     def uninstall(self) -> None:
-        self._active = False
+        """A stand-in that cannot be removed stays, and only passes its signal on."""
+        numbers, self._watched = self._watched | watched(), set()
         self._pending.clear()
         self._release_trap()
-        stand_ins = {n: h for n in WATCHED if isinstance(h := self._get(n), _StandIn)}
         if _on_main_thread():
-            for number, stand_in in stand_ins.items():
-                # Native code may have set a handler of its own since.
-                ours = native.handler_address(number) == stand_in.address
-                with contextlib.nullcontext() if ours else native.kept(number):
-                    self._set(number, stand_in.handler)
+            for number in numbers:
+                self._remove_stand_in(number)
             self._stop_listening()
-        elif stand_ins:
-            return  # only the main thread can remove them, so they stay and pass signals on
-        if _raw.signal == self._signal:
-            _raw.signal, _raw.getsignal = self._set, self._get
+        if self._unpatch and not any(isinstance(self._get(n), _StandIn) for n in numbers):
+            self._unpatch()
+            self._unpatch = None
 
     def poll(self, *, act: bool = True) -> None:
         """Finds signals whose handlers cannot run, and with `act` lets the fatal ones end us."""
         now, wakeup, trap = time.monotonic(), self._wakeup, self._trap
-        for number in set(wakeup.take() if wakeup else b"").intersection(WATCHED):
+        for number in set(wakeup.take() if wakeup else b"").intersection(self._watched):
             self._on_arrival(number)
             self._pending.setdefault(number, now)
         if trap is not None and trap.sprung():
@@ -117,7 +121,7 @@ class SignalWatch:
         self._on_signal(number)
         if fatal:
             if self._dying and number == signal.SIGINT:
-                native.die_of(number)
+                native.die_of(number, self._dumps.get(number))
             self._die(number)
 
     def await_death(self) -> None:
@@ -128,8 +132,8 @@ class SignalWatch:
 
     def before_fork(self) -> None:
         """A child that got a signal before `uninstall` would lose it, and tell its parent of it."""
-        if self._active:
-            self._masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED)
+        if numbers := self._watched:
+            self._masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 
     def after_fork(self, *, child: bool) -> None:
         if child:
@@ -139,10 +143,11 @@ class SignalWatch:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _signal(self, number: int, handler: Any) -> Any:
-        watched = self._active and number in WATCHED and _on_main_thread()
-        if watched and number == signal.SIGTERM:
-            self._release_trap()
-        if not watched or not (callable(handler) or handler == signal.SIG_DFL):
+        if ours := number in self._watched and _on_main_thread():
+            self._dumps.pop(number, None)
+            if number == signal.SIGTERM:
+                self._release_trap()
+        if not ours or not (callable(handler) or handler == signal.SIG_DFL):
             return _own(self._set(number, handler))
         previous = self._set(number, stand_in := _StandIn(self, handler))
         if not callable(handler):
@@ -152,7 +157,21 @@ class SignalWatch:
     def _getsignal(self, number: int) -> Any:
         return _own(self._get(number))
 
+    def _remove_stand_in(self, number: int) -> None:
+        stand_in = self._get(number)
+        if not isinstance(stand_in, _StandIn):
+            return
+        if native.handler_address(number) == stand_in.address:
+            self._set(number, stand_in.handler)
+            if dump := self._dumps.pop(number, None):
+                dump.restore()
+        # Native code has set a handler since. If that passes a fatal signal on, it does so to us.
+        elif callable(stand_in.handler) or not native.Action(number).is_chained_dump():
+            with native.kept(number):
+                self._set(number, stand_in.handler)
+
     def _die(self, number: int) -> None:
+        dump = self._dumps.get(number)
         first = not self._dying
         self._dying.append(threading.current_thread())
         if not first or self._dying[0] is not threading.current_thread():
@@ -160,11 +179,11 @@ class SignalWatch:
             return
         try:
             # A disk that hangs, or a lock that the interrupted code holds, must not keep us alive.
-            with contextlib.suppress(RuntimeError):
-                _thread.start_new_thread(_die_after, (self._grace(), number))
+            with contextlib.suppress(RuntimeError):  # no thread can start: the close is unbounded
+                _thread.start_new_thread(_die_after, (self._grace(), number, dump))
             self._on_fatal(number)
         finally:
-            native.die_of(number)
+            native.die_of(number, dump)
 
     def _release_trap(self) -> None:
         trap, self._trap = self._trap, None
@@ -185,7 +204,7 @@ class SignalWatch:
         if ours is not None:
             current = signal.set_wakeup_fd(-1)
             if current != ours.descriptor:
-                with contextlib.suppress(OSError, ValueError):
+                with contextlib.suppress(OSError, ValueError):  # its owner has closed it
                     signal.set_wakeup_fd(current)
             ours.close()
 
@@ -211,6 +230,6 @@ def _on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _die_after(seconds: float, number: int) -> None:
+def _die_after(seconds: float, number: int, dump: native.Action | None) -> None:
     time.sleep(min(seconds, threading.TIMEOUT_MAX / 2))
-    native.die_of(number)
+    native.die_of(number, dump)

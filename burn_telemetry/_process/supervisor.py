@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from burn_telemetry._process import patches, warden
 from burn_telemetry._process.channel import Channel
+from burn_telemetry._process.signals import watched
 
 Target = Callable[[Channel], object]
 
@@ -65,7 +66,8 @@ class Subprocess:
             return
         with contextlib.suppress(OSError):  # it has ended by itself
             if self.is_running():
-                os.kill(self.pid, signal.SIGKILL)  # a fork may not lead its group yet
+                os.kill(self.pid, getattr(signal, warden.KILL_REQUEST))
+                self.wait()
             os.killpg(self.pid, signal.SIGKILL)
         self.wait()
         self._killed = True
@@ -117,7 +119,7 @@ def _spawn(target: Target, end: socket.socket, silenced: Sequence[int], scratch:
             *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in silenced),
         ],
         setpgroup=0,
-        setsigmask=[getattr(signal, name) for name in warden.SURVIVED],
+        setsigmask=_survived(),
     )
 
 
@@ -132,10 +134,16 @@ def _fork(target: Target, end: socket.socket, silenced: Sequence[int], scratch: 
         for stream in silenced:
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        signal.pthread_sigmask(signal.SIG_SETMASK, _survived())
         warden.fork_under_warden(parent, scratch)
         serve(target)
     finally:
         os._exit(1)
+
+
+def _survived() -> set[int]:
+    """A scheduler sends these to every process of a job, and the training needs us to close."""
+    return {signal.SIGHUP, *watched()}
 
 
 def _import_path() -> str:

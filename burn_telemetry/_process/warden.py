@@ -19,20 +19,20 @@ import threading
 import time
 from typing import NoReturn
 
-#: A scheduler sends these to every process of a job, and the training still needs us to close.
-SURVIVED = ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 #: Carries `sys.path`, so that the same modules are found however they got there.
 PATH_VARIABLE = "_BT_PATH"
+#: Asks the warden to kill and reap its child, which nothing else might do in a container.
+KILL_REQUEST = "SIGVTALRM"
 _PARENT_CHECK_INTERVAL = 0.1
 # More would starve it on a full machine, and `close` waits for it.
 _NICENESS = 5
 
 
 def fork_under_warden(parent: int, scratch: str) -> None:
-    """Returns only in the child."""
+    """Returns only in the child. Both survive the signals that were blocked at the start."""
     # Unlike an ignored or blocked signal, a handler is not passed on to the SDK's programs.
-    for name in SURVIVED:
-        signal.signal(getattr(signal, name), lambda *_: None)
+    for number in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
+        signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we write to the terminal from the background
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -48,6 +48,7 @@ def _guard(child: int, parent: int, scratch: str) -> NoReturn:
         os.kill(child, signal.SIGKILL)
 
     try:
+        signal.signal(getattr(signal, KILL_REQUEST), lambda *_: os.kill(child, signal.SIGKILL))
         os.close(0)
         threading.Thread(target=kill_when_orphaned, daemon=True).start()
         os.waitpid(child, 0)

@@ -27,6 +27,9 @@ ENDINGS = {
 RARER_ENDINGS = {
     "exit with a message": ("sys.exit('bad flag')", "failed", "bad flag"),
     "the builtin exit": ("exit(2)", "failed", "SystemExit: 2"),
+    "an imported exit": ("imported.exit(3)", "failed", "SystemExit: 3"),
+    "an imported exit by another name": ("leave(3)", "failed", "SystemExit: 3"),
+    "an imported exit with 0": ("leave(0)", "finished", None),
     "caught exit": ("try: sys.exit(3)\nexcept SystemExit: pass", "finished", None),
     "crash after a caught exit": ("try: sys.exit(0)\nexcept SystemExit: 1 / 0", "failed", "Zero"),
     "warning signal": ("signal.raise_signal(SIGUSR1)", "preempted", "received SIGUSR1"),
@@ -105,9 +108,12 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("style", "code", "status", "error"), CASES)
 def test_the_status_is_true_and_the_exit_unchanged(style, code, status, error):
-    program = script(STYLES[style].format(textwrap.indent(textwrap.dedent(code), "    ")))
+    Path("imported.py").write_text("from sys import exit")
+    body = STYLES[style].format(textwrap.indent(textwrap.dedent(code), "    "))
+    program = script(f"import imported\nfrom sys import exit as leave\n{body}")
     alone = finish(program, env={"WITHOUT_US": "1"}, code=None)
     logged = finish(program, code=alone.code)
 
@@ -122,6 +128,7 @@ def test_the_status_is_true_and_the_exit_unchanged(style, code, status, error):
     assert closed_as("run", "memory") == (None if status == "killed" else status)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "code", "status"),
     [

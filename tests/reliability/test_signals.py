@@ -1,6 +1,8 @@
 """Signals at awkward moments, and programs with handlers of their own."""
 
 import asyncio
+import copyreg
+import pickle
 import signal
 import sys
 import threading
@@ -9,9 +11,10 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._process.signals import WATCHED
+from burn_telemetry._process.signals import watched
 from tests.reliability.processes import closed_as, curve, finish, script, start, trained
 
+WATCHED = sorted(watched())
 HANGING = """
         class Hanging(bt.Destination):
             def write(self, records): pass
@@ -31,7 +34,12 @@ def heard():
 
 
 def hooks():
-    return [*map(signal.getsignal, WATCHED), sys.exit, threading.excepthook]
+    return [
+        *map(signal.getsignal, WATCHED),
+        sys.exit,
+        threading.excepthook,
+        {**copyreg.dispatch_table},
+    ]
 
 
 def test_everything_is_restored(heard):
@@ -99,6 +107,51 @@ def test_native_handlers_are_left_alone():
     assert bt.load("run").status == "finished"
 
 
+@pytest.mark.parametrize(
+    ("lines", "status"),
+    [
+        (["dump()", "run = bt.Run(dir='run')"], "preempted"),
+        (["run = bt.Run(dir='run')", "dump()"], "preempted"),
+        (["dump()", "bt.Run(dir='run').close()"], "finished"),
+        (["run = bt.Run(dir='run')", "dump()", "run.close()"], "finished"),
+    ],
+)
+def test_a_chained_faulthandler_dumps_once_and_sigterm_stays_fatal(lines, status):
+    program = f"""
+        import faulthandler
+        def dump():
+            faulthandler.register(SIGTERM, open("dump", "w"), all_threads=False, chain=True)
+        {"; ".join(lines)}
+        print(signal.getsignal(SIGTERM).name)
+        signal.raise_signal(SIGTERM)
+    """
+    assert finish(script(program), code=-signal.SIGTERM).printed == "SIG_DFL\n"
+    assert Path("dump").read_text().count("Stack (most recent call first)") == 1
+    assert bt.load("run").status == status
+
+
+def test_a_faulthandler_that_swallows_sigterm_still_does():
+    program = """
+        import faulthandler
+        faulthandler.register(SIGTERM)
+        with bt.Run(dir="run"):
+            signal.raise_signal(SIGTERM)
+    """
+    assert "most recent call first" in finish(script(program)).printed
+    assert bt.load("run").status == "finished"
+
+
+def test_the_exit_functions_pickle_as_they_do_without_a_run():
+    held = [sys.exit, len, "text".upper]
+    with bt.Run(dir="run"):
+        held.append(sys.exit)
+        during = pickle.dumps(held)
+    for data in (during, pickle.dumps(held)):
+        before, length, upper, wrapped = pickle.loads(data)
+        assert (before, length, upper(), wrapped) == (sys.exit, len, "TEXT", sys.exit)
+        assert b"burn_telemetry" not in data
+
+
 def test_a_run_closed_on_another_thread_leaves_sigterm_fatal():
     program = """
         closer = threading.Thread(target=bt.Run(dir="run").close)
@@ -131,6 +184,7 @@ def test_a_signal_in_the_middle_of_log(handler, code):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, "preempted"), (signal.SIGINT, "interrupted")]
 )
+@pytest.mark.slow
 def test_a_signal_while_threads_log_flat_out(number, status):
     program = """
         def chatter():
@@ -152,6 +206,7 @@ def test_a_signal_while_threads_log_flat_out(number, status):
     assert not history.problems
 
 
+@pytest.mark.slow
 def test_sigterm_while_stuck_in_native_code():
     program = """
         import ctypes
@@ -172,6 +227,7 @@ def test_sigterm_while_stuck_in_native_code():
 
 @pytest.mark.parametrize("opening", ["with {} as run:", "for run in [{}]:"])
 @pytest.mark.parametrize("handler", ["signal.default_int_handler", "lambda *_: None"])
+@pytest.mark.slow
 def test_a_second_ctrl_c_stops_at_once(opening, handler):
     program = f"""{HANGING}
         signal.signal(SIGINT, {handler})
@@ -188,6 +244,7 @@ def test_a_second_ctrl_c_stops_at_once(opening, handler):
 
 @pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: None"])
 @pytest.mark.parametrize("before_close", [True, False])
+@pytest.mark.slow
 def test_after_a_signal_close_timeout_bounds_a_destination_that_makes_progress(
     handler, before_close
 ):
@@ -211,6 +268,7 @@ def test_after_a_signal_close_timeout_bounds_a_destination_that_makes_progress(
     assert bt.load("run").status == ("preempted" if before_close else "finished")
 
 
+@pytest.mark.slow
 def test_sigterm_ends_the_process_even_if_the_journal_hangs():
     program = """
         run = bt.Run(dir="run", close_timeout=0)
