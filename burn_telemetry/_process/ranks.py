@@ -15,10 +15,16 @@ from burn_telemetry._process.heartbeat import birth
 _RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_LOCAL_RANK"),
     ("SUBMITIT_LOCAL_GLOBALID", "SUBMITIT_LOCAL_NTASKS", "SUBMITIT_LOCAL_LOCALID"),
     # A batch script has SLURM_NTASKS too, but only the tasks of a step are ranks.
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
+# These tell two launches apart where the launcher gives them no name of their own.
+_LAUNCH_VARIABLES = ("LSB_JOBID", "LSB_JOBINDEX", "PBS_JOBID", "PMIX_NAMESPACE", "PMI_JOBID")
+_MPI_SIZES = ("MV2_COMM_WORLD_SIZE", "PMI_SIZE", "JSM_NAMESPACE_SIZE")
 
 
 @dataclass(frozen=True)
@@ -36,17 +42,22 @@ class Launch:
     job: str | None = None
     #: Differs between the starts of a `job`.
     restart: str = ""
+    #: The torchrun that started this process, equal across the restarts of its workers.
+    agent: str | None = None
+    agent_restart: int = 0
 
 
 def detect(env: Mapping[str, str] = os.environ) -> Launch:
+    env = _without_inherited_ranks(env)
     rank, world, local_rank = _position(env)
     slurm = env.get("SLURM_JOB_ID") and f"{env.get('SLURM_CLUSTER_NAME')} {env['SLURM_JOB_ID']}"
     requeues = _number(env, "SLURM_RESTART_COUNT")
-    job, restart = slurm or None, f"{requeues}-{_number(env, 'TORCHELASTIC_RESTART_COUNT')}"
+    agent_restart = _number(env, "TORCHELASTIC_RESTART_COUNT")
+    job, restart = slurm or None, f"{requeues}-{agent_restart}"
     controller = _number(env, "SUBMITIT_LOCAL_JOB_ID")
     elastic = "TORCHELASTIC_RUN_ID" in env
 
-    group = None
+    group = agent = None
     if elastic:
         # torchrun's own process and log folder outlive the restarts of its workers.
         logs = PurePath(env.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent.parent
@@ -63,14 +74,33 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
     elif _srun_tasks(env) == world:
         group = f"{slurm} {requeues} {env.get('SLURM_STEP_ID')}"
 
-    managed, reusable = elastic or group is not None, group is None
+    by_mpi = any(_number(env, name) == world for name in _MPI_SIZES)
+    managed, reusable = elastic or by_mpi or group is not None, group is None
     if group is None:
         # Nodes of an elastic job count their restarts apart, so that count has no place here.
         meeting = f"{env.get('MASTER_ADDR')}:{env.get('MASTER_PORT')}"
         group = f"{slurm} {requeues} {env.get('TORCHELASTIC_RUN_ID')} {meeting} {world}"
+        group += "".join(f" {env[name]}" for name in _LAUNCH_VARIABLES if name in env)
     if world == 1:
-        return Launch(local_rank=local_rank, job=job, restart=restart)
-    return Launch(rank, world, local_rank, group, reusable, managed, job, restart)
+        group, reusable, managed = None, False, False
+    return Launch(
+        rank, world, local_rank, group, reusable, managed, job, restart, agent, agent_restart
+    )
+
+
+def _without_inherited_ranks(env: Mapping[str, str]) -> Mapping[str, str]:
+    """Drops the ranks that belong to whatever started this job, and not to the job."""
+    outer = _RANK_VARIABLES[1:]
+    if "RAY_RAYLET_PID" in env:
+        pass  # srun or mpirun has started Ray's nodes. Ray Train sets RANK itself.
+    elif "SUBMITIT_LOCAL_JOB_ID" in env and not any(names[0] in env for names in outer[:-2]):
+        outer = outer[-1:]  # a local job of submitit, from within a step of srun
+    elif "SLURM_PTY_PORT" in env and not _number(env, "SLURM_PROCID") and os.isatty(0):
+        outer = outer[-1:]  # typed into the shell of `srun --pty`
+    else:
+        return env
+    dropped = {"SLURM_STEP_ID", *(name for names in outer for name in names)}
+    return {name: value for name, value in env.items() if name not in dropped}
 
 
 def _position(env: Mapping[str, str]) -> tuple[int, int, int]:
@@ -78,6 +108,8 @@ def _position(env: Mapping[str, str]) -> tuple[int, int, int]:
     for rank_name, world_name, local_name in _RANK_VARIABLES:
         rank, local = _number(env, rank_name, -1), _number(env, local_name)
         world = _srun_tasks(env) if rank_name == "SLURM_PROCID" else _number(env, world_name)
+        if rank_name == "PMI_RANK":  # srun sets it too, and says more
+            local = _number(env, local_name, _number(env, "SLURM_LOCALID"))
         if local <= rank < world and (world > 1 or rank_name == "RANK"):
             return rank, world, local
     world, local = _number(env, "WORLD_SIZE"), _number(env, "LOCAL_RANK")

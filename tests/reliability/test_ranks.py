@@ -31,6 +31,7 @@ def torchrun(*options):
     return ("-m", "torch.distributed.run", "--nproc-per-node=2", *address, *options)
 
 
+@pytest.mark.slow
 def test_torchrun_ranks_share_one_run_and_reduce_their_meters():
     program = """
         import torch.distributed as dist
@@ -75,11 +76,12 @@ def test_torchrun_ranks_share_one_run_and_reduce_their_meters():
 @pytest.mark.parametrize(
     ("culprit", "crash", "error"),
     [
-        (0, "raise OSError('no data')", "OSError: no data"),
+        pytest.param(0, "raise OSError('no data')", "OSError: no data", marks=pytest.mark.matrix),
         (1, "raise OSError('no data')", "rank 1: Traceback"),
         (1, "signal.raise_signal(SIGKILL)", "rank 1 died"),
     ],
 )
+@pytest.mark.slow
 def test_a_crash_on_any_rank_fails_the_run(culprit, crash, error):
     program = f"""
         with bt.Run([bt.Jsonl()], dir="run", close_timeout=60) as run:
@@ -97,6 +99,7 @@ def test_a_crash_on_any_rank_fails_the_run(culprit, crash, error):
     assert held.points["loss"] == trained(range(3))
 
 
+@pytest.mark.slow
 def test_the_restarts_of_torchrun_continue_the_run():
     program = """
         restarts, rank = (int(os.environ[n]) for n in ("TORCHELASTIC_RESTART_COUNT", "RANK"))
@@ -113,6 +116,7 @@ def test_the_restarts_of_torchrun_continue_the_run():
         assert (history.status, curve(history)) == ("finished", trained(range(6)))
 
 
+@pytest.mark.slow
 def test_ranks_agree_on_each_job_of_a_hydra_sweep():
     clocked = "hydra.sweep.dir=sweep/${now:%f}"
     finish(*torchrun(), APP, "-m", "lr=1,2", clocked, env=LOOPBACK)
@@ -124,6 +128,7 @@ def test_ranks_agree_on_each_job_of_a_hydra_sweep():
     assert len({folder.parent for folder in folders}) == 1
 
 
+@pytest.mark.slow
 def test_spawned_ranks_are_known_by_their_process_group():
     program = """
         import torch, torch.distributed as dist
@@ -140,6 +145,7 @@ def test_spawned_ranks_are_known_by_their_process_group():
     assert [bt.load(the_run(), rank=rank).last["rank"] for rank in (0, 1)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_ranks_that_lightning_starts_join_each_run_of_their_parent():
     program = """
         import hydra, lightning, torch
@@ -180,6 +186,7 @@ def by_hand(rank, port=1):
     }
 
 
+@pytest.mark.slow
 def test_a_late_rank_joins_and_says_how_to_correct_the_status():
     program = script("with bt.Run([bt.Jsonl()]): sys.exit(int(os.environ['RANK']))")
     finish(program, env=by_hand(0))
@@ -210,6 +217,7 @@ def test_a_rank_that_stays_alone_says_so(monkeypatch, caplog):
     assert "try rank=1" in notices(caplog)[-1]
 
 
+@pytest.mark.slow
 def test_a_rank_that_is_killed_after_the_warning_has_not_crashed():
     program = script(
         """
@@ -263,9 +271,37 @@ STEP = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4 SLU
         (f"{STEP} OMPI_COMM_WORLD_RANK=6 OMPI_COMM_WORLD_SIZE=8", 6, 8),
         ("SUBMITIT_LOCAL_JOB_ID=9 SUBMITIT_LOCAL_NTASKS=2 SUBMITIT_LOCAL_GLOBALID=1", 1, 2),
         ("WORLD_SIZE=2 NODE_RANK=0 LOCAL_RANK=1", 1, 2),
+        ("PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1", 5, 8),
+        (f"{STEP} PMI_RANK=5 PMI_SIZE=8", 5, 8),
+        ("MV2_COMM_WORLD_RANK=5 MV2_COMM_WORLD_SIZE=8 MV2_COMM_WORLD_LOCAL_RANK=1", 5, 8),
+        ("JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=8 JSM_NAMESPACE_LOCAL_RANK=1", 5, 8),
+        ("PMI_RANK=0 PMI_SIZE=1", 0, 1),
+        (f"{STEP} RAY_RAYLET_PID=9", 0, 1),
+        ("PMI_RANK=5 PMI_SIZE=8 RAY_RAYLET_PID=9", 0, 1),
+        (f"{STEP} RAY_RAYLET_PID=9 RANK=1 WORLD_SIZE=2", 1, 2),
+        (f"{STEP} SUBMITIT_LOCAL_JOB_ID=9 SUBMITIT_LOCAL_NTASKS=1 SUBMITIT_LOCAL_GLOBALID=0", 0, 1),
         ("RANK=0 WORLD_SIZE=2 NODE_RANK=0 LOCAL_RANK=1", 1, 2),
     ],
 )
 def test_the_innermost_launcher_says_which_rank_this_is(variables, rank, world_size):
     launch = detect(dict(pair.split("=") for pair in variables.split()))
     assert (launch.rank, launch.world_size) == (rank, world_size)
+
+
+@pytest.mark.parametrize(("terminal", "world_size"), [(True, 1), (False, 4)])
+def test_the_shell_of_srun_pty_is_no_rank_but_its_steps_are(monkeypatch, terminal, world_size):
+    monkeypatch.setattr("os.isatty", lambda _: terminal)
+    variables = f"{STEP} SLURM_PROCID=0 SLURM_PTY_PORT=9".split()
+    assert detect(dict(pair.split("=") for pair in variables)).world_size == world_size
+
+
+@pytest.mark.parametrize("prefix", ["PMI", "MV2_COMM_WORLD", "JSM_NAMESPACE"])
+def test_the_ranks_of_mpi_and_lsf_share_a_run_and_their_jobs_do_not(monkeypatch, prefix):
+    def opened(job, rank):
+        for name, value in {f"{prefix}_RANK": rank, f"{prefix}_SIZE": 2, "LSB_JOBID": job}.items():
+            monkeypatch.setenv(name, str(value))
+        with bt.Run(dir="run") as run:
+            return run.id
+
+    ids = [opened(*process) for process in [(7, 1), (8, 0), (7, 0), (8, 1)]]
+    assert [ids.index(found) for found in ids] == [0, 1, 0, 1]
