@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Video
     from burn_telemetry._read.history import History
     from burn_telemetry._read.load import load
-    from burn_telemetry._run.run import Run, current
+    from burn_telemetry._run.current import current
+    from burn_telemetry._run.run import Run
 
 __version__ = "0.1.0"
 
@@ -76,7 +77,8 @@ _EXPORTS = {
     "_read.history": ("History",),
     "_hydra.start": ("start",),
     "_model.records": ("Level",),
-    "_run.run": ("Run", "current"),
+    "_run.current": ("current",),
+    "_run.run": ("Run",),
     "_read.load": ("load",),
     "_compare": ("load_sweep",),
     "_model.values": ("Audio", "Histogram", "Image", "Table", "Tensor", "Text", "Video"),

@@ -24,6 +24,15 @@ class RunIdentity:
     overrides: tuple[str, ...] = ()
     environment: Mapping[str, Any] = field(default_factory=dict)
     sweep: SweepJob | None = None
+    #: The option chosen in each config group, and what shaped the logging config.
+    choices: Mapping[str, Any] = field(default_factory=dict)
+    logging: Mapping[str, Any] = field(default_factory=dict)
+    objective: str | None = None
+    #: For a further run in one job: the id of the run it belongs to, and what tells it apart.
+    parent: str | None = None
+    child: Mapping[str, Any] = field(default_factory=dict)
+    #: Equal for restarts of its job.
+    fingerprint: str = ""
     rank: int = 0
     world_size: int = 1
     host: str = ""

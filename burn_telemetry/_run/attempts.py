@@ -15,12 +15,13 @@ from burn_telemetry._journal.files import create_json, read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.notices import Once, warn
+from burn_telemetry._model.notices import Once
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._read.state import RunState, ending_of, holds_run, latest, read_state
 
 # How long to wait for an earlier attempt, or a sync, that is still delivering.
 _DELIVERY_TIMEOUT = 60.0
+_COMPLETE = ("finished", "pruned")
 
 
 @dataclass(frozen=True)
@@ -32,41 +33,55 @@ class RunAttempt:
     number: int = 0
 
 
-def create(folder: Path, name: str, fingerprint: str) -> RunAttempt:
+def create(folder: Path, name: str, fingerprint: str, start: int) -> RunAttempt:
     """A new run in `folder`, or below it if another is there."""
     identity: dict[str, Any] = {"id": os.urandom(8).hex(), "name": name, "started": time.time()}
-    stored = {"format": FORMAT_VERSION, **identity, "fingerprint": fingerprint}
+    stored = {"format": FORMAT_VERSION, **identity, "fingerprint": fingerprint, "start": start}
     for path in _candidates(folder):
         try:
             if holds_run(path):
                 continue
+            if path != folder and not start:
+                other = main_run(folder)
+                stored["bystander"] = bool(other and other.status == "running")
             RunFolder(path).journal.mkdir(parents=True, exist_ok=True)
             if create_json(RunFolder(path).identity, stored | this_process()):
                 break
         except OSError:
             break  # the journal's writer will say so, and go on from memory
-    if path != folder:
-        warn(f"{folder} already holds another run, so this one is stored in {path}")
     return RunAttempt(dir=str(path), **identity)
 
 
-def resumable(folder: Path, fingerprint: str | None) -> RunAttempt | None:
-    """The next attempt of this job's latest run there, if that is over and did not finish.
+def main_run(folder: Path, fingerprint: str | None = None, start: int = 0) -> RunState | None:
+    """The latest run there of the job with this fingerprint, or else of any job.
 
-    Without a `fingerprint`, of the latest run of any job, however it ended.
+    One that was opened while another was going, as an evaluation's is, comes last.
     """
     with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
-        for path in reversed(list(itertools.takewhile(holds_run, _candidates(folder)))):
-            identity = read_json(RunFolder(path).identity) or {}
-            if fingerprint in (None, identity.get("fingerprint")):
-                state = _once_stopped(path)
-                if state is None or (fingerprint and state.status == "finished"):
-                    break
-                return _next_attempt(state)
+        runs = [run for run in _runs(folder) if run[1].get("start", 0) == start]
+        runs.sort(key=lambda run: (run[1].get("fingerprint") == fingerprint, _is_main(run[1])))
+        return read_state(runs[-1][0]) if runs else None
     return None
 
 
-def requeued(run_dir: str, run_id: str) -> RunAttempt | None:
+def own_run(folder: Path, fingerprint: str) -> RunState | None:
+    """The latest run there of the job with this fingerprint."""
+    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
+        paths = [path for path, stored in _runs(folder) if stored.get("fingerprint") == fingerprint]
+        return read_state(paths[-1]) if paths else None
+    return None
+
+
+def after(state: RunState | None, *, if_complete: bool) -> RunAttempt | None:
+    """The next attempt of a run that has stopped."""
+    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
+        state = state and _once_stopped(state)
+        if state and (if_complete or state.status not in _COMPLETE):
+            return _next_attempt(state)
+    return None
+
+
+def requeued(run_dir: str | Path, run_id: str) -> RunAttempt | None:
     """The next attempt of a run, however it ended. The scheduler has stopped it on other nodes."""
     with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
         state = read_state(Path(run_dir))
@@ -96,11 +111,20 @@ def _candidates(folder: Path) -> Iterator[Path]:
     yield from (folder / f"run-{number}" for number in itertools.count(2))
 
 
+def _runs(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for path in itertools.takewhile(holds_run, _candidates(folder)):
+        yield path, read_json(RunFolder(path).identity) or {}
+
+
+def _is_main(stored: dict[str, Any]) -> bool:
+    return not stored.get("bystander")
+
+
 def _next_attempt(state: RunState) -> RunAttempt:
     # Counted from the state that was seen to be over, so two jobs that saw it want the same one.
-    attempt = max((segment.attempt for segment in state.segments), default=0) + 1
+    number = max((segment.attempt for segment in state.segments), default=0) + 1
     info = state.info
-    return RunAttempt(info.id, info.name, str(info.dir), info.started, attempt)
+    return RunAttempt(info.id, info.name, str(info.dir), info.started, number)
 
 
 def _writers(state: RunState) -> list[dict[str, Any]]:
@@ -111,13 +135,12 @@ def _writers(state: RunState) -> list[dict[str, Any]]:
     return [read_json(path) or {} for path in running]
 
 
-def _once_stopped(path: Path) -> RunState | None:
+def _once_stopped(state: RunState) -> RunState | None:
     """The run's state, or None if it is going on.
 
     A restarted container counts as another machine, where only waiting shows that a writer is gone.
     """
-    once, deadline = Once(), time.monotonic() + HEARTBEAT_TIMEOUT + 1
-    state = read_state(path)
+    path, once, deadline = state.info.dir, Once(), time.monotonic() + HEARTBEAT_TIMEOUT + 1
     first = writers = _writers(state)
     while writers:
         beat_again = any(writer not in first for writer in writers)
@@ -130,7 +153,7 @@ def _once_stopped(path: Path) -> RunState | None:
         )
         time.sleep(0.2)
         writers = _writers(state := read_state(path))
-    return state if state.status != "running" else _once_stopped(path)
+    return state if state.status != "running" else _once_stopped(read_state(path))
 
 
 def _await_deliveries(folder: RunFolder) -> None:

@@ -7,14 +7,18 @@ Closing the run is left to that process.
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._run.artifacts import Artifacts
 from burn_telemetry._run.child_logs import new_log
 from burn_telemetry._run.metering import Metering
@@ -22,16 +26,19 @@ from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class ChildProcess:
     """Its parts are made on first use, as most children never log."""
 
     identity: RunIdentity
     segment: Segment
+    settings: Telemetry
     redactor: Redactor
-    strict: bool
     #: The step and epoch that the parent had reached.
     clock: tuple[int, int]
+    #: For `run.child`. None after pickling, as their options may hold secrets.
+    destinations: Mapping[str, Destination] | None = None
+    children: Counter[str] = dataclasses.field(default_factory=Counter)
 
     _signal = None
 
@@ -41,19 +48,26 @@ class ChildProcess:
             recorder = vars(parent).get("recorder")
             clock = (recorder.step, recorder.epoch) if recorder else parent.clock
             return dataclasses.replace(parent, clock=clock)
-        recorder, segment = parent.recorder, parent.journal.segment
-        clock = (recorder.step, recorder.epoch)
-        return cls(parent.identity, segment, recorder.redactor, parent.settings.strict, clock)
+        parent.journal.child_logs.expected = True
+        segment, clock = parent.journal.segment, (parent.recorder.step, parent.recorder.epoch)
+        return cls(
+            parent.identity, segment, parent.settings, parent.redactor, clock, parent.destinations
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The redactor stays behind: it holds the secrets, and a pickle may end up in a file.
-        return ChildProcess, (self.identity, self.segment, Redactor(), self.strict, self.clock)
+        # A pickle may end up in a file, so the settings lose the texts that were not redacted.
+        settings = dataclasses.replace(self.settings, name=None, dir=None, project=None, tags=())
+        identity = dataclasses.replace(self.identity, environment={})
+        return ChildProcess, (identity, self.segment, settings, Redactor(), self.clock)
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.identity.dir)
 
     @cached_property
     def recorder(self) -> Recorder:
-        folder = RunFolder(self.identity.dir)
-        writer = Writer(new_log(folder, self.segment))
-        recorder = Recorder(writer, MediaStore(folder.media), self.redactor, self.strict, None)
+        writer, media = Writer(new_log(self.folder, self.segment)), MediaStore(self.folder.media)
+        recorder = Recorder(writer, media, self.redactor, self.settings.strict)
         recorder.step, recorder.epoch = self.clock
         return recorder
 
@@ -63,7 +77,7 @@ class ChildProcess:
 
     @cached_property
     def artifacts(self) -> Artifacts:
-        return Artifacts(RunFolder(self.identity.dir), self.recorder, ())
+        return Artifacts(self.folder, self.recorder, ())
 
     def flush(self, timeout: float | None) -> bool:
         return self.recorder.settle(60.0 if timeout is None else timeout)

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 from burn_telemetry._run import registry
 from burn_telemetry._run.artifacts import Artifacts
+from burn_telemetry._run.current import open_runs as open_runs
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.run import Run
 from burn_telemetry._run.session import Session
-
-
-def open_runs() -> list[Run]:
-    """In the order in which they were opened."""
-    return cast("list[Run]", registry.open_runs())
 
 
 def end(run: Run, error: BaseException | None) -> None:

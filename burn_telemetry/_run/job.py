@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.naming import fresh_name
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._run import attempts
@@ -20,7 +20,7 @@ from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.rendezvous import Agreement
 
 #: Set while a run is open, for ranks that its process starts itself, as Lightning's DDP does.
-_PARENT_VARIABLE = "BURN_TELEMETRY_PARENT_RUN"
+_OPEN_RUNS = "BURN_TELEMETRY_PARENT_RUN"
 
 
 def fingerprint(*parts: Any) -> str:
@@ -39,15 +39,27 @@ class Job:
     fixed_dir: bool = True
     sweep: SweepJob | None = None
     overrides: Sequence[str] = ()
+    choices: Mapping[str, Any] = field(default_factory=dict)
+    logging: Mapping[str, Any] = field(default_factory=dict)
     #: Values to hide wherever they turn up, beyond those that their keys give away.
     secrets: Sequence[str] = ()
     #: What the ranks of the job have in common, if their fingerprints may differ.
     meeting: str | None = None
+    #: How many runs the job has started before, and those of them that this process knows.
+    start: int = 0
+    siblings: list[RunAttempt] = field(default_factory=list)
+    #: Whether it is for `run.child`.
+    is_child: bool = False
     launch: Launch = field(default_factory=detect)
     _name: str | None = None
     _agreement: Agreement | None = None
     #: A folder that was found to hold nothing to resume, which can take a while.
     _searched: Path | None = None
+
+    @property
+    def role(self) -> str:
+        """Tells apart the runs that one process has open in a job."""
+        return self.fingerprint if self.is_child else ""
 
     def default_name(self, folder: Path | None = None, resume: str = "auto") -> str:
         """A single run's name, the same on every read, rank and restart."""
@@ -59,24 +71,25 @@ class Job:
             return earlier.name if earlier else fresh_name()
 
         if self._name is None:
-            parent = self._parent()
-            self._name = parent.name if parent else self._agree("name", decide, resume)
+            shared = self._published().get(self.role)
+            self._name = shared["name"] if shared else self._agree("name", decide, resume)
         return self._name
 
-    def claim(self, folder: Path, name: str, resume: str) -> RunAttempt:
+    def claim(self, folder: Path, name: str, resume: str, config: Mapping[str, Any]) -> RunAttempt:
         """Takes a new run in or below `folder`, or the next attempt of this job's earlier one."""
 
         def decide(noted: Any) -> dict[str, Any]:
             return asdict(
                 (noted and attempts.claim(attempts.requeued(noted["dir"], noted["id"])))
                 or attempts.claim(self._resumable(folder, resume))
-                or attempts.create(folder, name, self.fingerprint)
+                or self._create(folder, name, resume, config)
             )
 
-        if parent := self._parent():
-            del os.environ[_PARENT_VARIABLE]  # it meets its parent's later runs as any rank does
-            return parent
-        attempt = RunAttempt(**self._agree("place", decide, resume))
+        published = self._published()
+        if taken := published.pop(self.role, None):
+            os.environ[_OPEN_RUNS] = json.dumps(published)  # later runs meet as any ranks do
+        attempt = RunAttempt(**(taken or self._agree("place", decide, resume)))
+        self.siblings.append(attempt)
         self._agreement = self._searched = None  # a further run of this job starts afresh
         return attempt
 
@@ -87,26 +100,63 @@ class Job:
             )
         return self._agreement.reach(topic, lambda noted: decide(resume != "never" and noted))
 
-    def _parent(self) -> RunAttempt | None:
-        if self.launch.rank and not self.launch.managed:
-            with contextlib.suppress(KeyError, ValueError, TypeError):  # no parent has set it
-                return RunAttempt(**json.loads(os.environ[_PARENT_VARIABLE]))
-        return None
+    def _published(self) -> dict[str, Any]:
+        """The open runs of the rank zero that started this process, by role."""
+        started_by_zero = self.launch.rank and not self.launch.managed
+        return dict(json.loads(os.environ.get(_OPEN_RUNS, "{}"))) if started_by_zero else {}
 
     def _resumable(self, folder: Path, resume: str) -> RunAttempt | None:
-        if resume == "never" or (resume == "auto" and not self.fixed_dir):
-            return None
+        if self.is_child:  # its fingerprint has the parent's id, so the parent was continued
+            state = attempts.own_run(folder, self.fingerprint)
+            return state and attempts.requeued(state.info.dir, state.info.id)
         if folder == self._searched:
             return None
-        earlier = attempts.resumable(folder, self.fingerprint if resume == "auto" else None)
+        state = None
+        if resume == "always":
+            state = attempts.main_run(folder, self.fingerprint, self.start)
+        elif resume == "auto" and self.fixed_dir:
+            state = attempts.own_run(folder, self.fingerprint)
+        earlier = attempts.after(state, if_complete=resume == "always")
         self._searched = None if earlier else folder
         return earlier
 
+    def _create(
+        self, folder: Path, name: str, resume: str, config: Mapping[str, Any]
+    ) -> RunAttempt:
+        expected = resume == "never" or not self.fixed_dir or self.start or self.is_child
+        advice = "" if expected else _advice(folder, config)
+        new = attempts.create(folder, name, self.fingerprint, self.start)
+        if new.dir != str(folder) and not self.start:
+            warn(f"{folder} already holds another run, so this one is stored in {new.dir}{advice}")
+        return new
 
-def publish_to_ranks(runs: Sequence[tuple[RunIdentity, int]]) -> None:
-    """Tells the ranks that this process may start of its open runs, each with its attempt."""
-    own = [RunAttempt(r.id, r.name, str(r.dir), r.started, n) for r, n in runs if not r.rank]
-    if own:
-        os.environ[_PARENT_VARIABLE] = json.dumps(asdict(own[-1]))
+
+def publish_to_ranks(open_runs: Mapping[str, RunAttempt]) -> None:
+    """Tells the ranks that this process may start which runs it has open, by role."""
+    if open_runs:
+        os.environ[_OPEN_RUNS] = json.dumps({role: asdict(r) for role, r in open_runs.items()})
     else:
-        os.environ.pop(_PARENT_VARIABLE, None)
+        os.environ.pop(_OPEN_RUNS, None)
+
+
+def _advice(folder: Path, config: Mapping[str, Any]) -> str:
+    """Why the run in `folder` is not continued, and how to get what was probably meant."""
+    other = attempts.main_run(folder)
+    if other is None:
+        return ""
+    attach = "To add scores to it, use telemetry.attach or bt.attach."
+    if other.status == "running":
+        return f". That one is still going. {attach}"
+    old, new = flatten(other.info.config, "."), flatten(config, ".")
+    changed = [
+        key
+        for key in old | new
+        if repr(old.get(key)) != repr(new.get(key))
+        and key.partition(".")[0] not in ("logger", "telemetry")
+    ]
+    keys = ", ".join(changed[:5]) + (" and more" if changed[5:] else "")
+    differs = f", and its config differs in {keys}" if changed else ""
+    return (
+        f". That one is {other.status}{differs}. To continue it, set telemetry.resume=always. "
+        f"{attach}"
+    )

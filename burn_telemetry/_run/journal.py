@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from typing import Any
 
@@ -85,7 +86,7 @@ def _died_open(segment: Segment) -> bool:
 
 
 def _start_frame(info: RunIdentity, segment: Segment) -> bytes:
-    names = ("id", "name", "started", "project", "tags", "config", "overrides", "environment")
+    names = [f.name for f in dataclasses.fields(RunIdentity) if f.name not in ("dir", "sweep")]
     start = {
         "type": "start",
         "format": FORMAT_VERSION,

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from burn_telemetry._capture.plain import plain
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.secrets import redactor_for
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.identity import RunIdentity
-from burn_telemetry._model.naming import path_part
-from burn_telemetry._model.notices import logger, printable
+from burn_telemetry._model.naming import path_part, sweep_name
+from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process import provenance
-from burn_telemetry._process.signals import SignalWatch
+from burn_telemetry._process.ranks import detect
+from burn_telemetry._run import registry
+from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job, fingerprint
 from burn_telemetry._run.session import Session
 
@@ -43,62 +49,136 @@ def by_key(given: Iterable[Destination] | Mapping[str, Destination]) -> dict[str
             while key in keyed:
                 key = f"{kind}_{(number := number + 1)}"
             keyed[key] = destination
-    for key, destination in keyed.items():
+    for destination in keyed.values():
         if not isinstance(destination, Destination):
             raise ConfigError(
                 f"{destination!r} is not a destination: pass an instance of a bt.Destination "
                 "subclass, such as bt.TensorBoard()"
             )
-        require_modules(key, destination.requires, load=not destination.needs_own_process)
     if len(set(map(id, keyed.values()))) < len(keyed):
         raise ConfigError("one destination object is given twice: make one for each use")
     return keyed
 
 
-def open_session(
-    destinations: Mapping[str, Destination],
-    settings: Telemetry,
-    config: Any,
-    job: Job | None,
-    signals: SignalWatch,
+def open_run(
+    destinations: Mapping[str, Destination], settings: Telemetry, config: Any, job: Job | None
 ) -> Session:
-    sampler = SystemSampler() if settings.system_metrics else None
     redactor = redactor_for(destinations, settings.redact)
     redactor.learn(list(job.secrets) if job else [])
     config = redactor.config(as_mapping("config", {} if config is None else config))
-    folder = None if settings.dir is None else Path(settings.dir)
+    folder = None if settings.dir is None else _encodable(settings.dir)
     if job is None:
         # A config made by hand may differ from rank to rank, so ranks meet by name alone.
         root = folder or Path("runs").absolute()
         job = Job(fingerprint(settings.name, config), root, meeting=f"name {settings.name}")
     name = redactor.text(settings.name or job.default_name(folder, settings.resume))
-    attempt = job.claim(folder or Path("runs", path_part(name)).absolute(), name, settings.resume)
-
-    launch, sweep = job.launch, job.sweep
-    if attempt.number and not launch.rank:
-        logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
-    environment = provenance.describe(redactor)
-    info = RunIdentity(
-        id=attempt.id,
-        name=attempt.name,
-        dir=Path(attempt.dir),
-        started=attempt.started,
+    folder = folder or _encodable(Path("runs", path_part(name)).absolute())
+    first = job.siblings[0] if job.start and job.siblings else None
+    if job.start and (first is None or name == first.name):
+        name = f"{name},start={job.start}"
+    sweep = job.sweep
+    wanted = RunIdentity(
+        id="",
+        name=name,
+        dir=folder,
+        started=0.0,
         project=settings.project and redactor.text(settings.project),
         tags=tuple(map(redactor.text, settings.tags)),
         config=config,
         overrides=tuple(redactor.command(job.overrides)),
-        environment=environment,
+        choices=redactor.config(job.choices),
+        logging=redactor.config(job.logging),
         sweep=sweep and sweep._replace(values=redactor.config(sweep.values)),
+        objective=settings.objective,
+        parent=first and first.id,
+        child={"start": job.start} if job.start else {},
+    )
+    return _open(wanted, job, destinations, settings, redactor)
+
+
+def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> Session:
+    """A run of its own in the job of `parent`, in a folder below its folder."""
+    info, redactor = parent.identity, parent.redactor
+    given = redactor.config(keywords)
+    earlier = parent.children[fingerprint(given)]
+    parent.children[fingerprint(given)] += 1
+    if earlier or not given:
+        given["repeat" if given else "child"] = earlier
+    label, own = sweep_name(given), fingerprint(info.id, given)
+    wanted = dataclasses.replace(
+        info,
+        name=f"{info.name},{label}",
+        dir=_encodable(parent.folder.path / label),
+        sweep=info.sweep and info.sweep._replace(values={**info.sweep.values, **given}),
+        parent=info.id,
+        child={**info.child, **given},
+    )
+    launch = dataclasses.replace(detect(), job=None)  # a restart finds it through its parent
+    job = Job(own, parent.folder.journal, is_child=True, launch=launch)
+    if parent.destinations is None:
+        warn(
+            f"a run leaves its destinations behind when it is pickled, so {wanted.name} has none. "
+            "To deliver it, name them to `burn-telemetry sync`, as in logger=tensorboard."
+        )
+    destinations = {key: _fresh(d) for key, d in (parent.destinations or {}).items()}
+    return _open(wanted, job, destinations, parent.settings, redactor)
+
+
+def _open(
+    wanted: RunIdentity,
+    job: Job,
+    destinations: Mapping[str, Destination],
+    settings: Telemetry,
+    redactor: Redactor,
+) -> Session:
+    """A run that is continued keeps its own name and folder, whatever is `wanted`."""
+    for key, destination in destinations.items():
+        require_modules(key, destination.requires, load=not destination.needs_own_process)
+    sampler = SystemSampler() if settings.system_metrics else None
+    launch = job.launch
+    attempt = job.claim(wanted.dir, wanted.name, settings.resume, wanted.config)
+    if attempt.number and not launch.rank:
+        logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
+    environment = provenance.describe(redactor)
+    identity = dataclasses.replace(
+        wanted,
+        id=attempt.id,
+        name=attempt.name,
+        dir=Path(attempt.dir),
+        started=attempt.started,
+        fingerprint=job.fingerprint,
+        environment=environment,
         rank=launch.rank,
         world_size=launch.world_size,
         host=environment["host"],
         device=provenance.device(launch.local_rank),
     )
-    segment = _free_segment(RunFolder(info.dir), launch.rank, attempt.number)
-    return Session(info, segment, destinations, settings, redactor, signals, sampler)
+    segment = _free_segment(RunFolder(identity.dir), launch.rank, attempt.number)
+    session = Session(
+        identity, job.role, segment, destinations, settings, redactor, registry.signals, sampler
+    )
+    session.start()
+    return session
 
 
 def _free_segment(folder: RunFolder, rank: int, attempt: int) -> Segment:
     """A rank that its parent starts twice, as for `fit` and then `test`, needs a second file."""
     taken = [segment.attempt for segment in folder.segments(rank)]
     return folder.segment(rank, max([attempt, *(number + 1 for number in taken)]))
+
+
+def _fresh(destination: Destination) -> Destination:
+    """Another with the same options."""
+    try:
+        return dataclasses.replace(destination)
+    except (TypeError, ValueError):  # a subclass with an `__init__` of its own
+        return copy.copy(destination)
+
+
+def _encodable(path: str | Path) -> Path:
+    """Under a locale that cannot spell `path`, the path that it is under UTF-8."""
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        return Path(os.fsdecode(str(path).encode(errors="surrogateescape")))
+    return Path(path)

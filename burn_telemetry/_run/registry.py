@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Protocol
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._process.endings import Ending, ending_for
 from burn_telemetry._process.exits import ExitWatch
+from burn_telemetry._process.inheritance import hand_down
 from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import publish_to_ranks
@@ -49,14 +51,17 @@ def open_runs() -> list[OpenRun]:
 
 
 def add(run: OpenRun) -> None:
+    session = run._session
     with _lock:
         _runs[run] = threading.current_thread()
-        signals.install()
-        _exits.install()
-        _publish()
-        # Registered anew, so that it runs before the exit hooks of the SDKs just imported.
-        atexit.unregister(_at_exit)
-        atexit.register(_at_exit)
+        hand_down(_for_spawned_child)
+        _publish(session)
+        if session in _hooked():
+            signals.install()
+            _exits.install()
+            # Registered anew, so that it runs before the exit hooks of the SDKs just imported.
+            atexit.unregister(_at_exit)
+            atexit.register(_at_exit)
 
 
 def end(run: OpenRun, error: BaseException | None) -> None:
@@ -73,7 +78,10 @@ def end(run: OpenRun, error: BaseException | None) -> None:
         except BaseException as failure:
             end(run, failure)
             raise
-    close(run, session.ending_for(error), quiet=error is not None)
+    ending = session.ending_for(error)
+    if not session.recorder.closed:
+        session.explain_ending(error)
+    close(run, ending, quiet=error is not None)
 
 
 def close(run: OpenRun, ending: Ending, *, quiet: bool = False) -> None:
@@ -100,18 +108,29 @@ def _remove(run: OpenRun) -> None:
     signals.await_death()
     with _lock:
         _runs.pop(run, None)
-        if not _sessions():
+        if not _hooked():
             signals.uninstall()
             _exits.uninstall()
-        _publish()
+        _publish(run._session)
 
 
 def _sessions() -> list[Session]:
     return [run._session for run in open_runs() if isinstance(run._session, Session)]
 
 
-def _publish() -> None:
-    publish_to_ranks([(s.identity, s.journal.segment.attempt) for s in _sessions()])
+def _hooked() -> list[Session]:
+    """Those that signals and exits close."""
+    return [session for session in _sessions() if session.settings.process_hooks]
+
+
+def _publish(changed: Session | ChildProcess) -> None:
+    if isinstance(changed, Session) and not changed.identity.rank:
+        publish_to_ranks({s.role: s.attempt for s in _sessions() if not s.identity.rank})
+
+
+def _for_spawned_child() -> dict[str, bytes] | None:
+    run = latest()
+    return None if run is None else {"run": pickle.dumps(ChildProcess.of(run._session))}
 
 
 def _at_exit() -> None:
@@ -119,7 +138,7 @@ def _at_exit() -> None:
     multiprocessing = sys.modules.get("multiprocessing")
     if _forked and multiprocessing and multiprocessing.parent_process():
         return  # it has swallowed any exception by now, and "killed" is safer than "finished"
-    runs = open_runs()
+    runs = [run for run in open_runs() if run._session in _hooked()]
     try:
         error = _exits.error()
         _close_all(lambda session: session.ending_for(error))
@@ -130,7 +149,7 @@ def _at_exit() -> None:
 
 def _close_all(ending_of: Callable[[Session], Ending]) -> None:
     """Every journal gets its status before any destination is waited for."""
-    sessions = _sessions()
+    sessions = _hooked()
     for session in sessions:
         session.begin_closing(ending_of(session))
     for session in reversed(sessions):
@@ -139,12 +158,12 @@ def _close_all(ending_of: Callable[[Session], Ending]) -> None:
 
 def _on_thread_error(thread: threading.Thread, error: BaseException) -> None:
     for run, opener in _runs.copy().items():
-        if opener is thread:
+        if opener is thread and run._session in _hooked():
             end(run, error)
 
 
 def _on_signal(number: int) -> None:
-    for session in _sessions():
+    for session in _hooked():
         session.note_signal(number)
 
 
@@ -153,12 +172,12 @@ def _on_fatal(number: int) -> None:
 
 
 def _on_arrival(number: int) -> None:
-    for session in _sessions():
+    for session in _hooked():
         session.note_arrival(number)
 
 
 def _grace() -> float:
-    return max((s.settings.close_timeout for s in _sessions()), default=0.0) + _WARNING_TIME
+    return max((s.settings.close_timeout for s in _hooked()), default=0.0) + _WARNING_TIME
 
 
 def _after_fork_in_parent() -> None:

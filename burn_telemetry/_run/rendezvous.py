@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import json
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -33,7 +34,8 @@ class Agreement:
         self._restarts: RestartNotes | None = None
         with self._or_alone():
             self._ranks = Rendezvous(root, launch, meeting) if launch.group else None
-            self._restarts = RestartNotes(root, launch, fingerprint) if launch.job else None
+            if launch.job or launch.agent:
+                self._restarts = RestartNotes(root, launch, fingerprint)
 
     def reach(self, topic: str, decide: Callable[[Any], Any]) -> Any:
         """What `decide` makes of an earlier start's decision, if any. One rank decides for all."""
@@ -70,22 +72,28 @@ class Rendezvous:
                 break
 
     def agree(self, topic: str, decide: Callable[[], Any]) -> Any:
-        path, first = self._stem.with_suffix(f".{topic}"), self._stem.with_suffix(f".{topic}-by")
+        # The decision is appended to a file that exists: NFS caches a miss for up to a minute.
+        path = self._stem.with_suffix(f".{topic}")
         deadline = time.monotonic() + _DECISION_TIMEOUT
-        deciding = create_json(first, this_process())
-        while (decision := read_json(path)) is None:
-            decider = read_json(first) or {}
+        deciding = create_json(path, this_process())
+        while True:
+            decider, *decisions = _lines(path) or [{}]
+            if decisions:
+                return decisions[0]["value"]
             abandoned = is_local(decider) and not is_alive(decider)
             if deciding or abandoned or time.monotonic() > deadline:
-                if (decision := read_json(path)) is None:
-                    write_json(path, decision := {"value": decide()})
                 break
             time.sleep(0.01)  # another rank is in the middle of deciding
-        return decision["value"]
+        if decisions := _lines(path)[1:]:  # made just before the decider ended
+            return decisions[0]["value"]
+        decision = decide()
+        with path.open("a") as file:
+            file.write("\n" + json.dumps({"value": decision}))
+        return decision
 
     def _is_stale(self) -> bool:
         path = self._stem.with_suffix(".first")
-        if not path.exists():
+        if not path.exists():  # a miss that NFS has cached is corrected by the attempt to create it
             create_json(path, {"time": time.time()})
         first = (read_json(path) or {}).get("time", 0.0)
         return not isinstance(first, float) or time.time() - first > _JOIN_WINDOW
@@ -98,14 +106,30 @@ class RestartNotes:
     """
 
     def __init__(self, root: Path, launch: Launch, fingerprint: str) -> None:
-        folder = _folder(root, f"starts {launch.job} {fingerprint} {launch.rank}")
-        number = next(n for n in itertools.count() if _take(folder / str(n), launch.restart))
-        self._path = folder / f"{number}.notes"
-        self.notes = read_json(self._path) or {}
+        def next_path(scope: str, restart: object) -> str:
+            folder = _folder(root, f"starts {scope} {fingerprint} {launch.rank}")
+            number = next(n for n in itertools.count() if _take(folder / str(n), str(restart)))
+            return str(folder / f"{number}.notes")
+
+        # A scheduler's job may hold several torchruns, each of which restarts only its own.
+        paths = [next_path(launch.agent, launch.agent_restart)] if launch.agent else []
+        self.notes = (read_json(Path(paths[0])) if paths else None) or {}
+        if not self.notes:
+            paths += [next_path(launch.job, launch.restart)] if launch.job else []
+            self.notes = (read_json(Path(paths[-1])) or {}) | {"copies": paths}
 
     def note(self, topic: str, value: Any) -> None:
         self.notes[topic] = value
-        write_json(self._path, self.notes)
+        for path in self.notes["copies"]:
+            write_json(Path(path), self.notes)
+
+
+def _lines(path: Path) -> list[dict[str, Any]]:
+    found = []
+    for line in path.read_bytes().splitlines():
+        with contextlib.suppress(ValueError):  # it is still being written
+            found.append(json.loads(line))
+    return found
 
 
 def _take(stem: Path, taker: str) -> bool:

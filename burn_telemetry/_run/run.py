@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from burn_telemetry._capture.numbers import whole_number
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.records import END_STATUSES, Level, Params, Plan
 from burn_telemetry._model.settings import Telemetry
@@ -20,7 +20,7 @@ from burn_telemetry._process.endings import Ending
 from burn_telemetry._run import registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job
-from burn_telemetry._run.opening import as_mapping, by_key, open_session
+from burn_telemetry._run.opening import as_mapping, by_key, open_child, open_run
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
 
@@ -30,6 +30,10 @@ class _Default(str):
 
 
 _UNSAID = _Default("finished")
+
+
+def _as_unsaid(default: object) -> object:
+    return _UNSAID if isinstance(default, str) and default == _UNSAID else default
 
 
 class Run:
@@ -74,11 +78,26 @@ class Run:
             metrics=metrics or {},
             attach=None if attach is None else os.fspath(attach),
         )
-        self._destinations = by_key(destinations)
+        self._begin(open_run(by_key(destinations), settings, config, _job))
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """An override of `close` passes its own default on, which must still count as unsaid."""
+        super().__init_subclass__(**options)
+        close = inspect.unwrap(vars(cls).get("close", object))
+        if inspect.isfunction(close):
+            defaults, named = close.__defaults__ or (), close.__kwdefaults__ or {}
+            close.__defaults__ = tuple(map(_as_unsaid, defaults))
+            close.__kwdefaults__ = {key: _as_unsaid(value) for key, value in named.items()}
+
+    @staticmethod
+    def _of(session: Session | ChildProcess) -> Run:
+        run = Run.__new__(Run)
+        run._begin(session)
+        return run
+
+    def _begin(self, session: Session | ChildProcess) -> None:
+        self._session = session
         self._handled_at_start = sys.exc_info()[1]
-        session = open_session(self._destinations, settings, config, _job, registry.signals)
-        self._session: Session | ChildProcess = session
-        session.start()
         registry.add(self)
 
     @property
@@ -96,7 +115,7 @@ class Run:
     @property
     def destinations(self) -> Mapping[str, Destination]:
         """The destinations by key, as in `run.destinations["memory"].history`."""
-        return MappingProxyType(self._destinations)
+        return MappingProxyType(self._session.destinations or {})
 
     def log(
         self,
@@ -175,6 +194,16 @@ class Run:
         """Gives the artifact `existing` a further name, such as "best", for its present files."""
         self._session.artifacts.alias(existing, name, overwrite)
 
+    def child(self, /, **keywords: Any) -> Run:
+        """Opens a run of its own in this job, as for one fold, with the same destinations.
+
+        The keywords tell it apart: they extend its name, and count as swept.
+        """
+        child = Run._of(open_child(self._session, keywords))
+        if keywords:
+            child.log_params(keywords)
+        return child
+
     def flush(self, timeout: float | None = None) -> bool:
         """Waits for the destinations; True when every one has taken everything.
 
@@ -221,19 +250,7 @@ class Run:
     _redactor = property(lambda self: self._recorder.redactor)
 
     def __getstate__(self) -> dict[str, Any]:
-        if isinstance(self._session, Session):
-            self._session.journal.child_logs.expected = True
-        session = ChildProcess.of(self._session)
-        return {"_session": session, "_destinations": {}, "_handled_at_start": None}
+        return {"_session": ChildProcess.of(self._session), "_handled_at_start": None}
 
     def __deepcopy__(self, memo: object) -> Run:
         return self
-
-
-def current() -> Run:
-    """The open run. Of several, the last that this thread opened, or else the last of all."""
-    if (run := registry.latest()) is None:
-        raise TelemetryError(
-            "no run is open: call this inside `with bt.start(cfg):` or `with bt.Run(...):`"
-        )
-    return cast("Run", run)

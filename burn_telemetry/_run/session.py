@@ -6,6 +6,7 @@ import contextlib
 import math
 import signal
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from burn_telemetry._capture.redact import Redactor
@@ -16,11 +17,12 @@ from burn_telemetry._journal.layout import Segment
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.settings import Telemetry
-from burn_telemetry._process.endings import Ending, ending_for
+from burn_telemetry._process.endings import Ending, ending_for, explain_preemption
 from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL
 from burn_telemetry._process.periodic import Periodic
 from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._run.artifacts import Artifacts
+from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.journal import OpenJournal
 from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.other_ranks import OtherRanks
@@ -31,6 +33,7 @@ class Session:
     def __init__(
         self,
         identity: RunIdentity,
+        role: str,
         segment: Segment,
         destinations: Mapping[str, Destination],
         settings: Telemetry,
@@ -39,8 +42,14 @@ class Session:
         sampler: SystemSampler | None,
     ) -> None:
         self.identity = identity
+        self.role = role
         self.settings = settings
+        self.destinations = destinations
+        self.redactor = redactor
+        #: How often `run.child` was given each set of keywords.
+        self.children: Counter[str] = Counter()
         self.journal = journal = OpenJournal(identity, segment, redactor, settings.strict)
+        self.folder = journal.folder
         self.recorder, past = journal.recorder, journal.past
         self.metering = Metering(self.recorder, past.names if past else set())
         self.artifacts = Artifacts(journal.folder, self.recorder, past.artifacts if past else ())
@@ -63,6 +72,11 @@ class Session:
         self._handed_over = self._closed = False
 
     _signal = property(lambda self: self.last_signal)
+
+    @property
+    def attempt(self) -> RunAttempt:
+        run = self.identity
+        return RunAttempt(run.id, run.name, str(run.dir), run.started, self.journal.segment.attempt)
 
     def start(self) -> None:
         self._dispatcher.start()
@@ -91,7 +105,12 @@ class Session:
     def ending_for(self, error: BaseException | None) -> Ending:
         self._signals.poll(act=False)
         went_on = self.recorder.steps_since_signal is None
-        return ending_for(error, None if went_on else self.last_signal)
+        signalled = None if went_on else self.last_signal
+        return ending_for(error, signalled)
+
+    def explain_ending(self, error: BaseException | None) -> None:
+        if self.recorder.steps_since_signal is not None and not self.identity.rank:
+            explain_preemption(error, self.last_signal)
 
     def begin_closing(self, ending: Ending) -> None:
         """Ends the journal. A signal handler may call this again, at any point of a close."""

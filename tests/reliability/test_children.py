@@ -11,6 +11,8 @@ import burn_telemetry as bt
 from tests.probes import Probe, wait_for
 from tests.reliability.processes import closed_as, curve, finish, script, trained
 
+pytestmark = pytest.mark.slow
+
 
 def test_threads_log_at_once_without_loss():
     def work(name):
@@ -126,17 +128,22 @@ def test_a_fork_while_a_thread_is_logging_does_not_hang():
     assert sorted(curve(bt.load("run"))) == trained(range(20))
 
 
-def test_a_spawned_child_logs_to_the_run_it_is_given():
-    program = """
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_new_interpreter_finds_the_open_run_or_is_given_one(method):
+    program = f"""
         import multiprocessing
+        def work(given):
+            train(given or bt.current(), range(5))
         if __name__ == "__main__":
-            with bt.Run(dir="run") as run:
-                context = multiprocessing.get_context("spawn")
-                (child := context.Process(target=train, args=(run, range(5)))).start()
-                child.join()
+            context = multiprocessing.get_context("{method}")
+            for name in ("given", "found"):  # the fork server is older than the second run
+                with bt.Run(dir=name) as run:
+                    given = run if name == "given" else None
+                    (child := context.Process(target=work, args=(given,))).start()
+                    child.join()
     """
     finish(script(program))
-    assert curve(bt.load("run")) == trained(range(5))
+    assert curve(bt.load("given")) == curve(bt.load("found")) == trained(range(5))
 
 
 def test_a_forked_child_may_have_a_run_of_its_own():

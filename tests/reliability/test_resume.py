@@ -155,7 +155,7 @@ def test_jobs_that_start_at_once_in_one_folder_stay_apart(unfinished):
 
 def test_of_two_jobs_that_saw_a_run_stopped_only_one_continues_it():
     first = attempt("failed")
-    seen = attempts.resumable(first.dir, None)
+    seen = attempts.after(attempts.main_run(first.dir), if_complete=False)
     with bt.Run(dir="run", config={"lr": 1}) as quicker:
         assert quicker.id == first.id
         assert attempts.claim(seen) is None
@@ -248,3 +248,37 @@ def test_epochs_that_only_feed_meters_are_steps_also_after_a_restart():
             run.end_epoch()
         run.close(status)
     assert curve(bt.load("run")) == [(0, 1.0), (1, 1.0), (2, 2.0), (3, 2.0)]
+
+
+@pytest.mark.parametrize("config", [{"lr": 1}, {"lr": 1, "ckpt_path": "last.ckpt"}])
+def test_a_trainer_continues_its_own_run_and_not_an_evaluation_beside_it(config, caplog):
+    trainer = bt.Run(dir="run", config={"lr": 1})
+    evaluation = attempt("finished", config={"task": "eval"}, resume="always")
+    assert "bt.attach" in notices(caplog)[0]
+    trainer.close("preempted")
+    assert attempt("finished", config=config, resume="always").id == trainer.id != evaluation.id
+
+
+def test_a_run_that_is_not_continued_is_told_why_and_how(caplog):
+    attempt("failed", config={"lr": 1, "ckpt_path": None, "logger": {"level": 1}})
+    attempt("finished", config={"lr": 1, "ckpt_path": "last.ckpt", "logger": {"level": 2}})
+    (notice,) = notices(caplog)
+    assert "differs in ckpt_path. To continue it, set telemetry.resume=always" in notice
+
+
+def test_of_two_torchruns_in_one_allocation_each_continues_its_own(monkeypatch):
+    def worker(torchrun, restarts, requeues=0):
+        variables = {
+            "SLURM_JOB_ID": 7,
+            "SLURM_RESTART_COUNT": requeues,
+            "TORCHELASTIC_RUN_ID": "none",
+            "TORCHELASTIC_RESTART_COUNT": restarts,
+            "TORCHELASTIC_ERROR_FILE": f"/logs/{torchrun}/attempt_{restarts}/0/error.json",
+        }
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        return attempt("finished", dir=None).id
+
+    first, second = worker("a", 0), worker("b", 0)
+    assert first != second == worker("b", 1) == worker("b", 2)
+    assert [worker("c", 0, 1), worker("d", 0, 1), worker("d", 1, 1)] == [first, second, second]

@@ -1,0 +1,68 @@
+"""`bt.current`: the open run, for code that was not handed one."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from pathlib import Path
+from typing import Any, cast
+
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._process.inheritance import inherited
+from burn_telemetry._run import registry
+from burn_telemetry._run.run import Run
+
+
+def current(*, optional: bool = False) -> Run:
+    """The open run. Of several, the last that this thread opened, or else the last of all.
+
+    With none open it raises, or if `optional` gives one that takes every call and stores nothing.
+    """
+    if open_runs() and (run := registry.latest()) is not None:
+        return cast("Run", run)
+    if optional:
+        return _NO_RUN
+    raise TelemetryError(
+        "no run is open: call this inside `with bt.start(cfg):` or `with bt.Run(...):`. "
+        "Code that may run without one can use bt.current(optional=True)."
+    )
+
+
+def open_runs() -> list[Run]:
+    """In the order opened. A spawned child has the run that was open in its parent."""
+    if not registry.open_runs() and (facts := inherited()):
+        Run._of(pickle.loads(facts["run"]))
+    return cast("list[Run]", registry.open_runs())
+
+
+class _NoRun(Run):
+    name = id = ""
+    dir = Path(os.devnull)
+    destinations: Any = property(lambda _: {})
+
+    def __init__(self) -> None:
+        pass
+
+    def _ignore(self, *args: Any, **options: Any) -> None:
+        pass
+
+    log = log_params = define = update = report = end_epoch = expect = _ignore
+    alias = close = __exit__ = _ignore
+
+    def log_artifact(self, path: str | os.PathLike[str], *args: Any, **options: Any) -> Path:
+        return Path(path)
+
+    def child(self, /, **keywords: Any) -> Run:
+        return self
+
+    def flush(self, timeout: float | None = None) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return "<no run>"
+
+    def __reduce__(self) -> str:
+        return "_NO_RUN"
+
+
+_NO_RUN = _NoRun()
