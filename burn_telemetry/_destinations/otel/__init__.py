@@ -20,11 +20,6 @@ if TYPE_CHECKING:
     from burn_telemetry._destinations.otel.exporter import Exporter
 
 _EXTRA = "burn-telemetry[otel]"
-_TRANSPORT_MODULES = {
-    "http/protobuf": ("requests", f"{__name__}.over_http"),
-    "grpc": ("grpc", "google.rpc.status_pb2"),
-    "console": (f"{__name__}.to_console",),
-}
 
 
 @dataclass(kw_only=True)
@@ -55,8 +50,11 @@ class OTel(Destination):
     logs: bool | None = option(None, "Whether text, config and events go out as log records.")
 
     kinds: ClassVar[tuple[type[Value], ...]] = (Text, Histogram)
-    requires: ClassVar[Mapping[str, str]] = {"opentelemetry.proto": _EXTRA}
+    requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("opentelemetry.proto", "opentelemetry.sdk"), _EXTRA
+    )
     address_options: ClassVar[tuple[str, ...]] = ("endpoint", "protocol")
+    trial_options: ClassVar[Mapping[str, Any]] = {"protocol": "console"}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,7 +66,7 @@ class OTel(Destination):
 
         protocols = sorted({route.protocol for route in self._settings.routes.values()})
         modules = [*OTel.requires, f"{__name__}.exporter"] if protocols else []
-        modules += [module for protocol in protocols for module in _TRANSPORT_MODULES[protocol]]
+        modules += ["grpc" if name == "grpc" else settings.TRANSPORTS[name] for name in protocols]
         # gRPC's threads and locks do not survive the fork of a DataLoader, so it stays outside.
         vars(self).update(
             requires=dict.fromkeys(modules, _EXTRA), needs_own_process="grpc" in protocols
@@ -81,11 +79,11 @@ class OTel(Destination):
     def open(self, run: RunInfo) -> None:
         self._exporter = None
         if not self._settings.routes:
-            run.state["provisional"] = True
+            run.provisional = True
             return
         from burn_telemetry._destinations.otel.exporter import Exporter
 
-        if run.state.get("provisional"):
+        if run.provisional:
             run.state, run.replay = {}, True
         self._exporter = Exporter(self._settings, run)
         self._exporter.begin()
@@ -107,7 +105,7 @@ class OTel(Destination):
         return probe(self._settings.routes)
 
     def needs_resync(self, state: Mapping[str, Any]) -> bool:
-        return bool(state.get("provisional") and self._settings.routes)
+        return bool(self._settings.routes)
 
     def needs_trust(self, run_dir: Path) -> str | None:
         return super().needs_trust(run_dir) or self._leak()
@@ -123,7 +121,7 @@ class OTel(Destination):
         except ConfigError as error:
             return f"the environment's credentials cannot be checked ({error})"
         meant = []
-        with contextlib.suppress(ConfigError):
+        with contextlib.suppress(ConfigError):  # the environment names no usable address
             ambient = dataclasses.replace(stored, endpoint=None, insecure=None, certificate=None)
             meant = list(ambient._settings.routes.values())
         for route in stored._settings.routes.values():

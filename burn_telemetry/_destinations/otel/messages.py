@@ -11,10 +11,12 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationSc
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.metrics.v1 import metrics_pb2
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector
 
 from burn_telemetry import __version__
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.otel import wire
 from burn_telemetry._destinations.otel.clock import NANOSECONDS, milliseconds
 from burn_telemetry._destinations.otel.names import STATUS, metric_name
@@ -130,9 +132,9 @@ class Messages:
         if logged is None:
             return metric
         if logged != name:
-            metric.description = _text(logged)
+            metric.description = utf8(logged)
         if definition := self._run.definitions.get(logged):
-            metric.unit = _text(definition.unit or "")
+            metric.unit = utf8(definition.unit or "")
             known = {key: getattr(definition, key) for key in ("goal", "stage", "format")}
             metric.metadata.extend(_attributes(known))
         return metric
@@ -160,7 +162,7 @@ def _resource(settings: Settings, run: RunInfo, host: str, device: str) -> dict[
     return {
         "service.name": run.project or "burn-telemetry",
         "host.name": host,
-        **settings.ambient_attributes,
+        **OTELResourceDetector().detect().attributes,
         **own,
         **({"service.name": settings.service_name} if settings.service_name else {}),
         **flatten(plain(settings.attributes), "."),
@@ -187,7 +189,7 @@ def _log(
 
 
 def _attributes(values: Mapping[str, Any]) -> list[KeyValue]:
-    return [KeyValue(key=_text(k), value=_value(v)) for k, v in values.items() if v is not None]
+    return [KeyValue(key=utf8(k), value=_value(v)) for k, v in values.items() if v is not None]
 
 
 def _value(value: Any) -> AnyValue:
@@ -197,12 +199,7 @@ def _value(value: Any) -> AnyValue:
         return AnyValue(int_value=value)
     if isinstance(value, float):
         return AnyValue(double_value=value)
-    return AnyValue(string_value=_text(value if isinstance(value, str) else _json(value)))
-
-
-def _text(text: str) -> str:
-    """Protobuf refuses the lone surrogates that stand for the bytes of an odd file name."""
-    return text.encode(errors="backslashreplace").decode()
+    return AnyValue(string_value=utf8(value if isinstance(value, str) else _json(value)))
 
 
 def _json(value: Any) -> str:

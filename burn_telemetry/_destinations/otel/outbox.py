@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import time
 from collections import deque
@@ -10,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.otel.settings import PORTS, Route, Settings, Signal
-from burn_telemetry._destinations.otel.transport import Answer, Verdict, connect, without_secrets
+from burn_telemetry._destinations.otel.answers import Answer, Verdict, without_secrets
+from burn_telemetry._destinations.otel.settings import PORTS, TRANSPORTS, Route, Settings, Signal
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once
 
@@ -25,7 +26,7 @@ _HINTS = {
 
 
 @dataclass
-class _Parcel:
+class _Pending:
     signal: Signal
     #: What is left to send: anything that can be sliced, and whose slices `encode` takes.
     items: Any
@@ -33,7 +34,7 @@ class _Parcel:
     at_once: int
 
 
-class _Lane:
+class _Connection:
     """One signal's connection, and what has been learnt about its receiver."""
 
     def __init__(self, signal: Signal, route: Route) -> None:
@@ -41,10 +42,12 @@ class _Lane:
         self.route = route
         self.most_bytes = _MOST_BYTES
         self.works = False
-        self.transport = connect(signal, route)
+        self.transport = importlib.import_module(TRANSPORTS[route.protocol]).Transport(
+            signal, route
+        )
 
     def send(self, body: bytes) -> Answer:
-        answer = self.transport.send(body)
+        answer: Answer = self.transport.send(body)
         if not answer.reason and not answer.rejected:
             return answer
         reason = without_secrets(answer.reason, self.route) or "no reason given"
@@ -66,27 +69,29 @@ class Outbox:
     def __init__(self, settings: Settings, run: RunInfo) -> None:
         self._run = run
         self._at_once = settings.max_batch_size
-        self._lanes = {signal: _Lane(signal, route) for signal, route in settings.routes.items()}
-        self._parcels: deque[_Parcel] = deque()
+        self._connections = {
+            signal: _Connection(signal, route) for signal, route in settings.routes.items()
+        }
+        self._pending: deque[_Pending] = deque()
         self._not_before, self._trouble = 0.0, ""
         self._lost, self._why_lost = 0, ""
         self._once = Once()
 
     def takes(self, signal: Signal) -> bool:
-        return signal in self._lanes
+        return signal in self._connections
 
     def put(self, signal: Signal, items: Any, encode: Callable[[Any], bytes]) -> None:
-        self._parcels.append(_Parcel(signal, items, encode, self._at_once))
+        self._pending.append(_Pending(signal, items, encode, self._at_once))
 
     def drain(self) -> None:
         if (wait := self._not_before - time.monotonic()) > 0:
             raise DeliveryError(self._trouble, retry_after=wait)
-        while self._parcels:
-            parcel = self._parcels[0]
-            if len(parcel.items) and self.takes(parcel.signal):
-                self._send_some(parcel, self._lanes[parcel.signal])
+        while self._pending:
+            pending = self._pending[0]
+            if len(pending.items) and self.takes(pending.signal):
+                self._send_some(pending, self._connections[pending.signal])
             else:
-                self._parcels.popleft()
+                self._pending.popleft()
 
     def refusal(self) -> DeliveryError | None:
         """What was refused for good since the last call, if anything was."""
@@ -95,44 +100,46 @@ class Outbox:
         return DeliveryError(message, permanent=True, rejected=lost) if lost else None
 
     def release(self) -> None:
-        for lane in self._lanes.values():
-            lane.transport.release()
+        for connection in self._connections.values():
+            connection.transport.release()
 
-    def _send_some(self, parcel: _Parcel, lane: _Lane) -> None:
-        count = min(parcel.at_once, len(parcel.items))
-        body = parcel.encode(parcel.items[:count])
-        if len(body) > lane.most_bytes and count > 1:
-            parcel.at_once = max(1, int(count * 0.9 * lane.most_bytes / len(body)))
+    def _send_some(self, pending: _Pending, connection: _Connection) -> None:
+        count = min(pending.at_once, len(pending.items))
+        body = pending.encode(pending.items[:count])
+        if len(body) > connection.most_bytes and count > 1:
+            pending.at_once = max(1, int(count * 0.9 * connection.most_bytes / len(body)))
             return
-        answer = lane.send(body)
+        answer = connection.send(body)
         if answer.verdict is Verdict.TOO_LARGE and count > 1:
-            lane.most_bytes = len(body) // 2
+            connection.most_bytes = len(body) // 2
         else:
-            self._settle(answer, parcel, lane, count)
-            parcel.items = parcel.items[count:]
+            self._settle(answer, pending, connection, count)
+            pending.items = pending.items[count:]
         self._run.progress()
 
-    def _settle(self, answer: Answer, parcel: _Parcel, lane: _Lane, count: int) -> None:
+    def _settle(
+        self, answer: Answer, pending: _Pending, connection: _Connection, count: int
+    ) -> None:
         """Raises unless the `count` items that got this answer are done with."""
         verdict, key = answer.verdict, self._run.key
         if verdict is Verdict.ACCEPTED:
-            lane.works = True
+            connection.works = True
             if answer.rejected:
                 self._lose(min(answer.rejected, count), answer)
             elif answer.reason:
                 self._once.warn("advice", f"{key} has a warning from {answer.reason}")
         elif verdict is Verdict.RETRY:
-            self._wait(lane.explain(answer), answer.wait)
-        elif parcel.signal == "logs" and not lane.works and _no_logs(answer):
-            self._lanes.pop("logs").transport.release()
+            self._wait(connection.explain(answer), answer.wait)
+        elif pending.signal == "logs" and not connection.works and _no_logs(answer):
+            self._connections.pop("logs").transport.release()
             self._once.warn("logs", f"{key} sends metrics only: {_without_logs(answer)}.")
         elif verdict in (Verdict.REFUSED, Verdict.TOO_LARGE) and (
             # A receiver that has taken nothing is more likely wrong for us than the data for it.
-            lane.works or parcel.signal == "logs"
+            connection.works or pending.signal == "logs"
         ):
             self._lose(count, answer)
         else:
-            self._wait(lane.explain(answer), math.inf)
+            self._wait(connection.explain(answer), math.inf)
 
     def _lose(self, count: int, answer: Answer) -> None:
         self._lost += count
@@ -146,15 +153,15 @@ class Outbox:
 def probe(routes: Mapping[Signal, Route]) -> list[str]:
     """Sends each signal a request with nothing in it. Returns the first problem."""
     for signal, route in routes.items():
-        lane = _Lane(signal, route)
+        connection = _Connection(signal, route)
         try:
-            answer = lane.send(b"")
+            answer = connection.send(b"")
         finally:
-            lane.transport.release()
+            connection.transport.release()
         if signal == "logs" and _no_logs(answer):
             return [_without_logs(answer)]
         if answer.verdict is not Verdict.ACCEPTED:
-            return [lane.explain(answer)]
+            return [connection.explain(answer)]
     return []
 
 

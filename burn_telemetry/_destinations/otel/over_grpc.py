@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Verdict, accepted
 from burn_telemetry._destinations.otel.settings import Route, Signal
-from burn_telemetry._destinations.otel.transport import USER_AGENT, Answer, Verdict, accepted
 from burn_telemetry._destinations.otel.urls import is_loopback
 
 _PASSING = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
@@ -26,7 +26,7 @@ _VERDICTS = {
 _TOO_LARGE = re.compile(r"too (large|big)|larger than|exceeds maximum size", re.IGNORECASE)
 
 
-class OverGrpc:
+class Transport:
     def __init__(self, signal: Signal, route: Route) -> None:
         self._route = route
         self._method = f"/opentelemetry.proto.collector.{signal}.v1.{signal.title()}Service/Export"
@@ -87,7 +87,7 @@ def _answer(error: Any) -> Answer:
 
 def _retry_delay(error: Any) -> float | None:
     trailers = dict(error.trailing_metadata() or ())
-    with contextlib.suppress(DecodeError):
+    with contextlib.suppress(DecodeError):  # details that cannot be read ask for no delay
         for detail in Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:
             if detail.Unpack(info := RetryInfo()):
                 return max(float(info.retry_delay.seconds + info.retry_delay.nanos / 1e9), 0.0)

@@ -15,8 +15,8 @@ import requests
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 
-from burn_telemetry._destinations.otel.settings import Route
-from burn_telemetry._destinations.otel.transport import USER_AGENT, Answer, Verdict, accepted
+from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Verdict, accepted
+from burn_telemetry._destinations.otel.settings import Route, Signal
 from burn_telemetry._destinations.otel.urls import is_loopback
 
 _PROTOBUF = "application/x-protobuf"
@@ -35,8 +35,8 @@ class _Session(requests.Session):
         """Never follows a redirect, which could lead our headers to another host."""
 
 
-class OverHttp:
-    def __init__(self, route: Route) -> None:
+class Transport:
+    def __init__(self, signal: Signal, route: Route) -> None:
         self._route = route
         self._url = route.url.geturl()
         self._session = session = _Session()
@@ -92,7 +92,7 @@ def _answer(response: requests.Response, content: bytes) -> Answer:
         return Answer(Verdict.FAILED, f"{reason}{_target(response)}; redirects are not followed")
     detail = "" if "html" in kind else content.decode(errors="replace").strip()
     if _PROTOBUF in kind:
-        with contextlib.suppress(DecodeError):
+        with contextlib.suppress(DecodeError):  # the raw text is shown instead
             detail = Status.FromString(content).message
     wait = retry_after(response.headers.get("retry-after", ""))
     verdict = _VERDICTS.get(code, Verdict.FAILED)

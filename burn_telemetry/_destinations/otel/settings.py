@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 Signal = Literal["metrics", "logs"]
 
 PORTS = {"http/protobuf": 4318, "grpc": 4317}
+#: Each has a class `Transport(signal, route)`, with `send(body) -> Answer` and `release()`.
+TRANSPORTS = {
+    "http/protobuf": f"{__package__}.over_http",
+    "grpc": f"{__package__}.over_grpc",
+    "console": f"{__package__}.to_console",
+}
 
 _PREFIX = "OTEL_EXPORTER_OTLP"
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
@@ -61,8 +67,6 @@ class Settings:
     max_batch_size: int
     delta_histograms: bool
     service_name: str | None
-    #: From the environment, which the run's own attributes override, and from the options.
-    ambient_attributes: Mapping[str, str]
     attributes: Mapping[str, Any]
 
 
@@ -77,7 +81,6 @@ def clean_endpoint(options: OTel) -> tuple[str | None, dict[str, str]]:
 
 
 def resolve(options: OTel) -> Settings:
-    attributes = _pairs("OTEL_RESOURCE_ATTRIBUTES")
     interval = _number("OTEL_METRIC_EXPORT_INTERVAL") or 1000
     temporality = _read(f"{_PREFIX}_METRICS_TEMPORALITY_PREFERENCE").lower()
     return Settings(
@@ -86,7 +89,6 @@ def resolve(options: OTel) -> Settings:
         max_batch_size=options.max_batch_size,
         delta_histograms=temporality in ("delta", "lowmemory"),
         service_name=options.service_name or _read("OTEL_SERVICE_NAME") or None,
-        ambient_attributes=attributes,
         attributes=options.resource_attributes,
     )
 
@@ -215,6 +217,7 @@ def _read(name: str) -> str:
 
 
 def _pairs(name: str) -> dict[str, str]:
+    # Not the SDK's `parse_env_headers`, which logs a malformed header with its secret.
     pairs = [item.partition("=") for item in _read(name).split(",") if item.strip()]
     good = {key.strip(): unquote(v.strip()) for key, equals, v in pairs if equals and key.strip()}
     if not all(equals and key.strip() for key, equals, _ in pairs):

@@ -9,12 +9,12 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from burn_telemetry._destinations.otel.settings import Signal
-from burn_telemetry._destinations.otel.transport import Answer, Verdict
+from burn_telemetry._destinations.otel.answers import Answer, Verdict
+from burn_telemetry._destinations.otel.settings import Route, Signal
 
 
-class ToConsole:
-    def __init__(self, signal: Signal) -> None:
+class Transport:
+    def __init__(self, signal: Signal, route: Route) -> None:
         self._kind = MetricsData if signal == "metrics" else LogsData
 
     def send(self, body: bytes) -> Answer:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
@@ -41,6 +41,7 @@ class Rerun(Destination):
         ("rerun", "yaml", f"{__name__}.writer"), "burn-telemetry[rerun]"
     )
     address_options: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
+    trial_options: ClassVar[Mapping[str, Any]] = {"connect": None, "spawn": False}
 
     def __post_init__(self) -> None:
         if self.connect is not None:

@@ -33,6 +33,7 @@ class Wandb(Destination):
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(("wandb", "PIL"), "burn-telemetry[wandb]")
     needs_own_process = True
     address_options = ("entity", "project", "mode")
+    trial_options: ClassVar[Mapping[str, Any]] = {"mode": "offline"}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,7 +56,7 @@ class Wandb(Destination):
         with progress.while_computing(run):
             from burn_telemetry._destinations.wandb.connection import Connection
 
-            mode = account.choose_mode(self.mode, run.state)
+            mode = account.choose_mode(self.mode, run)
         if mode != "disabled":
             self._connection = Connection(self, run, online=mode == "online")
 
@@ -79,7 +80,7 @@ class Wandb(Destination):
     def needs_resync(self, state: Mapping[str, Any]) -> bool:
         from burn_telemetry._destinations.wandb import account
 
-        return bool(state.get("provisional")) and account.can_go_online(self.mode)
+        return account.can_go_online(self.mode)
 
     def needs_trust(self, run_dir: Path) -> str | None:
         for folder in (run_dir / "wandb", run_dir / ".wandb"):

@@ -11,6 +11,7 @@ import urllib.request
 from base64 import b64encode
 from typing import Any
 
+from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import warn
 
@@ -31,13 +32,13 @@ def shield_environment() -> None:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 
-def choose_mode(option: str | None, state: dict[str, Any]) -> str:
-    """The mode to record in, which is noted in `state`."""
-    mode = _wanted(option)
-    if option is None and state.get("mode") == "offline" and not state.get("provisional"):
+def choose_mode(option: str | None, run: RunInfo) -> str:
+    """The mode to record in, which is noted in `run.state`."""
+    mode, state = _wanted(option), run.state
+    if option is None and state.get("mode") == "offline" and not run.provisional:
         mode = "offline"  # what was kept offline on purpose stays so in another shell
-    state["provisional"] = mode == "online" and _credentials() is None
-    if state["provisional"]:
+    run.provisional = mode == "online" and _credentials() is None
+    if run.provisional:
         if state.get("mode") == "online":
             raise DeliveryError(
                 f"the run began online, but {_NO_CREDENTIALS}", retry_after=math.inf

@@ -265,7 +265,7 @@ def test_many_runs_leave_nothing_behind(rotel):
         assert not {"opentelemetry", "requests", "numpy"} & set(sys.modules)
         counts = [use(number) for number in range(30)]
         assert len(set(counts)) == 1, counts
-        assert not {"opentelemetry.metrics", "opentelemetry.sdk"} & set(sys.modules)
+        assert not {"opentelemetry.metrics", "opentelemetry.trace"} & set(sys.modules)
     """
     done = python(code, rotel.http_endpoint)
     assert done.returncode == 0, done.stderr

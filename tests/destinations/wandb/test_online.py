@@ -8,7 +8,7 @@ import psutil
 
 import burn_telemetry as bt
 from burn_telemetry._destinations.wandb import account
-from tests.destinations.test_isolation import running
+from tests.delivery.test_isolation import running
 from tests.probes import notices, python, wait_for
 from tests.programs import python as succeed
 from tests.readers.wandb_server import KEY

@@ -1,11 +1,11 @@
-"""What HTTP, gRPC and the console have in common: one request, one answer."""
+"""A receiver's answer to one request, whichever transport carried it."""
 
 from __future__ import annotations
 
 import base64
 import contextlib
 import enum
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from google.protobuf.message import DecodeError
@@ -15,9 +15,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 
 from burn_telemetry import __version__
 from burn_telemetry._capture.redact import REDACTED
-
-if TYPE_CHECKING:
-    from burn_telemetry._destinations.otel.settings import Route, Signal
+from burn_telemetry._destinations.otel.settings import Route
 
 USER_AGENT = f"burn-telemetry/{__version__}"
 _LONGEST_REASON = 400
@@ -47,27 +45,6 @@ class Answer(NamedTuple):
     rejected: int = 0
 
 
-class Transport(Protocol):
-    def send(self, body: bytes) -> Answer: ...
-
-    def release(self) -> None:
-        """Drops the connection. A later `send` makes another."""
-
-
-def connect(signal: Signal, route: Route) -> Transport:
-    if route.protocol == "grpc":
-        from burn_telemetry._destinations.otel.over_grpc import OverGrpc
-
-        return OverGrpc(signal, route)
-    if route.protocol == "console":
-        from burn_telemetry._destinations.otel.to_console import ToConsole
-
-        return ToConsole(signal)
-    from burn_telemetry._destinations.otel.over_http import OverHttp
-
-    return OverHttp(route)
-
-
 def accepted(response: bytes) -> Answer:
     """Reads a success, which may be partial. Those of metrics and of logs have the same layout."""
     try:
@@ -85,7 +62,7 @@ def without_secrets(reason: str, route: Route) -> str:
         scheme, _, token = value.partition(" ")
         secrets |= {value, token}
         if scheme.lower() == "basic":
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError):  # not base64, so it holds no password
                 secrets.update(base64.b64decode(token).decode().split(":", 1))
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
