@@ -1,71 +1,75 @@
-"""Records other than rows of numbers, as the JSON objects that a journal holds."""
+"""Records other than rows of numbers, as JSON objects. Their annotations say how."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from burn_telemetry._journal.frames import EVENT, json_frame
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._model.records import (
-    Alias,
-    Artifact,
-    Definition,
-    EpochEnd,
-    Level,
-    Media,
-    Params,
-    Plan,
-    Record,
-    Resumed,
-    Rewind,
-)
+from burn_telemetry._model.records import EVENTS, ArtifactName, Entry, Level, Resumed
+from burn_telemetry._model.values import Value
 
-_TYPES: dict[str, Any] = {
-    "media": Media,
-    "params": Params,
-    "define": Definition,
-    "artifact": Artifact,
-    "alias": Alias,
-    "epoch": EpochEnd,
-    "plan": Plan,
-    "rewind": Rewind,
-}
-_NAMES = {record_type: name for name, record_type in _TYPES.items()}
-_FIELD_TYPES: dict[str, Any] = {
-    "time": int | float,
-    **dict.fromkeys(("step", "epoch"), int),
-    **dict.fromkeys(("steps", "epochs"), int | None),
-    **dict.fromkeys(("name", "existing"), str),
-    **dict.fromkeys(("unit", "format", "goal", "stage", "reduce"), str | None),
-    **dict.fromkeys(("values", "counters", "value"), dict),
-}
+_NAMES = {kind: name for name, kind in EVENTS.items()}
 
 
-def event_frame(record: Record, media: MediaStore) -> bytes:
-    fields = record._asdict()
-    if isinstance(record, Media):
-        fields.update(value=media.put(record.value), counters=dict(record.counters))
-    elif isinstance(record, Artifact):
-        del fields["path"]
-    return json_frame(EVENT, {"type": _NAMES[type(record)], **fields})
+def event_fields(record: Entry, media: MediaStore | None = None) -> dict[str, Any]:
+    """`media` is needed for a record that holds a logged value."""
+    fields: dict[str, Any] = {"type": _NAMES[type(record)]}
+    for (name, hint), value in zip(_hints(fields["type"]).items(), record, strict=True):
+        if hint == Value and media is not None:
+            fields[name] = media.put(value)
+        elif hint is not Path:
+            fields[name] = dict(value) if isinstance(value, Mapping) else value
+    return fields
 
 
-def parse_event(event: dict[str, Any], folder: RunFolder) -> Record | None:
-    """The record an event stands for, if any. A `Media` still holds its value's description."""
+def event_frame(record: Entry, media: MediaStore | None = None) -> bytes:
+    return json_frame(EVENT, event_fields(record, media))
+
+
+def parse_event(event: dict[str, Any], folder: RunFolder) -> Any:
+    """The record, or None for an unknown type. A `Media` still holds its value's description."""
     if event["type"] == "start" and event["attempt"]:
         return Resumed(event["time"], event["attempt"])
-    record_type = _TYPES.get(event["type"])
-    if record_type is None:
+    kind = EVENTS.get(event["type"])
+    if kind is None:
         return None
-    if record_type is Artifact:
-        event["path"] = folder.artifact(event["name"])
-    elif record_type is Alias:
-        folder.artifact(event["name"])
-    elif record_type is Media:
-        event["level"] = Level(event["level"])
-    for name in record_type._fields:
-        if not isinstance(event[name], _FIELD_TYPES.get(name, object)):
+    event = kind._field_defaults | event
+    values: list[Any] = []
+    for name, hint in _hints(event["type"]).items():
+        if hint is Path:
+            values.append(folder.artifact(event["name"]))
+        elif hint is Level:
+            values.append(Level(event[name]))
+        elif hint == ArtifactName:
+            folder.artifact(event[name])
+            values.append(event[name])
+        elif _fits(event[name], dict if hint == Value else hint):
+            values.append(event[name])
+        else:
             raise ValueError(f"the field {name!r} has the wrong type")
-    record: Record = record_type(*(event[name] for name in record_type._fields))
-    return record
+    return kind(*values)
+
+
+@functools.cache
+def _hints(name: str) -> dict[str, Any]:
+    return get_type_hints(EVENTS[name], include_extras=True)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether a value from JSON is what the annotation `hint` asks for."""
+    if hint is Any or type(value) is hint:
+        return True
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_fits(value, argument) for argument in arguments)
+    if origin is not None:  # a mapping or a sequence
+        container = dict if origin is Mapping else list
+        items = value.values() if isinstance(value, dict) else value
+        return isinstance(value, container) and all(_fits(item, arguments[-1]) for item in items)
+    return hint is float and type(value) is int

@@ -2,18 +2,38 @@
 
 Records are named tuples because workers build one for every `log` call, and nothing immutable is
 cheaper to build. Times are seconds since the Unix epoch.
+
+`@event` is all that a new kind of record needs: its JSON form and the checks on reading follow from
+its annotations, and `Columns.events` collects it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from burn_telemetry._model.values import Number, Value
 
 END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed")
+
+#: Any record of a journal. `Record` is the part of them that every destination understands.
+Entry = tuple[Any, ...]
+#: A name that must lead to a place in the run's `artifacts/` folder.
+ArtifactName = Annotated[str, "artifact"]
+#: Each kind of event by its `type` in the journal.
+EVENTS: dict[str, Any] = {}
+
+_Kind = TypeVar("_Kind", bound=type)
+
+
+def event(name: str) -> Callable[[_Kind], _Kind]:
+    def declare(kind: _Kind) -> _Kind:
+        EVENTS[name] = kind
+        return kind
+
+    return declare
 
 
 class Level(IntEnum):
@@ -44,6 +64,7 @@ class Scalars(NamedTuple):
     values: tuple[Number, ...]
 
 
+@event("media")
 class Media(NamedTuple):
     """One value that is not a number, in its stored form."""
 
@@ -56,6 +77,7 @@ class Media(NamedTuple):
     value: Value
 
 
+@event("params")
 class Params(NamedTuple):
     """A `log_params` call: flat names, and values that JSON can hold (or NaN and infinities)."""
 
@@ -63,6 +85,7 @@ class Params(NamedTuple):
     values: Mapping[str, Any]
 
 
+@event("define")
 class Definition(NamedTuple):
     """What is known about a metric. `format` is a format spec, such as ".3f"."""
 
@@ -75,6 +98,7 @@ class Definition(NamedTuple):
     reduce: str | None = None
 
 
+@event("artifact")
 class Artifact(NamedTuple):
     """A file or folder, stored at `path` inside the run's folder."""
 
@@ -84,14 +108,16 @@ class Artifact(NamedTuple):
     path: Path
 
 
+@event("alias")
 class Alias(NamedTuple):
     """`name` now stands for the artifact `existing`."""
 
     time: float
-    name: str
+    name: ArtifactName
     existing: str
 
 
+@event("epoch")
 class EpochEnd(NamedTuple):
     """`epoch` is over, and `step` was its last step."""
 
@@ -100,6 +126,7 @@ class EpochEnd(NamedTuple):
     epoch: int
 
 
+@event("plan")
 class Plan(NamedTuple):
     """How long training is expected to be."""
 
@@ -115,6 +142,7 @@ class Resumed(NamedTuple):
     attempt: int
 
 
+@event("rewind")
 class Rewind(NamedTuple):
     """A resumed run went back to a checkpoint: earlier points at `step` and later are void."""
 

@@ -21,6 +21,7 @@ from burn_telemetry._process.heartbeat import is_alive
 #: The end record, with its traceback, is always within this many bytes of the journal's end.
 END_WINDOW = 128 << 10
 _END_MARK = b'{"type":"end"'
+_OWN_FOLDERS = ("journal", "artifacts", "events", "wandb", ".hydra")
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,18 @@ class RunState:
     problems: list[str]
 
 
-def find_runs(root: Path) -> Iterator[Path]:
-    """The folders of all runs at or below `root`, in a stable order."""
-    for parent, folders, _ in os.walk(root):
-        if "journal" in folders and holds_run(Path(parent)):
-            yield Path(parent)
-            own = ("journal", "artifacts", "events", "wandb", ".hydra")
-            folders[:] = [name for name in folders if name not in own]
+def walk(root: Path) -> Iterator[tuple[Path, bool, list[str]]]:
+    """Each folder at or below `root` in a stable order, whether it holds a run, and its files."""
+    for parent, folders, files in os.walk(root):
+        is_run = "journal" in folders and holds_run(Path(parent))
+        yield Path(parent), is_run, files
+        if is_run:
+            folders[:] = [name for name in folders if name not in _OWN_FOLDERS]
         folders.sort(key=lambda name: (len(name), name))
+
+
+def find_runs(root: Path) -> Iterator[Path]:
+    return (path for path, is_run, _ in walk(root) if is_run)
 
 
 def holds_run(path: Path) -> bool:
@@ -98,7 +103,7 @@ def latest(segments: list[Segment]) -> list[Segment]:
 
 def ending_of(segment: Segment) -> dict[str, Any]:
     """How one journal ended: `status` and `live`, and maybe `error` and `time`."""
-    # The pulse is read first: a writer stores its end record before it removes the pulse.
+    # The heartbeat is read first: a writer stores its end record before it removes the heartbeat.
     heartbeat = read_json(segment.heartbeat) or {}
     live = is_alive(heartbeat)
     for end in (_end(segment), heartbeat.get("end")):
