@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from burn_telemetry._journal.frames import EVENT, json_frame
+from burn_telemetry._journal.frames import EVENT, FORMAT_VERSION, json_frame
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._model.records import EVENTS, ArtifactName, Entry, Level, Resumed
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.records import EVENTS, ArtifactName, Entry, Level
 from burn_telemetry._model.values import Value
 
 _NAMES = {kind: name for name, kind in EVENTS.items()}
@@ -32,17 +35,26 @@ def event_frame(record: Entry, media: MediaStore | None = None) -> bytes:
     return json_frame(EVENT, event_fields(record, media))
 
 
+def start_frame(info: RunIdentity, attempt: int, **more: Any) -> bytes:
+    """The first frame of a journal, with every field of `info` that does not follow from others."""
+    start = {"type": "start", "format": FORMAT_VERSION, "time": time.time(), "attempt": attempt}
+    for field in dataclasses.fields(RunIdentity):
+        if field.name not in ("dir", "host"):
+            value = getattr(info, field.name)
+            start[field.name] = value._asdict() if hasattr(value, "_asdict") else value
+    return json_frame(EVENT, start | more)
+
+
 def parse_event(event: dict[str, Any], folder: RunFolder) -> Any:
     """The record, or None for an unknown type. A `Media` still holds its value's description."""
-    if event["type"] == "start" and event["attempt"]:
-        return Resumed(event["time"], event["attempt"])
     kind = EVENTS.get(event["type"])
     if kind is None:
         return None
-    event = kind._field_defaults | event
     values: list[Any] = []
     for name, hint in _hints(event["type"]).items():
-        if hint is Path:
+        if name not in event and hint is not Path:
+            values.append(kind._field_defaults[name])
+        elif hint is Path:
             values.append(folder.artifact(event["name"]))
         elif hint is Level:
             values.append(Level(event[name]))

@@ -22,7 +22,12 @@ def _draft(path: Path, data: Any) -> Path:
 
 def write_json(path: Path, data: Any) -> None:
     """Replaces `path` in one step."""
-    os.replace(_draft(path, data), path)
+    draft = _draft(path, data)
+    try:
+        os.replace(draft, path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def create_json(path: Path, data: Any) -> bool:
@@ -84,6 +89,7 @@ class AppendFile:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError:
+            # If the disk refuses this too, the next opening cuts the file back.
             with contextlib.suppress(OSError):
                 self.truncate(self.size)
             raise

@@ -5,9 +5,14 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from burn_telemetry._journal.files import create_json
 
 _SEGMENT = re.compile(r"r(\d+)-a(\d+)\.journal")
+_NUMBERED = re.compile(r"(\d{1,5})\.(journal|json|claim)")
+#: An attached job's journal counts as an attempt of rank zero with at least this number.
+ATTACHED = 1 << 18
 
 
 class Segment(NamedTuple):
@@ -25,9 +30,23 @@ class Segment(NamedTuple):
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.journal = path / "journal"
-        self.identity = self.journal / "run.json"
+        self._path = path
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def identity(self) -> Path:
+        return self.journal / "run.json"
+
+    @property
+    def notes(self) -> Path:
+        return self.journal / "notes"
 
     @property
     def summary(self) -> Path:
@@ -50,16 +69,30 @@ class RunFolder:
         return self.path / "artifacts"
 
     def segment(self, rank: int, attempt: int) -> Segment:
+        if attempt >= ATTACHED:
+            return Segment(0, attempt, self.journal / "attached" / f"{attempt - ATTACHED}.journal")
         return Segment(rank, attempt, self.journal / f"r{rank}-a{attempt}.journal")
 
     def segments(self, rank: int | None = None) -> list[Segment]:
-        """The journals on disk, by rank and then attempt."""
-        try:
-            matches = [_SEGMENT.fullmatch(name) for name in os.listdir(self.journal)]
-        except OSError:
-            return []
-        found = sorted(Segment(int(m[1]), int(m[2]), self.journal / m[0]) for m in matches if m)
+        """The run's own journals, by rank and then attempt."""
+        journal = self.journal
+        matches = map(_SEGMENT.fullmatch, names_in(journal))
+        found = sorted(Segment(int(m[1]), int(m[2]), journal / m[0]) for m in matches if m)
         return [segment for segment in found if rank in (None, segment.rank)]
+
+    def attached(self) -> list[Segment]:
+        """The journals of attached jobs, in the order in which they were opened."""
+        numbers = numbered(self.journal / "attached", "journal")
+        return [self.segment(0, ATTACHED + number) for number in numbers]
+
+    def attached_sizes(self) -> dict[str, int]:
+        """For `Rollback.attached`."""
+        return {segment.path.stem: segment.path.stat().st_size for segment in self.attached()}
+
+    def new_attached(self) -> Segment:
+        """Reserves a journal for one more attached job."""
+        number = create_numbered(self.journal / "attached", "claim", {})
+        return self.segment(0, ATTACHED + number)
 
     def artifact(self, name: str) -> Path:
         """Where the artifact `name` is. Raises `ValueError` for a name that leads elsewhere."""
@@ -79,3 +112,26 @@ class RunFolder:
         if not path.resolve().is_relative_to(self.path.resolve()):
             raise ValueError(f"the artifact {name!r} is a link that leaves the run's folder")
         return path
+
+
+def names_in(folder: Path) -> list[str]:
+    """Raises `OSError` if the folder is there but cannot be read."""
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def numbered(folder: Path, suffix: str) -> list[int]:
+    """The numbers of the files called `<number>.<suffix>`, in order."""
+    matches = map(_NUMBERED.fullmatch, names_in(folder))
+    return sorted(int(match[1]) for match in matches if match and match[2] == suffix)
+
+
+def create_numbered(folder: Path, suffix: str, data: Any) -> int:
+    """Stores `data` under the next number, which orders writers without a lock or a clock."""
+    folder.mkdir(exist_ok=True)
+    number = max(numbered(folder, suffix), default=-1) + 1
+    while not create_json(folder / f"{number}.{suffix}", data):
+        number += 1
+    return number

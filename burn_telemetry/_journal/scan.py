@@ -13,6 +13,7 @@ from burn_telemetry._journal.frames import (
     KIND_AT,
     LARGEST_FRAME,
     MAGIC,
+    NAMES,
     SHAPE,
     SMALLEST_FRAME,
 )
@@ -28,7 +29,7 @@ class JournalSource(Protocol):
     def read(self, offset: int, size: int) -> bytes: ...
 
     def declarations(self) -> Iterator[bytes]:
-        """Shape frames from anywhere in the journal."""
+        """The frames of shapes and names from anywhere in the journal."""
 
 
 class FileSource:
@@ -46,8 +47,12 @@ class FileSource:
             return file.read(size)
 
     def declarations(self) -> Iterator[bytes]:
-        for frames in Scanner(self):
-            yield from (frame for frame in frames if frame[KIND_AT] == SHAPE)
+        return declarations_in(self)
+
+
+def declarations_in(source: JournalSource) -> Iterator[bytes]:
+    for frames in Scanner(source):
+        yield from (frame for frame in frames if frame[KIND_AT] in (SHAPE, NAMES))
 
 
 class Scanner:

@@ -9,14 +9,15 @@ its annotations, and `Columns.events` collects it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from burn_telemetry._model.values import Number, Value
 
-END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed")
+END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed", "pruned")
 
 #: Any record of a journal. `Record` is the part of them that every destination understands.
 Entry = tuple[Any, ...]
@@ -25,6 +26,7 @@ ArtifactName = Annotated[str, "artifact"]
 #: Each kind of event by its `type` in the journal.
 EVENTS: dict[str, Any] = {}
 
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 _Kind = TypeVar("_Kind", bound=type)
 
 
@@ -144,7 +146,10 @@ class Resumed(NamedTuple):
 
 @event("rewind")
 class Rewind(NamedTuple):
-    """A resumed run went back to a checkpoint: earlier points at `step` and later are void."""
+    """The run went back: the points so far at `step` and later are void.
+
+    Only journals of format 1 hold one, and there it spares the points of its own attempt.
+    """
 
     time: float
     step: int
@@ -153,6 +158,185 @@ class Rewind(NamedTuple):
 Record = (
     Scalars | Media | Params | Definition | Artifact | Alias | EpochEnd | Plan | Resumed | Rewind
 )
+
+
+# The kinds below reach only a destination that asks for them.
+
+
+class SideScalars(Scalars):
+    """Numbers whose step is not the trainer's: a child process's, or an attached job's."""
+
+    __slots__ = ()
+
+
+@event("side_media")
+class SideMedia(Media):
+    """A value whose step is not the trainer's."""
+
+    __slots__ = ()
+
+
+@event("static_media")
+class StaticMedia(Media):
+    """A value that holds at every step. No rewind or restart takes it away."""
+
+    __slots__ = ()
+
+
+@event("configured")
+class ConfiguredDefinition(Definition):
+    """A definition from the config, which yields to one made in code."""
+
+    __slots__ = ()
+
+
+@event("start")
+class Start(NamedTuple):
+    """Opens a journal. On disk it also has the other fields of `RunIdentity`."""
+
+    time: float
+    attempt: int
+    format: int
+    overrides: Sequence[str] = ()
+    environment: Mapping[str, Any] = _EMPTY
+
+
+@event("end")
+class End(NamedTuple):
+    """Closes a journal. `error` is the traceback or cause of an attempt that did not finish."""
+
+    time: float
+    status: str
+    error: str | None = None
+
+
+@event("rollback")
+class Rollback(NamedTuple):
+    """`run.rewind`: what was logged so far at `step` and later leaves the curves.
+
+    `names` are globs that limit it. `attached` is how far each attached journal had got.
+    """
+
+    time: float
+    step: int
+    names: Sequence[str] | None = None
+    attached: Mapping[str, int] = _EMPTY
+
+
+@event("result")
+class Result(NamedTuple):
+    """What the job's function returned."""
+
+    time: float
+    value: Number | Sequence[Number] | None
+
+
+@event("problem")
+class Problem(NamedTuple):
+    """Something that was logged is not stored, or may not be. `dropped` counts lost records."""
+
+    time: float
+    text: str
+    dropped: int = 0
+
+
+@event("alert")
+class Alert(NamedTuple):
+    """An incident. `kind` is non_finite, stall, died, delivery or user."""
+
+    time: float
+    kind: str
+    text: str
+    level: str = "warning"
+    step: int | None = None
+    rank: int = 0
+    name: str | None = None
+
+
+@event("span")
+class Span(NamedTuple):
+    """One timed stretch of work that began at `time`. Ids are in hexadecimal, as in OTLP."""
+
+    time: float
+    step: int
+    name: str
+    seconds: float
+    trace_id: str
+    span_id: str
+    parent_id: str | None = None
+    error: str | None = None
+    attributes: Mapping[str, Any] = _EMPTY
+    scope: str | None = None
+    kind: str = "internal"
+
+
+@event("span_totals")
+class SpanTotals(NamedTuple):
+    """By name, `[count, seconds]` of all spans in the `seconds` since the last such record."""
+
+    time: float
+    step: int
+    seconds: float
+    totals: Mapping[str, Sequence[Number]]
+
+
+@event("artifact_facts")
+class ArtifactFacts(NamedTuple):
+    """More about the artifact now called `name`. A field that is None stays as it was.
+
+    `reference` is where it is, if it was not copied into the run.
+    """
+
+    time: float
+    name: str
+    digest: str | None = None
+    size: int | None = None
+    metadata: Mapping[str, Any] | None = None
+    reference: str | None = None
+
+
+@event("artifact_kept")
+class ArtifactKept(NamedTuple):
+    """`name` is being stored again, and its files so far are now the artifact `kept_as`."""
+
+    time: float
+    name: str
+    kept_as: ArtifactName
+
+
+@event("artifact_removed")
+class ArtifactRemoved(NamedTuple):
+    """An artifact or alias was removed on purpose."""
+
+    time: float
+    name: str
+
+
+@event("artifact_use")
+class ArtifactUse(NamedTuple):
+    """An input of the job, with `run_id` and `name` if a run stored it.
+
+    A later record with the same `time` and `path` replaces it, as when the digest is ready.
+    """
+
+    time: float
+    path: str
+    digest: str | None = None
+    run_id: str | None = None
+    name: str | None = None
+
+
+@event("label")
+class Label(NamedTuple):
+    """An edit after the fact. A field that is None stays as it was."""
+
+    time: float
+    tag: Sequence[str] = ()
+    untag: Sequence[str] = ()
+    note: str | None = None
+    name: str | None = None
+    excluded: bool | None = None
+    completed: bool | None = None
 
 
 class SweepJob(NamedTuple):

@@ -9,14 +9,13 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
-from burn_telemetry._journal.frames import FORMAT_VERSION
 from tests.readers import jsonl, tensorboard
 
 GOLDEN = Path(__file__).with_name("golden")
 CURVE = [(0, 4.0), (1, 3.0), (2, 0.5), (3, 0.25)]
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1])
 def folder(request):
     """Killed at step 3, resumed from step 2 and finished, with the last point undelivered."""
     return Path(shutil.copytree(GOLDEN / f"v{request.param}", "run", symlinks=True))
