@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._destinations import BUILT_IN
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.errors import ConfigError
 
 ENTRY_POINTS = "burn_telemetry.destinations"
@@ -22,6 +23,17 @@ def target_of(option: str) -> str | None:
     if option in BUILT_IN:
         return f"burn_telemetry.{BUILT_IN[option]}"
     return None if option in presets() else _from_packages().get(option)
+
+
+def class_of(option: str) -> type[Destination]:
+    target = target_of(option)
+    cls = target and locate(target)
+    if not (isinstance(cls, type) and issubclass(cls, Destination)):
+        raise ConfigError(
+            f"logger={option} needs a package whose entry point in {ENTRY_POINTS!r} "
+            f"names a subclass of bt.Destination; found {target or 'none'}"
+        )
+    return cls
 
 
 @functools.cache

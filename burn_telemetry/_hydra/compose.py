@@ -50,7 +50,8 @@ def compose_logging(
             config = hydra.compose(config_name or BARE, list(overrides), return_hydra_config=True)
     except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         raise ConfigError(_explain(error)) from error
-    notes(config)["job"] = HydraJob(config, name=fresh_name())  # it takes no seat under Slurm
+    # Named here, as working out a name would wait for the other ranks of a Slurm job.
+    notes(config)["job"] = HydraJob(config, name=fresh_name())
     with _as_in_a_job(config) if config_name else contextlib.nullcontext():
         destinations, settings = nodes.destinations_of(config), nodes.telemetry_of(config)
     settings.dir = settings.dir or _run_dir(config)

@@ -1,4 +1,4 @@
-"""Our part in building the defaults list: forgiving choices, and the app's word over ours."""
+"""Building the defaults list: `logger=` in any spelling, and our configs merged first."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override, OverrideType
 from hydra.errors import ConfigCompositionException, MissingConfigException
-from omegaconf import DictConfig, Node, OmegaConf
+from omegaconf import DictConfig, Node
 
+from burn_telemetry._hydra import catalog
 from burn_telemetry._hydra.schema import HydraTelemetry
 from burn_telemetry._hydra.source import GROUP, OWN, PROVIDER, TELEMETRY, LoggerConfigSource
 from burn_telemetry._model.options import option_types
@@ -133,19 +134,19 @@ def _is_about_logging(result: DefaultsList, overrides: Sequence[Override]) -> bo
 
 def _ours_first(defaults: list[ResultDefault], repo: IConfigRepository) -> list[ResultDefault]:
     """Typed nodes, then presets, then all that is not ours, wherever the app's `_self_` stands."""
-    places = []
+    order: list[tuple[int, int]] = []
     section = 0
     for default in defaults:
         path = default.config_path or ""
         loaded = repo.load_config(path)
         if loaded is not None and loaded.provider == PROVIDER:
-            rank = 1 if OmegaConf.get_type(loaded.config) is dict else 0
-            places.append((0 if path == TELEMETRY else section, rank))
+            rank = path.rpartition("/")[2] in catalog.presets()
+            order.append((0 if path == TELEMETRY else section, rank))
         else:
-            places.append((section, 2))
+            order.append((section, 2))
             # What follows a `logger: null` must stay behind it, or be wiped out by it.
             section += not default.package and _sets_plain_logger(repo, path)
-    return [defaults[index] for index in sorted(range(len(defaults)), key=places.__getitem__)]
+    return [defaults[index] for index in sorted(range(len(defaults)), key=order.__getitem__)]
 
 
 def _sets_plain_logger(repo: IConfigRepository, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""One Hydra job, as runs see it: its name, its folder and its place in a sweep."""
+"""One Hydra job, as runs see it: its name, its folder and its number in a sweep."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import omegaconf
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, Node, OmegaConf
@@ -50,6 +51,14 @@ def sweep_notes(config: DictConfig) -> dict[str, Any]:
             notes(config)["sweep"]["id"] = f"{app}-{name}"
     sweep: dict[str, Any] = notes(config)["sweep"]
     return sweep
+
+
+def register_resolver() -> None:
+    if not OmegaConf.has_resolver("run_name"):
+        # OmegaConf 2.4 gave the new API its old name back, and warns about the other one.
+        modern = not omegaconf.__version__.startswith("2.3.")
+        register = OmegaConf.register_resolver if modern else OmegaConf.register_new_resolver
+        register("run_name", run_name)
 
 
 def run_name(*, _root_: Any, _node_: Node) -> str:
@@ -129,7 +138,7 @@ class HydraJob:
         """Plain data, as users' checkpoints hold pickled configs."""
         if self.output_dir() is None:
             return dict, ()
-        with contextlib.suppress(ConfigError):
+        with contextlib.suppress(ConfigError):  # a wrong template, which `bt.start` reports
             self.name()
         self._identify()
         facts = {key: getattr(self, key) for key in _PORTABLE}

@@ -82,7 +82,7 @@ class Multirun:
             return
         if not any(holds_run(Path(folder)) for folder, _, _ in os.walk(self._dir)):
             if completed:  # its jobs log elsewhere or not at all, so they only seem not started
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # a plan that stays is only untidy
                     (self._dir / PLAN_FILE).unlink()
         elif peek(self.config, "telemetry.leaderboard") is not False:
             from burn_telemetry._compare import print_leaderboard
@@ -120,7 +120,7 @@ class Multirun:
         wanted = sweep_name(public) if public else fresh_name()
         if self._templated:
             wanted = template.fill(self._compose(job), wanted, number)
-        name = self._names.claim(wanted, number)
+        name = self._names.unique(wanted, number)
         if name != sweep_name(values):
             self._notes["names"][number] = name
         return PlannedJob(number, name, self._redactor.command(job), shown)

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from burn_telemetry._destinations import BUILT_IN
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra.catalog import locate
-from burn_telemetry._hydra.schema import HydraTelemetry, has_our_schema
+from burn_telemetry._hydra.schema import HydraTelemetry, is_our_telemetry
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import clean_option, option_types
@@ -52,8 +52,7 @@ def check(config: DictConfig) -> None:
 
 
 def has_our_telemetry(config: DictConfig) -> bool:
-    node = _get(config, "telemetry")
-    return isinstance(node, DictConfig) and has_our_schema(node)
+    return is_our_telemetry(_get(config, "telemetry"))
 
 
 def warn_of_unchosen(config: DictConfig, overrides: Sequence[str]) -> None:

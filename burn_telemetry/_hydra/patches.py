@@ -1,11 +1,11 @@
-"""Where we join Hydra: its plugin API, and five wrapped functions for what that cannot do.
+"""All that we replace in Hydra. `PATCHES` lists it, and none of it runs unless the app imports us.
 
-A callback would not be enough. In Hydra 1.3 it hears nothing of `sys.exit`, Ctrl-C or a failed
-sweep, it cannot stop a sweep whose config is wrong, and it is absent when `logger` is swept. In
-1.4 it needs the app's execution whitelist. None of this runs unless the app has imported us.
+A callback cannot do these jobs. It has to be named in `hydra.callbacks`, so it is saved with the
+app's config, is absent when `logger` is swept, and needs the execution whitelist of Hydra 1.4. It
+cannot stop a sweep whose config is wrong, and Hydra 1.3 does not call it on `sys.exit` or Ctrl-C.
 
-A function that is not as we know it is left alone, and a hook that fails is passed over. Either
-way the user is told what is lost, and the jobs run.
+A function whose arguments have changed is left alone, and a patch that fails is skipped. Either
+way a notice says what is lost, and the jobs run.
 """
 
 from __future__ import annotations
@@ -14,21 +14,21 @@ import contextlib
 import functools
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import hydra
-import omegaconf
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.plugins import Plugins
 from hydra.errors import CompactHydraException, HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from burn_telemetry._hydra import defaults, nodes, template
-from burn_telemetry._hydra.job import run_name
+from burn_telemetry._hydra.job import register_resolver
 from burn_telemetry._hydra.overrides import overrides_of, quote_home, warn_of_secrets
 from burn_telemetry._hydra.source import PROVIDER, LoggerConfigSource
-from burn_telemetry._hydra.task import Task
+from burn_telemetry._hydra.task import closing_runs
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import Once
 from burn_telemetry._process.ranks import detect
@@ -44,7 +44,7 @@ class CompactConfigError(ConfigError, CompactHydraException):
     """Hydra shows it without a traceback."""
 
 
-class Hook(NamedTuple):
+class Patch(NamedTuple):
     """`function` gets a call to make, and by name the `arguments`, which it may replace in it."""
 
     target: str
@@ -53,37 +53,41 @@ class Hook(NamedTuple):
     purpose: str
 
 
+class PatchingSource(LoggerConfigSource):
+    """A launcher's worker gets its sources by pickle, and may never build a search path."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        install()
+
+
 def activate(search_path: ConfigSearchPath) -> None:
-    Plugins.instance().register(LoggerConfigSource)
-    # Standing first is safe only if the source is told what the others have.
+    Plugins.instance().register(PatchingSource)
+    # The source may come first only if it is told which configs the other sources have.
     add = search_path.prepend if _DEFAULTS in install() else search_path.append
-    add(PROVIDER, f"{LoggerConfigSource.scheme()}://")
+    add(PROVIDER, f"{PatchingSource.scheme()}://")
 
 
-def install() -> list[Hook]:
-    """Returns the hooks that are in place."""
-    if not OmegaConf.has_resolver("run_name"):
-        # OmegaConf 2.4 gave the new API its old name back, and warns about the other one.
-        modern = not omegaconf.__version__.startswith("2.3.")
-        register = OmegaConf.register_resolver if modern else OmegaConf.register_new_resolver
-        register("run_name", run_name)
+def install() -> list[Patch]:
+    """Returns the patches that are in place."""
+    register_resolver()
     installed = []
-    for hook in HOOKS:
-        with _or_without(hook):
-            _wrap(hook)
-            installed.append(hook)
+    for patch in PATCHES:
+        with _or_go_on_without(patch):
+            _wrap(patch)
+            installed.append(patch)
     return installed
 
 
-def _wrap(hook: Hook) -> None:
-    path, _, name = hook.target.rpartition(".")
+def _wrap(patch: Patch) -> None:
+    path, _, name = patch.target.rpartition(".")
     owner = pkgutil.resolve_name(path)
     original = getattr(owner, name)
     if hasattr(original, "_burn_telemetry"):
         return
     signature = inspect.signature(original)
-    if not set(hook.arguments) <= set(signature.parameters):
-        raise TypeError(f"{name} does not take {', '.join(hook.arguments)}")
+    if not set(patch.arguments) <= set(signature.parameters):
+        raise TypeError(f"{name} does not take {', '.join(patch.arguments)}")
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -94,14 +98,17 @@ def _wrap(hook: Hook) -> None:
             bound.arguments.update(changes)
             return original(*bound.args, **bound.kwargs)
 
-        return hook.function(call, *(bound.arguments[key] for key in hook.arguments))
+        return patch.function(call, *(bound.arguments[key] for key in patch.arguments))
 
     wrapper._burn_telemetry = True  # type: ignore[attr-defined]
     setattr(owner, name, wrapper)
+    for key, module in sys.modules.copy().items():  # launchers import `run_job` by name
+        if key.startswith("hydra") and getattr(module, "__dict__", {}).get(name) is original:
+            setattr(module, name, wrapper)
 
 
 @contextlib.contextmanager
-def _or_without(hook: Hook) -> Iterator[None]:
+def _or_go_on_without(patch: Patch) -> Iterator[None]:
     """Only a mistake in the config may stop the app."""
     try:
         yield
@@ -110,12 +117,12 @@ def _or_without(hook: Hook) -> Iterator[None]:
     except ConfigError as error:
         raise CompactConfigError(f"burn-telemetry: {error}") from None
     except Exception as error:
-        _give_up(hook, error)
+        _give_up(patch, error)
 
 
-def _give_up(hook: Hook, error: Exception) -> None:
+def _give_up(patch: Patch, error: Exception) -> None:
     cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-    _notices.warn(hook, f"going on without {hook.purpose} (Hydra {hydra.__version__}, {cause})")
+    _notices.warn(patch, f"going on without {patch.purpose} (Hydra {hydra.__version__}, {cause})")
 
 
 def _parse_rule(call: Any, text: str) -> Any:
@@ -131,20 +138,20 @@ def _create_defaults_list(call: Any, repo: Any, overrides: Any) -> Any:
         return result
 
 
-def _run_job(call: Any, task_function: Any, config: DictConfig) -> Any:
-    """A single run. Launchers call Hydra's function directly."""
-    with _or_without(_RUN):
-        if not detect().rank:
-            warn_of_secrets(config)
-            nodes.warn_of_unchosen(config, overrides_of(config))
-        nodes.check(config)
-        template.fill(config, "auto")
-    return call(task_function=Task(task_function))
+def _run_job(call: Any, task_function: Any, config: DictConfig, subdir_key: str | None) -> Any:
+    if subdir_key is None:  # the jobs of a sweep were checked before its launch
+        with _or_go_on_without(_JOB):
+            if not detect().rank:
+                warn_of_secrets(config)
+                nodes.warn_of_unchosen(config, overrides_of(config))
+            nodes.check(config)
+            template.fill(config, "auto")
+    return call(task_function=closing_runs(task_function))
 
 
 def _instantiate_sweeper(call: Any, hydra_context: Any, config: DictConfig) -> Any:
     sweeper = call()
-    with _or_without(_SWEEPER):
+    with _or_go_on_without(_SWEEPER):
         if not detect().rank:
             warn_of_secrets(config)
         sweep = _sweep_of(config, hydra_context)
@@ -153,11 +160,9 @@ def _instantiate_sweeper(call: Any, hydra_context: Any, config: DictConfig) -> A
     return sweeper
 
 
-def _instantiate_launcher(
-    call: Any, hydra_context: Any, task_function: Any, config: DictConfig
-) -> Any:
-    launcher = call(task_function=Task(task_function))
-    with _or_without(_LAUNCHER):
+def _instantiate_launcher(call: Any, hydra_context: Any, config: DictConfig) -> Any:
+    launcher = call()
+    with _or_go_on_without(_LAUNCHER):
         launcher.launch = _Launch(launcher, _sweep_of(config, hydra_context).prepare)
     return launcher
 
@@ -171,7 +176,7 @@ class _Launch:
         self._prepare = prepare
 
     def __call__(self, job_overrides: Batch, initial_job_idx: int, *args: Any, **kw: Any) -> Any:
-        with _or_without(_LAUNCHER):
+        with _or_go_on_without(_LAUNCHER):
             self._prepare(job_overrides, initial_job_idx)
         return self._launch(job_overrides, initial_job_idx, *args, **kw)
 
@@ -189,34 +194,35 @@ def _sweep_of(config: DictConfig, hydra_context: Any) -> Multirun:
     return _sweep
 
 
-_PARSER = Hook(
+_PARSER = Patch(
     "hydra.core.override_parser.overrides_parser:OverridesParser.parse_rule",
     ("s",),
     _parse_rule,
     "an unquoted ~ in overrides",
 )
-_DEFAULTS = Hook(
+_DEFAULTS = Patch(
     "hydra._internal.config_loader_impl.create_defaults_list",
     ("repo", "overrides_list"),
     _create_defaults_list,
     "the typed `telemetry` node, and the app's own values winning over those of `logger` options",
 )
-_RUN = Hook(
-    "hydra._internal.hydra.run_job",
-    ("task_function", "config"),
+_JOB = Patch(
+    # Hydra 1.4's `run_job` calls this one, so launchers of any package come through it.
+    f"hydra.core.utils.{'run_job' if hydra.__version__.startswith('1.3') else '_run_job'}",
+    ("task_function", "config", "job_subdir_key"),
     _run_job,
     "the checks before the job, and perhaps closing a run that has no `with`",
 )
-_SWEEPER = Hook(
+_SWEEPER = Patch(
     "hydra.core.plugins:Plugins.instantiate_sweeper",
     ("hydra_context", "config"),
     _instantiate_sweeper,
     "the leaderboard",
 )
-_LAUNCHER = Hook(
+_LAUNCHER = Patch(
     "hydra.core.plugins:Plugins.instantiate_launcher",
-    ("hydra_context", "task_function", "config"),
+    ("hydra_context", "config"),
     _instantiate_launcher,
-    "the sweep's names and plan, and perhaps closing a run that has no `with`",
+    "the sweep's names and plan",
 )
-HOOKS = (_PARSER, _DEFAULTS, _RUN, _SWEEPER, _LAUNCHER)
+PATCHES = (_PARSER, _DEFAULTS, _JOB, _SWEEPER, _LAUNCHER)

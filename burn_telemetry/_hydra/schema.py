@@ -1,9 +1,10 @@
-"""Hydra's typed nodes, derived from the dataclasses that declare the options."""
+"""Hydra's typed nodes, derived from the dataclasses that declare the options.
+
+A node has typed values but no class, so a pickled config refers to nothing in this package.
+"""
 
 from __future__ import annotations
 
-import copy
-import copyreg
 import dataclasses
 import enum
 import functools
@@ -13,18 +14,15 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf import MISSING, AnyNode, BooleanNode, DictConfig, FloatNode, IntegerNode, StringNode
 
-from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra import catalog
-from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option, option_types
 from burn_telemetry._model.records import Level
 from burn_telemetry._model.settings import Telemetry
 
 DEFAULT_NAME = "${run_name:}"
-_PREFIX = "logger_"
-_SIMPLE = (bool, int, float, str)
+_NODES = {bool: BooleanNode, int: IntegerNode, float: FloatNode, str: StringNode}
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -39,76 +37,58 @@ class HydraTelemetry(Telemetry):
     leaderboard: bool = option(True, "Print the leaderboard when a multirun ends.")
 
 
-class _Schema(type):
-    """Pickles as `dict`, so that a checkpoint that holds the config loads without this package."""
-
-
-class _Typed(metaclass=_Schema):
-    pass
-
-
-copyreg.pickle(_Schema, lambda _: (type, ({},)))  # type: ignore[arg-type, return-value]
-
-
-def typed_node(name: str) -> DictConfig:
-    """A new node for `telemetry` or `logger_<destination>`."""
-    return copy.deepcopy(_node(name))
+def telemetry_node() -> DictConfig:
+    content = _content(HydraTelemetry) | {"name": StringNode(DEFAULT_NAME)}
+    return DictConfig(content, flags={"struct": True})
 
 
 def destination_node(option: str) -> DictConfig:
-    return typed_node(_PREFIX + option)
+    target = StringNode(catalog.target_of(option), is_optional=False)
+    content = {"_target_": target, **_content(catalog.class_of(option))}
+    return DictConfig(content, flags={"struct": True})
 
 
-def has_our_schema(node: DictConfig) -> bool:
-    return isinstance(OmegaConf.get_type(node), _Schema)
+def is_our_telemetry(node: Any) -> bool:
+    """Whether `node` came from `telemetry_node`, perhaps by way of a saved config."""
+    return isinstance(node, DictConfig) and {"name_template", "close_timeout"} <= node.keys()
 
 
-def __getattr__(name: str) -> type:
-    # The launchers' cloudpickle would send a class whole if it could not find it by name.
-    if name == "telemetry" or name.startswith(_PREFIX):
-        return _schema(name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-@functools.cache
-def _node(name: str) -> DictConfig:
-    node: DictConfig = OmegaConf.structured(_schema(name))
-    for key, value in node.items_ex(resolve=False):
-        if isinstance(value, DictConfig):  # so that `headers.x-team=a` needs no `+`
-            OmegaConf.set_struct(node[key], False)
-    return node
-
-
-@functools.cache
-def _schema(name: str) -> type:
-    if name == "telemetry":
-        return _derive(name, HydraTelemetry, {}, {"name": DEFAULT_NAME})
-    option = name.removeprefix(_PREFIX)
-    target = catalog.target_of(option)
-    cls = target and catalog.locate(target)
-    if not (isinstance(cls, type) and issubclass(cls, Destination)):
-        raise ConfigError(
-            f"logger={option} needs a package whose entry point in {catalog.ENTRY_POINTS!r} "
-            f"names a subclass of bt.Destination; found {target or 'none'}"
-        )
-    return _derive(name, cls, {"_target_": target}, {})
-
-
-def _derive(name: str, cls: type, first: dict[str, Any], defaults: dict[str, Any]) -> type:
-    hints = option_types(cls)
-    fields: list[Any] = [(key, str, value) for key, value in first.items()]
+def defaults_of(cls: type) -> dict[str, Any]:
+    """The options of `cls` that a config can hold, with their defaults as it spells them."""
+    defaults = {}
     for field in dataclasses.fields(cls):
         if field.init:
             try:
-                default = _config_value(defaults.get(field.name, _default_of(field)))
+                defaults[field.name] = _config_value(_default_of(field))
             except TypeError:
-                continue  # a config cannot hold it, so the class's own default applies
-            kind = Any if default is None and hints[field.name] in _SIMPLE else hints[field.name]
-            make = functools.partial(copy.deepcopy, default)
-            fields.append((field.name, _config_type(kind), dataclasses.field(default_factory=make)))
-    schema = dataclasses.make_dataclass(name, fields, bases=(_Typed,), kw_only=True)
-    schema.__module__ = __name__
-    return schema
+                continue  # the class's own default applies
+    return defaults
+
+
+@functools.cache
+def _content(cls: type) -> dict[str, Any]:
+    hints = option_types(cls)
+    return {name: _typed(default, hints[name]) for name, default in defaults_of(cls).items()}
+
+
+def _typed(default: Any, hint: Any) -> Any:
+    if isinstance(default, dict):  # not closed, so that `headers.x-team=a` needs no `+`
+        return DictConfig(default, flags={"struct": False})
+    if isinstance(default, list):
+        return default
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    kinds = args if origin in (typing.Union, types.UnionType) else (hint,)
+    enforced = {_enforced(kind) for kind in kinds if kind is not type(None)}
+    node = _NODES.get(enforced.pop()) if len(enforced) == 1 else None
+    optional = default is None or type(None) in kinds
+    return node(default, is_optional=optional) if node else AnyNode(default)
+
+
+def _enforced(hint: Any) -> Any:
+    """The type that OmegaConf checks. The class itself checks choices, with a better message."""
+    if typing.get_origin(hint) is Literal:
+        return str if all(isinstance(choice, str) for choice in typing.get_args(hint)) else Any
+    return hint if isinstance(hint, type) else Any
 
 
 def _default_of(field: dataclasses.Field[Any]) -> Any:
@@ -120,7 +100,7 @@ def _default_of(field: dataclasses.Field[Any]) -> Any:
 def _config_value(value: Any) -> Any:
     if isinstance(value, Level):
         return value.name.lower()
-    if value is None or (isinstance(value, _SIMPLE) and not isinstance(value, enum.Enum)):
+    if value is None or (isinstance(value, tuple(_NODES)) and not isinstance(value, enum.Enum)):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -129,15 +109,3 @@ def _config_value(value: Any) -> Any:
     if isinstance(value, Sequence):
         return [_config_value(item) for item in value]
     raise TypeError(type(value).__name__)
-
-
-def _config_type(hint: Any) -> Any:
-    """What OmegaConf should enforce. Choices and lists are left to the class's kinder checks."""
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        kinds = {_config_type(arg) for arg in args if arg is not type(None)}
-        kind = kinds.pop() if len(kinds) == 1 else Any
-        return kind | None if kind is not Any and type(None) in args else kind
-    if origin is Literal:
-        return str if all(isinstance(choice, str) for choice in args) else Any
-    return hint if hint in _SIMPLE else Any

@@ -7,7 +7,6 @@ import codecs
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from hydra.core.object_type import ObjectType
 from hydra.errors import ConfigCompositionException
@@ -33,20 +32,13 @@ _MARKS = {
 
 
 class LoggerConfigSource(ConfigSource):
-    """Stands first on the search path, and steps aside for whatever the `others` have."""
+    """First on the search path, but it serves no config that one of the `others` has."""
 
     others: Sequence[ConfigSource] = ()
 
     @staticmethod
     def scheme() -> str:
         return "burn-telemetry"
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A launcher's worker gets its sources by pickle, and may never build a search path.
-        from burn_telemetry._hydra.patches import install
-
-        vars(self).update(state)
-        install()
 
     def available(self) -> bool:
         return True
@@ -76,7 +68,7 @@ class LoggerConfigSource(ConfigSource):
             return self._from_text(catalog.presets()[name].read_text(encoding="utf-8"), self)
         try:
             if config_path == TELEMETRY:
-                return self._result(schema.typed_node("telemetry"), "telemetry")
+                return self._result(schema.telemetry_node(), "telemetry")
             if _is_ours(name):
                 return self._result(schema.destination_node(name), f"{GROUP}.{name}")
         except ConfigError as error:

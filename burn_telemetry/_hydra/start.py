@@ -11,13 +11,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._hydra import nodes, patches, reading
-from burn_telemetry._hydra.job import HydraJob, job_of
+from burn_telemetry._hydra import nodes, reading
+from burn_telemetry._hydra.job import HydraJob, job_of, register_resolver
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option_types
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.state import holds_run
+from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 
 
@@ -27,7 +28,7 @@ def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
     Either node may be absent. All of `cfg` is stored with the run, resolved and without its
     secrets. Under `hydra.main` the run is closed when the job ends, with or without `with`.
     """
-    patches.install()
+    register_resolver()
     config = _as_config(cfg)
     hydra_job = job_of(config, starting=True)
     return _open(hydra_job, config, nodes.destinations_of(config))
@@ -39,7 +40,7 @@ def record_early_end(config: DictConfig, error: BaseException) -> None:
     folder = hydra_job.output_dir()
     # A run that is there may be this job's own, from a process that it spawned.
     if not detect().rank and folder is not None and not holds_run(folder):
-        _open(hydra_job, config, {})._end(error)
+        internal.end(_open(hydra_job, config, {}), error)
 
 
 def _open(hydra_job: HydraJob, config: DictConfig, destinations: dict[str, Destination]) -> Run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -16,31 +17,26 @@ if TYPE_CHECKING:
     from burn_telemetry._run.run import Run
 
 
-class Task:
-    """The app's function, which leaves no run open however it ends. Launchers pickle it."""
+def closing_runs(function: TaskFunction) -> TaskFunction:
+    """The app's function, made to leave no run open however it ends."""
 
-    def __init__(self, function: TaskFunction) -> None:
-        self.__wrapped__ = function
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("__name__", "__qualname__"):  # the app's callbacks are handed this object
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
-    def __call__(self, config: DictConfig) -> Any:
+    @functools.wraps(function)
+    def task(config: DictConfig) -> Any:
         before = _open_runs()
         failure = None
         with running(config):
             try:
-                return self.__wrapped__(config)
+                return function(config)
             except BaseException as error:
                 failure = error
                 if error.__traceback__ and error.__traceback__.tb_next:
-                    error.__traceback__ = error.__traceback__.tb_next  # as it is without us
+                    error.__traceback__ = error.__traceback__.tb_next  # without this frame
                 _record_early_end(config, error)
                 raise
             finally:
                 _end([run for run in _open_runs() if run not in before], failure)
+
+    return task
 
 
 def _record_early_end(config: DictConfig, error: BaseException) -> None:
@@ -55,13 +51,18 @@ def _record_early_end(config: DictConfig, error: BaseException) -> None:
 
 
 def _open_runs() -> list[Run]:
-    registry = sys.modules.get("burn_telemetry._run.registry")
-    return registry.open_runs() if registry else []
+    if "burn_telemetry._run.run" not in sys.modules:  # a job that logs nothing need not load it
+        return []
+    from burn_telemetry._run import internal
+
+    return internal.open_runs()
 
 
 def _end(runs: list[Run], error: BaseException | None) -> None:
     if runs:
+        from burn_telemetry._run import internal
+
         try:
-            runs.pop()._end(error)
+            internal.end(runs.pop(), error)
         finally:
             _end(runs, error)

@@ -79,7 +79,7 @@ class SweepNames:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def claim(self, wanted: str, job: int) -> str:
+    def unique(self, wanted: str, job: int) -> str:
         """`wanted` as a path part, followed by `@<job>` if an earlier job has that name."""
         name = stem = path_part(wanted)
         suffix = ""

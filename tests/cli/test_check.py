@@ -161,11 +161,15 @@ def test_an_apps_primary_config_with_its_interpolations():
 
 
 def test_a_destination_that_hangs_is_ended():
-    done = check(*team(slow={"_target_": "mine.Mine", "how": "hangs"}), "--timeout", "1")
+    words = team(slow={"_target_": "mine.Mine", "how": "hangs"})
+    for seconds in (1, 4, 16, 64):  # until a loaded machine has given it time to reach `open`
+        done = check(*words, "--timeout", str(seconds))
+        if Path("pid").exists() and Path("pid").read_text():
+            break
     assert done.returncode == 1
-    assert "logger.slow  no answer within 1 s" in done.stdout
-    for pid in Path().glob("pid"):
-        assert not pid.read_text() or not Path("/proc", pid.read_text()).exists()
+    assert f"logger.slow  no answer within {seconds} s" in done.stdout
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(Path("pid").read_text()), 0)
 
 
 def test_a_config_that_does_not_compose_gets_one_line(cli, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._read.state import read_state
 from burn_telemetry._read.sweep_plan import read_plan
-from burn_telemetry._run.registry import open_runs
+from burn_telemetry._run.internal import open_runs
 from tests.probes import raising
 from tests.programs import python
 

@@ -27,7 +27,7 @@ def test_names_are_safe_short_and_unique(jobs, templated):
     wanted = [*map(sweep_name, jobs), *templated]
     wanted += [f"{wanted[0]}@{len(wanted) + 1}", *wanted, *map(str.upper, wanted)]
     names = SweepNames()
-    given_out = [names.claim(name, number) for number, name in enumerate(wanted)]
+    given_out = [names.unique(name, number) for number, name in enumerate(wanted)]
     assert len({name.casefold() for name in given_out}) == len(wanted)
     for name in given_out:
         assert 0 < len(name.encode()) <= 120

@@ -42,13 +42,13 @@ def printed_by_a_sweep(app, caplog):
     return printed + caplog.text
 
 
-def test_every_hook_fits_this_hydra():
-    assert patches.install() == list(patches.HOOKS)
+def test_every_patch_fits_this_hydra():
+    assert patches.install() == list(patches.PATCHES)
 
 
-@pytest.mark.parametrize("hook", patches.HOOKS, ids=lambda hook: hook.function.__name__)
-def test_a_function_with_other_arguments_is_left_alone(app, monkeypatch, caplog, hook):
-    path, _, name = hook.target.rpartition(".")
+@pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: patch.function.__name__)
+def test_a_function_with_other_arguments_is_left_alone(app, monkeypatch, caplog, patch):
+    path, _, name = patch.target.rpartition(".")
     owner = pkgutil.resolve_name(path)
     original = inspect.unwrap(getattr(owner, name))
 
@@ -56,13 +56,13 @@ def test_a_function_with_other_arguments_is_left_alone(app, monkeypatch, caplog,
         return original(*args, **kwargs)
 
     monkeypatch.setattr(owner, name, changed)
-    assert printed_by_a_sweep(app, caplog).count(f"{LOST} {hook.purpose}") == 1
+    assert printed_by_a_sweep(app, caplog).count(f"{LOST} {patch.purpose}") == 1
     assert getattr(owner, name) is changed
 
 
 def test_a_function_that_is_gone_is_passed_over(monkeypatch, caplog):
     monkeypatch.delattr(Plugins, "instantiate_sweeper")
-    bt.start({}).close()
+    patches.install()
     assert f"{LOST} the leaderboard" in caplog.text
 
 
@@ -70,7 +70,7 @@ def test_a_function_that_is_gone_is_passed_over(monkeypatch, caplog):
     ("owner", "name"),
     [(defaults, "_ours_first"), (multirun, "fixed_keys"), (multirun, "values_of")],
 )
-def test_a_hook_that_fails_does_not_stop_the_jobs(app, monkeypatch, caplog, owner, name):
+def test_a_patch_that_fails_does_not_stop_the_jobs(app, monkeypatch, caplog, owner, name):
     monkeypatch.setattr(owner, name, broken)
     assert "AttributeError: it has moved" in printed_by_a_sweep(app, caplog)
     assert Path("out", PLAN_FILE).exists() == (owner is defaults)
