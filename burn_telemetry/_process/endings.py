@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,6 +30,8 @@ def ending_for(error: BaseException | None, signalled: int | None) -> Ending:
     # Lightning turns Ctrl-C into an exit, so look at what was being handled too.
     if signalled or any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error)):
         return Ending("interrupted", trace)
+    if isinstance(error, getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ())):
+        return Ending("pruned", str(error) or None)
     if trace or code not in (None, 0):
         return Ending("failed", trace or "".join(traceback.format_exception(error)))
     return Ending("finished")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import getpass
 import os
 import platform
 import re
@@ -24,6 +25,7 @@ _VARIABLES = (
     *("NVIDIA_BUILD_ID", "NVIDIA_TF32_OVERRIDE", "CUDA_VISIBLE_DEVICES"),
 )
 _SLURM = ("JOB_ID", "ARRAY_JOB_ID", "ARRAY_TASK_ID", "STEP_ID", "RESTART_COUNT", "JOB_NODELIST")
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _DISTRIBUTION = re.compile(r"([^-]+)-([^-]+)(?:\.dist-info|(?:-py[\d.]+)?\.egg-info)")
 # Set inside git's hooks, where they would point every folder at the hook's repository.
 _GIT_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -40,6 +42,8 @@ def describe(redactor: HidesSecrets) -> dict[str, Any]:
     env = os.environ
     return {
         "host": platform.node(),
+        "user": _user(),
+        "job_id": next((env[name] for name in _JOB_IDS if name in env), None),
         "command": redactor.command(_command()),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -82,6 +86,13 @@ def in_worker() -> bool:
     """Whether multiprocessing or joblib started this process."""
     processes = sys.modules.get("multiprocessing")
     return processes is not None and processes.current_process().name != "MainProcess"
+
+
+def _user() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError, ImportError):  # a container's user may have no name
+        return None
 
 
 def _command() -> list[str]:

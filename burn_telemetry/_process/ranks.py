@@ -38,7 +38,7 @@ class Launch:
     reusable: bool = False
     #: Whether a launcher started all ranks, as opposed to rank zero starting the others.
     managed: bool = False
-    #: Equal for all starts of a job. None where nothing restarts it.
+    #: The scheduler's job, equal for all its starts. None without a scheduler.
     job: str | None = None
     #: Differs between the starts of a `job`.
     restart: str = ""
@@ -53,7 +53,7 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
     slurm = env.get("SLURM_JOB_ID") and f"{env.get('SLURM_CLUSTER_NAME')} {env['SLURM_JOB_ID']}"
     requeues = _number(env, "SLURM_RESTART_COUNT")
     agent_restart = _number(env, "TORCHELASTIC_RESTART_COUNT")
-    job, restart = slurm or None, f"{requeues}-{agent_restart}"
+    job, restart = slurm or None, str(requeues)
     controller = _number(env, "SUBMITIT_LOCAL_JOB_ID")
     elastic = "TORCHELASTIC_RUN_ID" in env
 
@@ -62,9 +62,8 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
         # torchrun's own process and log folder outlive the restarts of its workers.
         logs = PurePath(env.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent.parent
         agent = f"{platform.node()} {logs if logs.name else _mark(os.getppid())}"
-        job = job or agent
         if _number(env, "LOCAL_WORLD_SIZE") == world:
-            group = f"{agent} {restart}"
+            group = f"{agent} {restart}-{agent_restart}"
     elif _number(env, "OMPI_COMM_WORLD_SIZE") == world and "PMIX_NAMESPACE" in env:
         group = f"{slurm} {requeues} {env['PMIX_NAMESPACE']}"
     elif controller and _number(env, "SUBMITIT_LOCAL_NTASKS") == world:
