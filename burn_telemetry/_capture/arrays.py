@@ -9,18 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._capture.numbers import as_number, is_torch_tensor
-from burn_telemetry._capture.plain import MAX_DEPTH
+from burn_telemetry._capture.nesting import MAX_DEPTH
+from burn_telemetry._capture.numbers import as_number, is_instance, is_torch_tensor, local_tensor
 
 MAX_ELEMENTS = 1_000_000_000
 #: Lists are read one item at a time, so far fewer fit in the time a call may take.
 MAX_LIST_ITEMS = 10_000_000
-
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    """`isinstance` without the import: if the program has not made it, there is no such value."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(value, kind)
 
 
 def is_list(value: object) -> bool:
@@ -68,7 +62,7 @@ def _from_torch(tensor: Any, most: int) -> Any:
     if tensor.is_complex():
         raise _complex()
     check_size(tensor.numel(), most, "elements")
-    tensor = tensor.detach()
+    tensor = local_tensor(tensor).detach()
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
     if tensor.is_quantized:

@@ -32,6 +32,8 @@ class Backlog(deque[tuple[Transfer | None, Callable[[], object]]]):
                 else:
                     self.popleft()
                     action()
+                    if transfer:
+                        transfer.release()
             return True
 
     def settle(self, timeout: float, *, give_up: bool = False) -> bool:
@@ -48,5 +50,7 @@ class Backlog(deque[tuple[Transfer | None, Callable[[], object]]]):
 
     def _drop(self, message: str) -> None:
         with self._lock:
-            self.popleft()
+            transfer = self.popleft()[0] if self else None
+            if transfer:
+                transfer.release()
         self._once.warn(message, message, loss=True)

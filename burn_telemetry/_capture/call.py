@@ -6,68 +6,110 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from burn_telemetry._capture.entries import Skip, check_name, entries
-from burn_telemetry._capture.media import capture_media
+from burn_telemetry._capture.archetypes import capture_archetype, is_archetype
+from burn_telemetry._capture.entries import Skip, entries
+from burn_telemetry._capture.images import with_overlays
+from burn_telemetry._capture.media import advice_for, capture_media
+from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._capture.transfer import Transfer
-from burn_telemetry._model.values import Number, Value
+from burn_telemetry._model.values import Image, Number, Value
+
+MAX_COUNTERS = 1000
 
 
 class Call:
-    """Converts what is on the host at once, and what is on a device when `transfer` is ready."""
+    """Converts what is on the host at once, and what is on a device when `transfer` is ready.
+
+    Whatever goes wrong with a value goes to `skip`.
+    """
 
     def __init__(self, data: Any, counters: Any, redactor: Redactor, skip: Skip) -> None:
-        if not isinstance(data, Mapping):
-            raise TypeError(
-                f"log takes a mapping, as in run.log({{'loss': loss}}), not {type(data).__name__}"
-            )
-        if not isinstance(counters, Mapping | None):
-            raise TypeError(f"counters must be a mapping, not {type(counters).__name__}")
         self.transfer = Transfer()
         self._redactor, self._skip = redactor, skip
-        self._on_device: set[str] = set()
-        self._values = self._each(entries(data, skip), self._start)
-        self._counters = {
-            check_name(n): self.transfer.number(v) for n, v in (counters or {}).items()
-        }
-        self.transfer.mark()
+        self._values = self._started(self._entries("data", data), self._stored_form)
+        given = {} if counters is None else self._entries("counters", counters)
+        if len(given) > MAX_COUNTERS:
+            skip("the counters", counters, f"a call takes at most {MAX_COUNTERS} counters")
+            given = {}
+        self._counters = self._started(given, _counter)
+        try:
+            self.transfer.start()
+        except Exception as error:
+            for values in (self._values, self._counters):
+                for name in [name for name, value in values.items() if type(value) is _Later]:
+                    skip(name, values.pop(name).given, reason_of(error))
         self.names = list(self._values)
 
     def detach(self) -> None:
         """Stops sharing memory with the caller, for a call that is stored after it has returned."""
-        for name in self._values.keys() - self._on_device:
-            self._values[name] = copy.deepcopy(self._values[name])
+        for name, value in self._values.items():
+            if type(value) not in (float, int, _Later):
+                self._values[name] = copy.deepcopy(value)
 
     def result(self) -> tuple[dict[str, Number | Value], dict[str, Number]]:
         """The values and the counters."""
-        values = self._each(self._values, self._finish) if self._on_device else self._values
-        return values, self._each(self._counters, _counter)
+        values = self._finished(self._values, self._stored_form)
+        return values, self._finished(self._counters, _counter)
 
-    def _each(
-        self, values: Mapping[str, Any], convert: Callable[[str, Any], Any]
-    ) -> dict[str, Any]:
-        converted = {}
+    def _entries(self, label: str, mapping: Any) -> dict[str, Any]:
+        try:
+            if isinstance(mapping, Mapping):
+                return entries(mapping, self._skip)
+            reason = advice_for(mapping) or "log takes mappings, as in run.log({'loss': loss})"
+        except Exception as error:
+            reason = reason_of(error)
+        self._skip(f"the {label}", mapping, reason)
+        return {}
+
+    def _started(self, values: dict[str, Any], convert: _Convert) -> dict[str, Any]:
+        started = {}
         for name, value in values.items():
             try:
-                converted[name] = value if type(value) is float else convert(name, value)
+                if type(value) is float:
+                    started[name] = value
+                elif (on_host := self.transfer.to_host(value)) is value:
+                    started[name] = convert(name, value)
+                else:
+                    started[name] = _Later(on_host, type(value))
             except Exception as error:
-                self._skip(name, value, str(error))
-        return converted
+                self._skip(name, value, reason_of(error))
+        return started
 
-    def _start(self, name: str, value: Any) -> Any:
-        on_host = self.transfer.to_host(value)
-        if on_host is value:
-            return self._stored_form(name, value)
-        self._on_device.add(name)
-        return on_host
-
-    def _finish(self, name: str, value: Any) -> Any:
-        return self._stored_form(name, value) if name in self._on_device else value
+    def _finished(self, values: dict[str, Any], convert: _Convert) -> dict[str, Any]:
+        finished = {}
+        for name, value in values.items():
+            try:
+                if type(value) is _Later:
+                    value = convert(name, self.transfer.result(value.stand_in))
+                finished[name] = value
+            except Exception as error:
+                self._skip(name, values[name].given, reason_of(error))
+        return finished
 
     def _stored_form(self, name: str, value: Any) -> Any:
-        number = as_number(value)
-        return self._redactor.logged(name, capture_media(value)) if number is None else number
+        if (number := as_number(value)) is not None:
+            return number
+        if is_archetype(value):
+            return capture_archetype(value, self._redactor.text)
+        stored = capture_media(value)
+        if isinstance(value, Image) and isinstance(stored, Image):
+            try:
+                stored = with_overlays(stored, value)
+            except Exception as error:
+                self._skip(f"the boxes and masks of {name}", value, reason_of(error))
+        return self._redactor.logged(name, stored)
+
+
+_Convert = Callable[[str, Any], Any]
+
+
+class _Later:
+    """A value on its way from a device. Only its type is kept, so its device memory can go."""
+
+    def __init__(self, stand_in: Any, given: type) -> None:
+        self.stand_in, self.given = stand_in, given
 
 
 def _counter(name: str, value: Any) -> Number:

@@ -10,8 +10,9 @@ import numpy as np
 
 from burn_telemetry._capture.arrays import as_array, is_array, is_list
 from burn_telemetry._capture.histograms import capture_histogram
-from burn_telemetry._capture.numbers import as_number, whole_number
-from burn_telemetry._capture.pixels import image_pixels, is_picture, video_pixels
+from burn_telemetry._capture.images import capture_image
+from burn_telemetry._capture.numbers import as_number, is_instance, whole_number
+from burn_telemetry._capture.pixels import is_picture, video_pixels
 from burn_telemetry._capture.tables import capture_table, encodable, is_pandas
 from burn_telemetry._model.values import (
     KINDS,
@@ -28,6 +29,18 @@ from burn_telemetry._model.values import (
 MAX_CHANNELS = 64
 MAX_SAMPLE_RATE = 1_000_000
 
+# `compute` is left to the user, as it is a collective call under DDP.
+_ADVICE = (
+    ("torchmetrics", "Metric", "log metric.compute(), not the metric"),
+    ("torchmetrics", "MetricCollection", "log metrics.compute(), not the collection"),
+    (
+        "plotly.basedatatypes",
+        "BaseFigure",
+        "plotly figures are not drawn: save it with figure.write_html(path), and pass the path to "
+        "run.log_artifact",
+    ),
+)
+
 
 def capture_media(value: Any) -> Value:
     """The stored form of `value`, which is on the host; a histogram keeps its raw `values`.
@@ -42,9 +55,16 @@ def capture_media(value: Any) -> Value:
         return next(how for kind, how in _CAPTURE.items() if isinstance(value, kind))(value)
 
 
+def advice_for(value: object) -> str | None:
+    """What to log in place of another library's object that people often try."""
+    return next((advice for *kind, advice in _ADVICE if is_instance(value, *kind)), None)
+
+
 def _wrapped(value: Any) -> Value:
     if isinstance(value, KINDS):
         return value
+    if advice := advice_for(value):
+        raise TypeError(advice)
     first = value[0] if is_list(value) and len(value) else None
     if is_picture(value) or is_picture(first):
         return Image(value)
@@ -56,7 +76,8 @@ def _wrapped(value: Any) -> Value:
     if isinstance(value, complex):
         raise TypeError("it is complex: log abs(x), or x.real and x.imag")
     raise TypeError(
-        "log a number, string, array, DataFrame, image or figure, or a wrapper such as bt.Histogram"
+        "log a number, string, array, DataFrame, PIL image or matplotlib figure, or a wrapper "
+        "such as bt.Histogram"
     )
 
 
@@ -65,14 +86,6 @@ def _video(video: Video) -> Video:
     if fps is None or not 0 < fps < math.inf:
         raise ValueError(f"fps must be a number above 0, not {video.fps!r}")
     return Video(video_pixels(video.data, video.layout), float(fps))
-
-
-def _caption(image: Image) -> str | None:
-    if image.caption is not None:
-        return encodable(str(image.caption))
-    parts = image.data if is_list(image.data) else [image.data]
-    captions = [str(p.caption) for p in parts if isinstance(p, Image) and p.caption is not None]
-    return encodable(", ".join(captions)) or None
 
 
 def _audio(audio: Audio) -> Audio:
@@ -102,7 +115,7 @@ def _audio(audio: Audio) -> Audio:
 
 
 _CAPTURE: dict[type, Callable[[Any], Value]] = {
-    Image: lambda image: Image(image_pixels(image.data, image.layout), caption=_caption(image)),
+    Image: capture_image,
     Histogram: capture_histogram,
     Tensor: lambda tensor: Tensor(as_array(tensor.data)),
     Table: lambda table: capture_table(table.rows, table.columns),

@@ -15,9 +15,34 @@ from burn_telemetry._model.values import Number
 _SMALLEST, _LARGEST = -(1 << 63), (1 << 64) - 1
 
 
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` without the import: if the program has not made it, there is no such value."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
 def is_torch_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    return is_instance(value, "torch", "Tensor")
+
+
+def is_dtensor(value: object) -> bool:
+    return any(
+        is_instance(value, f"torch.distributed.{module}", "DTensor")
+        for module in ("tensor", "_tensor")  # the second is its name before torch 2.5
+    )
+
+
+def local_tensor(value: Any) -> Any:
+    """A DTensor's own tensor, if this rank holds its whole value. Any other value as it is."""
+    if not is_dtensor(value):
+        return value
+    mesh = value.device_mesh
+    if any(not p.is_replicate() and mesh.size(dim) > 1 for dim, p in enumerate(value.placements)):
+        # Gathering it here would hang whenever only some ranks log.
+        raise ValueError(
+            "this rank holds only a part of it: call .full_tensor() on every rank, and log that"
+        )
+    return value.detach().to_local()
 
 
 def as_number(value: Any) -> Number | None:
@@ -31,7 +56,7 @@ def as_number(value: Any) -> Number | None:
                 return None
             # What is masked, such as the mean of no valid values, reads as 0 through `item`.
             masked = isinstance(value, np.ndarray) and getattr(value, "mask", False)
-            value = math.nan if masked else value.item()
+            value = math.nan if masked else local_tensor(value).item()
     if isinstance(value, numbers.Integral):
         whole = int(value)
         if _SMALLEST <= whole <= _LARGEST:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._capture.arrays import as_array, check_size, is_instance, is_list
-from burn_telemetry._capture.numbers import is_torch_tensor
+from burn_telemetry._capture.arrays import as_array, check_size, is_list
+from burn_telemetry._capture.numbers import is_instance, is_torch_tensor
 from burn_telemetry._model.values import Image
 
 MAX_PIXELS = 100_000_000
@@ -115,7 +115,8 @@ def _as_bytes(array: Any) -> Any:
         finite = array[np.isfinite(array)]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
     if low >= 0:
-        low, high = 0.0, max(high, 1.0)
+        # Below half of the first grey level, every pixel would round to black.
+        low, high = 0.0, high if low < high < 0.5 / 255 else max(high, 1.0)
     elif low == high:
         high = 0.0
     # Halved, so that the width of the range cannot overflow.

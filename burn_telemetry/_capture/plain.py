@@ -5,45 +5,88 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import enum
-import sys
-from collections.abc import Mapping, Sequence, Set
+import math
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
-MAX_DEPTH = 32
+from burn_telemetry._capture.entries import MAX_NAME, Skip
+from burn_telemetry._capture.nesting import TOO_MANY, BoundedCopy, Refused
+from burn_telemetry._capture.numbers import local_tensor
+
+MAX_CHARACTERS = 4_000_000
 _LARGEST_ARRAY = 1000
+# Python refuses to write an integer of more than 4,300 digits.
+_LARGEST_INTEGER = 10**1000
 
 
-def plain(value: Any, _parents: tuple[int, ...] = ()) -> Any:
-    """A deep copy of `value` in JSON types. What has no such form becomes a short text."""
+def plain(value: Any, skip: Skip | None = None) -> Any:
+    """A deep copy of `value` in JSON types. What has no such form becomes a short text.
+
+    `skip` is told of each part that is too large.
+    """
+    return _in_json_types(BoundedCopy(_opened, _key_text).of(value), "", skip)
+
+
+def _opened(value: Any) -> Collection[Any] | None:
+    if isinstance(value, enum.Enum | str | bytes):
+        return None
+    if isinstance(value, argparse.Namespace):
+        return vars(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    return value if isinstance(value, Mapping | Sequence | Set) else None
+
+
+def _key_text(key: object) -> str:
+    return _described(key)[:MAX_NAME]
+
+
+def _in_json_types(value: Any, path: str, skip: Skip | None) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {key: _in_json_types(item, f"{path}/{key}", skip) for key, item in value.items()}
+    if kind is list:
+        return [_in_json_types(item, path, skip) for item in value]
+    if kind is Refused:
+        if skip and value.reason == TOO_MANY:
+            skip(path[1:] or "the parameters", value.value, value.reason)
+        return value.placeholder
+    if kind is str and len(value) > MAX_CHARACTERS:
+        if skip:
+            skip(path[1:], value, f"a text takes at most {MAX_CHARACTERS:,} characters")
+        return f"<text of {len(value)} characters>"
+    if kind is int and abs(value) > _LARGEST_INTEGER:
+        return f"<integer of {value.bit_length()} bits>"
+    if value is None or kind in (bool, int, float, str):
+        return value
+    try:
+        return _leaf(value)
+    except Exception:
+        return f"<{kind.__name__}>"
+
+
+def _leaf(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.name
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if id(value) in _parents:
-        return "<contains itself>"
-    if len(_parents) >= MAX_DEPTH:
-        return f"<nested deeper than {MAX_DEPTH} levels>"
-    parents = (*_parents, id(value))
-    if isinstance(value, argparse.Namespace):
-        value = vars(value)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): plain(_item(value, key), parents) for key in value}
-    if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
-        return [plain(item, parents) for item in value]
+    if isinstance(value, str):
+        return plain(str.__str__(value))
+    if not (hasattr(value, "tolist") and hasattr(value, "shape")):
+        return _described(value)[:1000]
+    if math.prod(max(length, 1) for length in value.shape) > _LARGEST_ARRAY:
+        return f"<{type(value).__name__} of shape {tuple(value.shape)}>"
+    listed = local_tensor(value).tolist()
+    if type(listed) is type(value):  # NumPy's long double
+        return float(listed)
+    # An array of objects may hold itself, or the containers around it.
+    return _described(value)[:1000] if _holds(listed, type(value)) else plain(listed)
+
+
+def _holds(listed: Any, kind: type) -> bool:
+    return isinstance(listed, list) and any(isinstance(item, kind) for item in listed)
+
+
+def _described(value: object) -> str:
     try:
-        if hasattr(value, "tolist") and hasattr(value, "shape"):
-            if sys.modules["numpy"].prod(value.shape) <= _LARGEST_ARRAY:
-                return plain(value.tolist(), parents)
-            return f"<{type(value).__name__} of shape {tuple(value.shape)}>"
-        return str(value)[:1000] if not isinstance(value, str) else str(value)
-    except Exception:
+        return str.__str__(str(value))
+    except Exception:  # an object whose own __str__ fails
         return f"<{type(value).__name__}>"
-
-
-def _item(mapping: Mapping[Any, Any], key: Any) -> Any:
-    try:
-        return mapping[key]
-    except Exception as error:  # a config's missing value or broken interpolation
-        return f"<{type(error).__name__}>"

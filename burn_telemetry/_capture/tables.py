@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._capture.arrays import as_array, check_size, is_array, is_instance, is_list
-from burn_telemetry._capture.numbers import as_number, is_torch_tensor
+from burn_telemetry._capture.arrays import as_array, check_size, is_array, is_list
+from burn_telemetry._capture.numbers import as_number, is_instance, is_torch_tensor
 from burn_telemetry._capture.pixels import is_picture
+from burn_telemetry._capture.plain import MAX_CHARACTERS
 from burn_telemetry._model.values import Table
 
 MAX_CELLS = 1_000_000
-MAX_CHARACTERS = 4_000_000
 
 _LONGEST_DESCRIPTION = 1000
 _short = reprlib.Repr()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._capture.numbers import is_torch_tensor
+from burn_telemetry._capture.numbers import is_dtensor, is_torch_tensor
 
 Unwrap = Callable[[Any], Any]
 
@@ -20,7 +20,8 @@ _only_float = float.conjugate
 def is_repeatable(values: Sequence[Any], types: str) -> bool:
     """Whether other values of the same Python types can be packed as `types` too."""
     return all(
-        is_torch_tensor(v) or isinstance(v, float | np.floating if t == "d" else int | np.integer)
+        (is_torch_tensor(v) and not is_dtensor(v))
+        or isinstance(v, float | np.floating if t == "d" else int | np.integer)
         for v, t in zip(values, types, strict=True)
     )
 

@@ -6,7 +6,7 @@ each docstring, which is what destinations and `History` hand back.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 
@@ -21,13 +21,28 @@ class Image:
     """A PIL image, matplotlib figure, array or tensor: HW, HWC, CHW, or a batch of them.
 
     Floats are read as 0..1. `layout` (such as "CHW" or "NHW") settles an ambiguous shape.
-    Stored form: `data` is uint8 HWC with 1, 3 or 4 channels; a batch is tiled into a grid.
+    `boxes` are like `{"xyxy": [4, 4, 20, 30], "label": "cat", "score": 0.9}`, in pixels; a label
+    may be a class id. `masks` are arrays of class ids by name, and `classes` names the ids.
+
+    Stored form: `data` is uint8 HWC with 1, 3 or 4 channels; a batch is tiled into a grid. `boxes`
+    is a list of dicts, `masks` a dict of HW integer arrays, and `classes` a dict from int to str.
     """
 
     data: Any
     _: KW_ONLY
     caption: str | None = None
     layout: str | None = None
+    boxes: Any = field(default_factory=list)
+    masks: Any = field(default_factory=dict)
+    classes: Any = field(default_factory=dict)
+
+    def drawn(self) -> Any:
+        """The pixels of a stored image with its masks and boxes drawn in, which needs Pillow."""
+        if not (self.boxes or self.masks):
+            return self.data
+        from burn_telemetry._model.overlays import draw
+
+        return draw(self.data, self.boxes, self.masks, self.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +110,29 @@ class Audio:
     sample_rate: int = 44100
 
 
+@dataclass(frozen=True, eq=False)
+class Archetype:
+    """The stored form of one of Rerun's own types, such as `rr.Points3D`, which is its `kind`.
+
+    `data` is a uint8 array that holds an Arrow IPC stream of one row, with a column of lists for
+    each component. With `static`, the value holds at every step.
+    """
+
+    kind: str
+    data: Any
+    static: bool = False
+
+
 Number = int | float
-Value = Text | Image | Histogram | Tensor | Table | Video | Audio
+Value = Text | Image | Histogram | Tensor | Table | Video | Audio | Archetype
+#: What a destination takes unless it says otherwise. It has to ask for any other kind.
 KINDS: tuple[type[Value], ...] = (Text, Image, Histogram, Tensor, Table, Video, Audio)
+
+#: The names under which Python's log records are stored as text, with their `logging` levels.
+SEVERITIES = {
+    "log/debug": 10,
+    "log/info": 20,
+    "log/warning": 30,
+    "log/error": 40,
+    "log/critical": 50,
+}

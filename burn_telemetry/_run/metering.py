@@ -7,7 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from burn_telemetry._capture.clock import LARGEST
 from burn_telemetry._capture.entries import check_name
+from burn_telemetry._capture.media import advice_for
+from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.transfer import Transfer
 from burn_telemetry._model.records import Definition, EpochEnd, Level
@@ -15,6 +18,7 @@ from burn_telemetry._run.meters import REDUCTIONS, Meter, Window, combine
 from burn_telemetry._run.recorder import Moment, Recorder
 
 _DEVICE_TIMEOUT = 600.0
+_ONE_NUMBER = "a meter takes one number, and an n of 0 or more"
 
 
 class Metering:
@@ -41,35 +45,38 @@ class Metering:
 
     def update(self, name: str, value: Any, n: Any) -> None:
         recorder, now = self._recorder, time.monotonic()
-        transfer = Transfer()
+        name = name if type(name) is str and name in self._meters else check_name(name)
+        transfer, kind = Transfer(), type(value)
         try:
-            pair = [transfer.number(value), transfer.number(n)]
-            transfer.mark()
-        except Exception:
-            pair = [None, None]
+            pair = [_number_or_stand_in(given, transfer) for given in (value, n)]
+            transfer.start()
+        except Exception as error:
+            transfer.release()
+            recorder.check_open()
+            recorder.skip(name, value, advice_for(value) or reason_of(error))
+            return recorder.raise_failure()
 
         def feed() -> None:
-            number, weight = map(as_number, pair)
+            number, weight = map(as_number, transfer.result(pair))
             if number is None or weight is None or not weight >= 0:
-                recorder.skip(name, value, "a meter takes one number, and an n of 0 or more")
+                recorder.skip(name, kind, _ONE_NUMBER)
             else:
                 meter.update(number, weight, now)
 
         with recorder.lock:
             recorder.check_open()
-            meter = self._meters.get(name) or self._meters.setdefault(
-                check_name(name), Meter("mean", 0, now)
-            )
+            meter = self._meters.get(name) or self._meters.setdefault(name, Meter("mean", 0, now))
             self._fed = True
             recorder.submit(feed, transfer)
-        recorder.raise_failure()
+        return recorder.raise_failure()
 
     def report(self, step: Any, across_ranks: bool) -> None:
         recorder = self._recorder
+        step, _, counters = recorder.read_clock(step, None, None)
         with recorder.lock:
             recorder.check_open()
             moment = recorder.advance(step, None, Level.BATCH, list(self._meters))
-        self._log(moment, self._take_recent, across_ranks)
+        self._log(moment, self._take_recent, across_ranks, counters)
 
     def end_epoch(self, across_ranks: bool) -> None:
         recorder, now = self._recorder, time.monotonic()
@@ -78,19 +85,22 @@ class Metering:
             moment = recorder.here(Level.EPOCH)
             # In a loop that only feeds meters, every epoch would be at the same step.
             if self._fed and moment.step == self._epoch_ended_at:
-                moment = recorder.advance(moment.step + 1, None, Level.EPOCH, [])
+                moment = recorder.advance(
+                    min(moment.step + 1, LARGEST["step"]), None, Level.EPOCH, []
+                )
             self._epoch_ended_at, self._fed = moment.step, False
         self._log(moment, lambda: self._take_epoch(now), across_ranks)
         with recorder.lock:
             recorder.write(EpochEnd(moment.time, moment.step, moment.epoch))
-            recorder.epoch = moment.epoch + 1
+            recorder.epoch = min(moment.epoch + 1, LARGEST["epoch"])
 
+    # These walk over a copy, as a signal handler may add a meter at any moment.
     def _take_recent(self) -> dict[str, Window]:
-        return {n: w for n, meter in self._meters.items() if (w := meter.take_recent())}
+        return {n: w for n, meter in self._meters.copy().items() if (w := meter.take_recent())}
 
     def _take_epoch(self, now: float) -> dict[str, Window]:
         windows = {}
-        for name, meter in self._meters.items():
+        for name, meter in self._meters.copy().items():
             if window := meter.take_epoch(now):
                 # Reports and epoch aggregates of one meter are different curves.
                 apart = meter.reported or f"{name}_epoch" in self._logged_before
@@ -106,7 +116,11 @@ class Metering:
         return own
 
     def _log(
-        self, moment: Moment, take: Callable[[], dict[str, Window]], across_ranks: bool
+        self,
+        moment: Moment,
+        take: Callable[[], dict[str, Window]],
+        across_ranks: bool,
+        counters: Any = None,
     ) -> None:
         recorder = self._recorder
         gathered: list[dict[str, Window]] = []
@@ -120,12 +134,22 @@ class Metering:
             ranks = gathered or [take()]
             names = dict.fromkeys(name for windows in ranks for name in windows)
             results = {n: as_number(combine(w[n] for w in ranks if n in w)) for n in names}
-            recorder.store(moment, results, {})
+            recorder.store(moment, results, counters or {})
 
         with recorder.lock:
             recorder.check_open()
             recorder.submit(store)
         recorder.raise_failure()
+
+
+def _number_or_stand_in(value: Any, transfer: Transfer) -> Any:
+    if type(value) is float:
+        return value
+    if (on_host := transfer.to_host(value)) is not value:
+        return on_host
+    if (number := as_number(value)) is None:
+        raise TypeError(_ONE_NUMBER)
+    return number
 
 
 def _gather(own: dict[str, Window]) -> list[dict[str, Window]]:

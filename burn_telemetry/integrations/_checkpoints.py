@@ -8,6 +8,7 @@ from typing import Literal
 
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.options import clean_option
+from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 
 Keep = Literal["final", "all", "none"]
@@ -47,8 +48,10 @@ class Checkpoints:
                         run.alias(version[0], alias, overwrite=True)
                         self._aliases[alias] = version
             except (OSError, ValueError) as error:
-                reason = run._redactor.text(f"{path} is not stored with the run: {error}")
-                self._once.warn(type(error), f"the checkpoint {reason}.")
+                reason = internal.recorder_of(run).redactor.text(
+                    f"{path} is not stored with the run: {error}"
+                )
+                self._once.warn(type(error), f"the checkpoint {reason}.", loss=True)
 
     def _copy(self, run: Run, source: Path) -> tuple[str, int]:
         name, modified = self._stored.get(source) or (self._free_name(source), None)

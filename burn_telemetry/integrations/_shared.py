@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import signal
 import sys
 from types import ModuleType
 from typing import Any
 
-from burn_telemetry._run import registry
+from burn_telemetry._run import internal
+from burn_telemetry._run.current import current
 from burn_telemetry._run.run import Run
 
 
@@ -43,25 +43,15 @@ class Target:
         if self._given is not None:
             return self._given
         # Frameworks ask for a logger's folder after the run has closed, too.
-        if self._last is None or registry.open_runs():
-            self._last = registry.current()
+        if self._last is None or internal.open_runs():
+            self._last = current()
         return self._last
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned process has no open run, so this one travels with the adapter.
-        return Target, (self.run if registry.open_runs() else self._given,)
+        return Target, (self.run if internal.open_runs() else self._given,)
 
 
 def may_log(run: Run, is_rank_zero: bool) -> bool:
     """Ranks forked or spawned from one process share its journal, so only the first may log."""
-    return is_rank_zero or run._rank > 0
-
-
-def heard_sigterm(run: Run) -> bool:
-    return run._session is not None and run._session._signal == signal.SIGTERM
-
-
-def stopped_for_sigterm(run: Run) -> None:
-    """Says that the steps logged since the signal were a wind-down, not training that went on."""
-    if run._session is not None:
-        run._session.note_signal(signal.SIGTERM)
+    return is_rank_zero or internal.rank_of(run) > 0

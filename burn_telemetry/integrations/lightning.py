@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+import signal
 import sys
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _shared
 
@@ -122,7 +124,7 @@ class TelemetryLogger(_Logger):
             return  # Lightning is reporting that no run is open
         if type(error).__name__ == "SIGTERMException":
             # This exits with code 0, and the steps logged on the way may look like going on.
-            _shared.stopped_for_sigterm(run)
+            internal.note_signal(run, signal.SIGTERM)
         # After a signal there is no time to copy large files, and Ctrl-C is switched off.
         elif status == "success" or isinstance(error, Exception):
             self._checkpoints.store(run)

@@ -8,6 +8,7 @@ import threading
 from burn_telemetry._model import notices
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
+from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _shared
 
@@ -46,7 +47,7 @@ class TelemetryHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            recorder = self._target.run._recorder
+            recorder = internal.recorder_of(self._target.run)
         except TelemetryError:
             return
         try:

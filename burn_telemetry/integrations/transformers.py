@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import signal
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _shared
 
@@ -63,8 +65,8 @@ class TelemetryCallback(_Callback):
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         run = self._target.run
         # With `enable_jit_checkpoint`, SIGTERM ends training some seconds later, as if all is well.
-        if state.global_step < state.max_steps and _shared.heard_sigterm(run):
-            _shared.stopped_for_sigterm(run)
+        if state.global_step < state.max_steps and internal.last_signal(run) == signal.SIGTERM:
+            internal.note_signal(run, signal.SIGTERM)
         else:
             self._checkpoints.store(run)
 

@@ -253,3 +253,16 @@ def test_no_file_of_a_run_holds_a_secret(tmp_path, monkeypatch):
     leaks = [f"leak-{n}".encode() for n in range(7)]
     assert [(name, leak) for name, text in texts.items() for leak in leaks if leak in text] == []
     assert sum(b"kept-1" in text for text in texts.values()) >= 5
+
+
+def test_the_urls_of_alerts_are_secrets_whatever_their_form():
+    url, other = "slack://T0/B0/abcdef", "json://host/path"
+    from_config, from_command = Redactor(), Redactor()
+    assert from_config.config({"alerts": {"urls": [url]}, "data": {"urls": [other]}}) == {
+        "alerts": {"urls": ["***"]},
+        "data": {"urls": [other]},
+    }
+    assert from_command.command([f"logger.alerts.urls=[{other}, '{url}']"]) == [
+        "logger.alerts.urls=***"
+    ]
+    assert from_config.text(f"to {url}") == from_command.text(f"to {url}") == "to ***"

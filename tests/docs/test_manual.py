@@ -5,7 +5,16 @@ import re
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._capture import arrays, entries, histograms, media, pixels, plain, tables
+from burn_telemetry._capture import (
+    arrays,
+    entries,
+    histograms,
+    media,
+    nesting,
+    pixels,
+    plain,
+    tables,
+)
 from burn_telemetry._process import provenance
 from tests.docs.pages import run_page
 from tests.probes import ROOT
@@ -34,10 +43,10 @@ def test_the_table_of_kinds_is_blank_where_a_destination_leaves_one_out():
 
 def test_the_limits_and_variables_are_the_real_ones():
     limits = {
-        "levels": plain.MAX_DEPTH,
+        "levels": nesting.MAX_DEPTH,
         "characters |\n| One call": entries.MAX_NAME,
-        "entries": entries.MAX_ENTRIES,
-        "characters |\n| A table": tables.MAX_CHARACTERS,
+        "entries": nesting.MAX_ENTRIES,
+        "characters |\n| A table": plain.MAX_CHARACTERS,
         "cells": tables.MAX_CELLS,
         "elements": arrays.MAX_ELEMENTS,
         "items": arrays.MAX_LIST_ITEMS,

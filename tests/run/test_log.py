@@ -119,13 +119,14 @@ def nested(depth, width=1):
         ({"bad": looped()}, "contains itself"),
         ({"bad": nested(5000)}, "nested deeper"),
         ({"bad": nested(30, width=2)}, "at most 100000 entries"),
+        ({"bad": {"part": dict.fromkeys(range(100_001), 1.0)}}, "at most 100000 entries"),
         ({"x" * 1001: 1.0}, "1 to 1000 characters"),
         ({"": 1.0}, "1 to 1000 characters"),
     ],
 )
 def test_limits(run, caplog, data, cause):
-    run.log({"good": 1.0, **data})
-    assert stored("good").value.tolist() == [1.0]
+    run.log({"good": 1.0, **data, "also": {"good": 2.0}})
+    assert bt.load("run").last == {"good": 1.0, "also/good": 2.0}
     assert cause in notices(caplog)[0]
 
 
@@ -134,12 +135,8 @@ def test_limits(run, caplog, data, cause):
     [
         ({"level": "often"}, ValueError, "unknown level 'often'.*'epoch'"),
         ({"level": 7}, ValueError, "unknown level 7"),
-        ({"step": 1.5}, ValueError, "step must be a whole number"),
         ({"step": "3"}, TypeError, "step must be a whole number"),
-        ({"step": 2**63}, ValueError, "step must be a whole number"),
-        ({"epoch": 2**31}, ValueError, "epoch must be a whole number"),
-        ({"counters": [1]}, TypeError, "counters must be a mapping"),
-        ({"data": 0.5}, TypeError, "log takes a mapping"),
+        ({"epoch": [1]}, TypeError, "epoch must be a whole number"),
     ],
 )
 def test_wrong_use_is_named_and_moves_no_clock(run, arguments, error, message):

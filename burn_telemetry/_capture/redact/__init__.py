@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from burn_telemetry._capture.plain import plain
+from burn_telemetry._capture.redact.fingerprints import Fingerprints
 from burn_telemetry._capture.redact.keys import Secrecy, is_harmless, leaf, secrecy
 from burn_telemetry._capture.redact.patterns import (
     Span,
@@ -42,9 +44,25 @@ class Redactor:
         self._globs = tuple(glob.lower() for glob in globs)
         # Replaced, never changed, as other threads may be reading it.
         self._known: frozenset[str] = frozenset()
+        self._inherited = Fingerprints()
         for name, value in os.environ.copy().items():
             if level := self._own_secrecy(name):
                 self._learn_value(value, level)
+
+    def portable(self) -> str:
+        """What another process needs to hide the same things. It holds no secret."""
+        prints = self._inherited.including(self._known)
+        return json.dumps([self._globs, prints.base, prints.known])
+
+    @classmethod
+    def from_portable(cls, text: str) -> Redactor:
+        globs, base, known = json.loads(text)
+        redactor = cls(globs)
+        redactor._inherited = Fingerprints(base, known)
+        return redactor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Redactor.from_portable, (self.portable(),)
 
     def is_secret(self, key: str) -> bool:
         """Whether the value at a dotted key, such as `db.password`, is a secret."""
@@ -62,7 +80,7 @@ class Redactor:
         if len(text) < _SHORTEST_LEARNED:
             return text
         spans = list(secrets_in(text))
-        for secret in self._known:
+        for secret in self._secrets_for(text):
             if secret in text:
                 spans += (match.span() for match in re.finditer(_pattern(secret), text))
         return _without(text, spans)
@@ -71,8 +89,13 @@ class Redactor:
         """A value in its stored form, without its secrets. Numbers and arrays stay as they are."""
         if isinstance(value, Text):
             return Text(self._cell(value, self._secrecy(name)))
-        if isinstance(value, Image) and value.caption:
-            return Image(value.data, caption=self.text(value.caption))
+        if isinstance(value, Image) and (value.caption or value.boxes or value.classes):
+            return dataclasses.replace(
+                value,
+                caption=self._cell(value.caption),
+                boxes=[{key: self._cell(v) for key, v in box.items()} for box in value.boxes],
+                classes={key: self.text(name) for key, name in value.classes.items()},
+            )
         if isinstance(value, Table):
             # A column named `token` holds a model's tokens far more often than credentials.
             sure = [self._secrecy(column) is Secrecy.SURE for column in value.columns]
@@ -100,6 +123,11 @@ class Redactor:
                 flag = _FLAG.fullmatch(word)
                 announced = self._secrecy(flag[1]) if flag else Secrecy.NONE
         return [self.text(word) for word in hidden]
+
+    def _secrets_for(self, text: str) -> frozenset[str]:
+        """All that may stand in `text`."""
+        inherited = self._inherited
+        return self._known.union(inherited.found_in(text)) if inherited.known else self._known
 
     def _own_secrecy(self, key: str) -> Secrecy:
         if self._globs:
@@ -133,9 +161,9 @@ class Redactor:
             self._learn_urls(value)
             return self.text(value)
         long = type(value) is int and 10 ** (_SHORTEST_SECRET_NUMBER - 1) <= value < 10**100
-        return REDACTED if long and str(value) in self._known else value
+        return REDACTED if long and str(value) in self._secrets_for(str(value)) else value
 
-    def _cell(self, value: Any, level: Secrecy) -> Any:
+    def _cell(self, value: Any, level: Secrecy = Secrecy.NONE) -> Any:
         if not isinstance(value, str):
             return value
         return self.text(value) if is_harmless(value, level) else REDACTED
@@ -151,6 +179,8 @@ class Redactor:
             return word
         prefix, key, value = match.groups()
         if level := self._secrecy(key):
+            if value.startswith("[") and level is Secrecy.SURE:
+                self.learn(value.strip("[]").split(","))
             value = self._hide_value(value, level)
         elif value.startswith(("{", "[")):
             spans = list(secrets_in_override(value, lambda inner: self._secrecy(f"{key}.{inner}")))

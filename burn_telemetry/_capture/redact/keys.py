@@ -98,6 +98,7 @@ def _secrecy(key: str) -> Secrecy:
         )
         or (last in ("key", "keys") and before in _OWNERS)
         or (last in ("pass", "pwd", "pw") and before in _LOGINS)
+        or (name == "urls" and parents[-1:] == ["alerts"])  # Apprise's URLs are its credentials
         or (last == "pat" and before in ("github", "gh", "gitlab", "azure"))
     ):
         return Secrecy.SURE

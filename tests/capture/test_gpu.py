@@ -1,0 +1,73 @@
+"""The rules for accelerators on a real CUDA device: `make test-gpu`."""
+
+import gc
+import time
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import burn_telemetry as bt
+from tests.probes import notices, wait_for
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+]
+
+
+def values(name):
+    history = bt.load("run")
+    return history.series(name).value.tolist() if name in history.names else []
+
+
+def test_no_sync():
+    loss = torch.zeros((), device="cuda")
+    with bt.Run(dir="run") as run:
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in range(100):
+                run.log({"loss": loss.add_(1), "count": loss.long(), "half": loss.bfloat16()})
+                run.update("mean", loss)
+            run.report()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert values("loss") == values("count") == values("half") == list(range(1, 101))
+    assert values("mean") == [50.5]
+
+
+def test_the_last_value_is_stored_with_no_further_call():
+    with bt.Run(dir="run") as run:
+        torch.cuda._sleep(1_000_000_000)
+        run.log({"loss": torch.ones((), device="cuda"), "w": torch.ones(1000, device="cuda")})
+        wait_for(lambda: values("loss") == [1.0] and values("w"))
+    assert bt.load("run").last["w"].data.sum() == 1000
+
+
+def test_a_graph_can_be_captured_right_after_a_call(caplog):
+    x, graph = torch.ones((), device="cuda"), torch.cuda.CUDAGraph()
+    with bt.Run(dir="run") as run:
+        torch.cuda._sleep(100_000_000)
+        run.log({"loss": x})
+        with torch.cuda.graph(graph):
+            y = x * 2
+            run.log({"lr": 0.1, "too_early": y})
+            time.sleep(1)  # for our threads to have their turns
+        graph.replay()
+        run.log({"loss": y})
+    assert values("loss") == [1.0, 2.0]
+    assert ["being captured" in notice for notice in notices(caplog)] == [True]
+
+
+def collecting(batch):
+    gc.collect()
+    return batch
+
+
+def test_forked_workers_survive():
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "collate_fn": collecting}
+    with bt.Run(dir="run") as run:
+        for _ in range(3):
+            for (item,) in DataLoader(range(4), **options):
+                run.log({"loss": torch.full((), float(item), device="cuda")})
+    assert values("loss") == [0, 1, 2, 3] * 3
