@@ -1,0 +1,108 @@
+import gzip
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._journal import code
+from burn_telemetry._journal.layout import RunFolder
+
+LINES = st.lists(st.sampled_from([b"a\n", b"b\r\n", b"\n", b"c", b"\r", b"\xff\0\n"])).map(b"".join)
+
+
+def git(*words, cwd="repo"):
+    who = ["-c", "user.name=t", "-c", "user.email=t@example.org", "-c", "commit.gpgsign=false"]
+    done = subprocess.run(["git", *who, *words], cwd=cwd, capture_output=True, check=True)
+    return done.stdout.decode().strip()
+
+
+def write(files, root="repo"):
+    for name, text in files.items():
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).write_text(text)
+
+
+def commit(files, root="repo"):
+    write(files, root)
+    for words in (["init"], ["add", "-A"], ["commit", "-m", "work"]):
+        git(*words, cwd=root)
+    return git("rev-parse", "HEAD", cwd=root)
+
+
+def save(mode="changes"):
+    code._snapshot.cache_clear()
+    folder = RunFolder(Path("run").absolute())
+    folder.journal.mkdir(parents=True, exist_ok=True)
+    state = {"commit": git("rev-parse", "HEAD"), "dirty": None}
+    facts = code.save_code(folder, mode, Redactor(), str(Path("repo").absolute()), state)
+    return facts, {file.path: file for file in code.read_code(folder, facts)}
+
+
+@given(LINES, LINES)
+def test_any_content_comes_back_from_its_pieces(content, committed):
+    pieces = code._pieces(content, committed)
+    assert code.SavedFile("f", True, "d", pieces).content(committed) == content
+
+
+def test_a_clean_tree_or_none_stores_nothing():
+    commit({"a.py": "1\n"})
+    assert set(save()[0]) == {"root", "cwd"}
+    write({"a.py": "2\n"})
+    assert save("none") == ({}, {})
+    assert list(Path("run/journal").iterdir()) == []
+
+
+def test_untracked_sources_are_named_and_stored_only_on_request():
+    commit({"a.py": "1\n", ".gitignore": "ignored.py\n"})
+    others = ["ignored.py", "data.csv", "out/0/.hydra/config.yaml", "out/0/scores.json"]
+    write(dict.fromkeys(["new/b.py", *others], "x = 1\n"))
+    facts, files = save()
+    assert [(path, file.pieces) for path, file in files.items()] == [("new/b.py", [])]
+    assert "changes" not in facts
+    assert save("all")[1]["new/b.py"].content(b"") == b"x = 1\n"
+
+
+def test_an_untracked_module_counts_as_a_change_once_it_is_imported(monkeypatch):
+    commit({"a.py": "1\n"})
+    monkeypatch.setitem(sys.modules, "mine", module := types.ModuleType("mine"))
+    module.__file__ = str(Path("repo/mine.py").absolute())
+    digests = set()
+    for text in ("1", "2", "1"):
+        write({"mine.py": text})
+        digests.add(save()[0]["changes"])
+    assert len(digests) == 2
+
+
+def test_secrets_stay_out_and_committed_lines_stay_as_they_are():
+    old = 'password = "committed-1"\n'
+    commit({"a.py": old, ".env": "A=1\n"})
+    write({"a.py": f'{old}api_key = "hunter2hunter2"\n', ".env": "A=opensesame\n"})
+    _, files = save("all")
+    (stored,) = (gzip.decompress(path.read_bytes()) for path in Path("run/journal").iterdir())
+    assert not [word for word in (b"hunter2", b"opensesame", b"committed-1") if word in stored]
+    assert files["a.py"].content(old.encode()).decode() == f'{old}api_key = "***"\n'
+    assert (files["a.py"].redacted, "secrets" in files[".env"].left_out) == (True, True)
+
+
+def test_its_size_is_bounded_and_small_files_go_first(monkeypatch):
+    monkeypatch.setattr(code, "_MOST_STORED", 100)
+    monkeypatch.setattr(code, "_LARGEST_FILE", 10_000)
+    long = "".join(f"{n}\n" for n in range(1000))
+    commit({"big": "", "huge": "", "long": long, "small": ""})
+    write({"big": "x" * 99, "huge": "x" * 10_001, "long": f"{long}end\n", "small": "x" * 10})
+    left_out = {path: file.left_out for path, file in save()[1].items() if file.left_out}
+    assert left_out == {"big": "it is too large", "huge": "it is too large"}
+
+
+def test_a_damaged_file_is_said_to_be():
+    commit({"a.py": "1\n"})
+    write({"a.py": "2\n"})
+    facts, _ = save()
+    Path("run/journal", facts["file"]).write_bytes(b"\x1f\x8b")
+    with pytest.raises(ValueError, match="missing or damaged"):
+        code.read_code(RunFolder(Path("run")), facts)
