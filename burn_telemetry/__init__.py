@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from burn_telemetry._read.history import History
     from burn_telemetry._read.load import load
     from burn_telemetry._run.current import current
-    from burn_telemetry._run.run import Run
+    from burn_telemetry._run.run import Run, attach
 
 __version__ = "0.1.0"
 
@@ -57,6 +57,7 @@ __all__ = [
     "Text",
     "Video",
     "Wandb",
+    "attach",
     "current",
     "load",
     "load_sweep",
@@ -78,7 +79,7 @@ _EXPORTS = {
     "_hydra.start": ("start",),
     "_model.records": ("Level",),
     "_run.current": ("current",),
-    "_run.run": ("Run",),
+    "_run.run": ("Run", "attach"),
     "_read.load": ("load",),
     "_compare": ("load_sweep",),
     "_model.values": ("Audio", "Histogram", "Image", "Table", "Tensor", "Text", "Video"),

@@ -47,6 +47,11 @@ class Telemetry:
         "The keywords of `run.define` by metric name or glob, as in `val/accuracy: {goal: max}`. "
         "A call in code wins.",
     )
+    keep_artifacts: Mapping[str, int] = option(
+        {},
+        "How many of the latest artifacts to keep, by glob on their names. One that an alias "
+        "names is never removed.",
+    )
     attach: str | Path | None = option(
         None, "The folder of a run to add values to, as `bt.attach` does, instead of opening one."
     )
@@ -54,5 +59,8 @@ class Telemetry:
     def __post_init__(self) -> None:
         check_options(self)
         require_positive(self, "system_metrics")
+        for glob, count in self.keep_artifacts.items():
+            if count < 1:
+                raise ConfigError(f"keep_artifacts must keep 1 or more of {glob!r}, not {count}")
         if not self.close_timeout >= 0:
             raise ConfigError(f"close_timeout must be 0 or more, not {self.close_timeout}")

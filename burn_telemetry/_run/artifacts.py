@@ -1,126 +1,216 @@
-"""Copying files and folders into the run."""
+"""The files that a run stores: their names, aliases, earlier versions and removal."""
 
 from __future__ import annotations
 
+import itertools
 import os
-import shutil
+import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from burn_telemetry._journal.files import link_or_copy
-from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._model.records import Alias, Artifact
+from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.notices import warn_of_loss
+from burn_telemetry._model.records import (
+    Alias,
+    Artifact,
+    ArtifactFacts,
+    ArtifactKept,
+    ArtifactRemoved,
+    Problem,
+)
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._run.artifact_files import ArtifactFiles
+from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
+
+_VERSION = re.compile(r"\.v\d+(?=(\.[^./]*)?$)")
 
 
 class Artifacts:
-    def __init__(self, folder: RunFolder, recorder: Recorder, earlier: Iterable[str]) -> None:
+    """`earlier` are the names that earlier attempts left, and `stored` those of them that are not
+    aliases, oldest first.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        segment: Segment,
+        recorder: Recorder,
+        settings: Telemetry,
+        lineage: Lineage,
+        earlier: Iterable[str] = (),
+        stored: Iterable[str] = (),
+    ) -> None:
         self._folder = folder
+        self._files = ArtifactFiles(folder, segment)
         self._recorder = recorder
+        self._settings = settings
+        self._lineage = lineage
         #: The names that earlier attempts stored, and this one has not.
         self.earlier = set(earlier)
+        self._stored = list(stored)
+        self._references: set[str] = set()
+        #: The names whose latest copy failed.
+        self._failed: set[str] = set()
 
-    def store(self, path: str | os.PathLike[str], name: str | None, overwrite: bool) -> Path:
+    def store(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None,
+        overwrite: bool,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        keep: bool = False,
+    ) -> Path:
+        """With `keep`, what has that name stays as an earlier version."""
         folder, recorder, source = self._folder, self._recorder, Path(os.path.expanduser(path))
         recorder.check_open()
-        check_source(folder, source)
+        _check_source(source)
+        if folder.artifacts.resolve().is_relative_to(source.resolve()):
+            raise ValueError(
+                f"cannot log the artifact {source}: it contains the run's own artifacts"
+            )
         name = Path(os.path.abspath(source)).name if name is None else name
-        target = self._target(name, overwrite)
-        try:
-            pin_aliases(folder, target)
-            store_copy(source, target)
-        except OSError as error:
-            recorder.skip(name, source, str(error))
-        else:
-            recorder.write(Artifact(time.time(), max(recorder.step, 0), name, target))
+        if self._replace(name, partial(self._files.copy, source), overwrite, keep):
+            recorder.write(
+                Artifact(time.time(), max(recorder.step, 0), name, folder.artifact(name))
+            )
+            if metadata is not None:
+                recorder.write(ArtifactFacts(time.time(), name, metadata=metadata))
+            self._stored.append(name)
+            self._lineage.stored(name)
+            self._prune()
         recorder.raise_failure()
-        return target
+        return folder.artifact(name)
+
+    def refer(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None,
+        overwrite: bool,
+        metadata: Mapping[str, Any] | None,
+    ) -> Path:
+        """Records where a file, folder or URL is, without copying it."""
+        recorder, where = self._recorder, os.fspath(path)
+        recorder.check_open()
+        if local := "://" not in where:
+            _check_source(Path(where := os.path.abspath(os.path.expanduser(where))))
+        where = where if local else recorder.redactor.text(where)
+        name = Path(where).name if name is None else name
+        if self._replace(name, self._files.vacate, overwrite, keep=False):
+            recorder.write(ArtifactRemoved(time.time(), name))
+            recorder.write(ArtifactFacts(time.time(), name, metadata=metadata, reference=where))
+            self._references.add(name)
+            if local:
+                self._lineage.referred(name, Path(where))
+        recorder.raise_failure()
+        return Path(where)
 
     def alias(self, existing: str, name: str, overwrite: bool) -> None:
         folder, recorder = self._folder, self._recorder
         recorder.check_open()
-        source, target = folder.artifact(existing), self._target(name, overwrite)
-        if not source.exists():
-            if recorder.was_skipped(existing):
-                return
+        source, target = folder.artifact(existing), folder.artifact(name)
+        if any(PurePosixPath(existing).is_relative_to(failed) for failed in self._failed):
+            self._fail(name, f"the latest copy of {existing!r} failed")
+        elif existing in self._references:
+            raise ValueError(f"{existing!r} is only a reference: an alias needs a stored artifact")
+        elif not source.exists():
             raise FileNotFoundError(f"the run has no artifact {existing!r}: log_artifact it first")
-        source, target = source.resolve(), target.parent.resolve() / target.name
-        if source.is_relative_to(target):
+        elif (source := source.resolve()).is_relative_to(target.parent.resolve() / target.name):
             raise ValueError(f"the alias {name!r} would replace the artifact it stands for")
-        try:
-            pin_aliases(folder, target)
-            store_link(source, target)
-        except OSError as error:
-            recorder.skip(name, source, str(error))
-        else:
+        elif self._replace(name, partial(self._files.link, source), overwrite, keep=False):
             real = source.relative_to(folder.artifacts.resolve()).as_posix()
             recorder.write(Alias(time.time(), name, real))
+            self._prune()
         recorder.raise_failure()
 
-    def _target(self, name: str, overwrite: bool) -> Path:
-        """A resumed run redoes work, so it may replace what an earlier attempt stored, once."""
-        target = self._folder.artifact(name)
-        if os.path.lexists(target) and not overwrite and name not in self.earlier:
+    def _replace(
+        self, name: str, put: Callable[[Path, Path | None], None], overwrite: bool, keep: bool
+    ) -> bool:
+        """A resumed run redoes work, so it may store again, once, what an earlier attempt has."""
+        folder, target = self._folder, self._folder.artifact(name)
+        keep = keep or name in self.earlier
+        if (os.path.lexists(target) or name in self._references) and not (overwrite or keep):
             raise FileExistsError(f"the run already has an artifact {name!r}: pass overwrite=True")
-        self.earlier.discard(name)
-        return target
+        kept_as = None
+        if keep and os.path.exists(target) and not os.path.islink(target):
+            kept_as = next(n for n in _versions(name) if not os.path.lexists(folder.artifact(n)))
+        self._lineage.replacing(name)
+        for last_try in (False, True):
+            try:
+                put(target, folder.artifact(kept_as) if kept_as else None)
+                break
+            except OSError as error:
+                if last_try:
+                    self._fail(name, str(error))
+                    if name in self._stored:
+                        self._lineage.stored(name)
+                    return False
+        if kept_as:
+            self._recorder.write(ArtifactKept(time.time(), name, kept_as))
+            self._stored = [kept_as if other == name else other for other in self._stored]
+            self._lineage.stored(kept_as)
+        self._stored = [other for other in self._stored if other != name]
+        for names in (self.earlier, self._failed, self._references):
+            names.discard(name)
+        return True
+
+    def _fail(self, name: str, reason: str) -> None:
+        recorder = self._recorder
+        self._failed.add(name)
+        text = f"the artifact {name!r} was not stored at step {max(recorder.step, 0)}: {reason}"
+        if os.path.exists(self._folder.artifact(name)):
+            text += f"; {name!r} still names the files from before"
+        text = recorder.redactor.text(text)
+        recorder.write(Problem(time.time(), text))
+        if self._settings.strict:
+            recorder.fail(TelemetryError(text))
+        else:
+            warn_of_loss(f"{text}.")
+
+    def _prune(self) -> None:
+        """Removes what `keep_artifacts` covers but does not keep, unless an alias names it."""
+        covered, kept = set(), set()
+        for glob, count in self._settings.keep_artifacts.items():
+            matches = [n for n in self._stored if _matches(n, glob)]
+            covered.update(matches)
+            kept.update(matches[-count:])
+        for name in covered - kept:
+            try:
+                path = self._folder.artifact(name).resolve()
+                if any(_overlap(path, named) for named in self._files.aliases().values()):
+                    continue
+                self._lineage.replacing(name)
+                self._files.vacate(path)
+            except OSError:
+                continue  # it is tried again with the next artifact
+            self._recorder.write(ArtifactRemoved(time.time(), name))
+            self._stored.remove(name)
 
 
-def check_source(folder: RunFolder, source: Path) -> None:
+def _check_source(source: Path) -> None:
     if not source.exists():
         raise FileNotFoundError(
             f"cannot log the artifact {source}: there is no such file or folder"
         )
     if not (source.is_file() or source.is_dir()):
         raise ValueError(f"cannot log the artifact {source}: it is not a file or a folder")
-    if folder.artifacts.resolve().is_relative_to(source.resolve()):
-        raise ValueError(f"cannot log the artifact {source}: it contains the run's own artifacts")
 
 
-def store_copy(source: Path, target: Path) -> None:
-    """A real copy, streamed: a hard link would change when the user rewrites the file in place."""
-    if source.is_dir():
-        _replace(
-            target, lambda draft: shutil.copytree(source, draft, ignore_dangling_symlinks=True)
-        )
-    else:
-        _replace(target, lambda draft: shutil.copyfile(source, draft))
+def _versions(name: str) -> Iterable[str]:
+    """`model.v1.pt`, `model.v2.pt` and so on."""
+    stem, suffix = os.path.splitext(name)
+    return (f"{stem}.v{number}{suffix}" for number in itertools.count(1))
 
 
-def store_link(existing: Path, target: Path) -> None:
-    try:
-        _replace(target, lambda draft: draft.symlink_to(os.path.relpath(existing, target.parent)))
-    except OSError:  # a file system without links
-        store_copy(existing, target)
+def _matches(name: str, glob: str) -> bool:
+    return fnmatchcase(name, glob) or fnmatchcase(_VERSION.sub("", name), glob)
 
 
-def pin_aliases(folder: RunFolder, target: Path) -> None:
-    """Gives the aliases of `target` its present files, so "best" stays the best when it changes."""
-    if target.is_symlink() or not target.exists():
-        return
-    real = target.resolve()
-    for link in [path for path in folder.artifacts.rglob("*") if path.is_symlink()]:
-        if link.exists() and (source := link.resolve()).is_relative_to(real):
-            if source.is_dir():
-                _replace(link, partial(shutil.copytree, source, copy_function=link_or_copy))
-            else:
-                _replace(link, partial(link_or_copy, source))
-
-
-def _replace(target: Path, make: Callable[[Path], object]) -> None:
-    """Puts the new artifact in place whole, so a kill never leaves half of one."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (target.with_name(f".{os.urandom(6).hex()}") for _ in range(2))
-    try:
-        make(draft)
-        if os.path.lexists(target) and (target.is_dir() or draft.is_dir()):
-            target.rename(old)
-        os.replace(draft, target)
-    finally:
-        for leftover in (draft, old):
-            if leftover.is_dir() and not leftover.is_symlink():
-                shutil.rmtree(leftover, ignore_errors=True)
-            else:
-                leftover.unlink(missing_ok=True)
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from burn_telemetry._journal.files import create_json, read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._read.state import RunState, ending_of, holds_run, latest, read_state
@@ -22,6 +24,9 @@ from burn_telemetry._read.state import RunState, ending_of, holds_run, latest, r
 # How long to wait for an earlier attempt, or a sync, that is still delivering.
 _DELIVERY_TIMEOUT = 60.0
 _COMPLETE = ("finished", "pruned")
+
+_Arguments = ParamSpec("_Arguments")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -33,61 +38,84 @@ class RunAttempt:
     number: int = 0
 
 
+def _tried_thrice(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | None]:
+    """Outlasts a passing fault. A run that cannot be read or written is left alone."""
+
+    @functools.wraps(function)
+    def trying(*args: _Arguments.args, **options: _Arguments.kwargs) -> _T | None:
+        for pause in (0.0, 0.01, 0.05):
+            time.sleep(pause)
+            try:
+                return function(*args, **options)
+            except TelemetryError:
+                break
+            except OSError:
+                continue
+        return None
+
+    return trying
+
+
 def create(folder: Path, name: str, fingerprint: str, start: int) -> RunAttempt:
     """A new run in `folder`, or below it if another is there."""
-    identity: dict[str, Any] = {"id": os.urandom(8).hex(), "name": name, "started": time.time()}
-    stored = {"format": FORMAT_VERSION, **identity, "fingerprint": fingerprint, "start": start}
-    for path in _candidates(folder):
-        try:
-            if holds_run(path):
-                continue
-            if path != folder and not start:
-                other = main_run(folder)
-                stored["bystander"] = bool(other and other.status == "running")
-            RunFolder(path).journal.mkdir(parents=True, exist_ok=True)
-            if create_json(RunFolder(path).identity, stored | this_process()):
-                break
-        except OSError:
-            break  # the journal's writer will say so, and go on from memory
-    return RunAttempt(dir=str(path), **identity)
+    run = RunIdentity(
+        id=os.urandom(8).hex(), name=name, dir=folder, started=time.time(), fingerprint=fingerprint
+    )
+
+    def take_free_folder() -> None:
+        for run.dir in _candidates(folder):
+            if not holds_run(run.dir):
+                other = None if run.dir == folder or start else main_run(folder)
+                bystander = other is not None and other.status == "running"
+                if store_identity(RunFolder(run.dir), run, start=start, bystander=bystander):
+                    return
+            elif (read_json(RunFolder(run.dir).identity) or {}).get("id") == run.id:
+                return  # a try that seemed to fail
+
+    _tried_thrice(take_free_folder)()  # failing that, the journal says so and goes on from memory
+    return RunAttempt(run.id, name, str(run.dir), run.started)
 
 
-def main_run(folder: Path, fingerprint: str | None = None, start: int = 0) -> RunState | None:
+def store_identity(folder: RunFolder, run: RunIdentity, **more: Any) -> bool:
+    """False if the folder has another."""
+    stored = {key: getattr(run, key) for key in ("id", "name", "started", "fingerprint")}
+    folder.journal.mkdir(parents=True, exist_ok=True)
+    return create_json(folder.identity, {"format": FORMAT_VERSION} | stored | more | this_process())
+
+
+@_tried_thrice
+def main_run(folder: Path, fingerprint: str = "", start: int = 0) -> RunState | None:
     """The latest run there of the job with this fingerprint, or else of any job.
 
     One that was opened while another was going, as an evaluation's is, comes last.
     """
-    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
-        runs = [run for run in _runs(folder) if run[1].get("start", 0) == start]
-        runs.sort(key=lambda run: (run[1].get("fingerprint") == fingerprint, _is_main(run[1])))
-        return read_state(runs[-1][0]) if runs else None
-    return None
+    runs = [run for run in _runs(folder) if run[1].get("start", 0) == start]
+    runs.sort(key=lambda run: (run[1].get("fingerprint") == fingerprint, _is_main(run[1])))
+    return read_state(runs[-1][0]) if runs else None
 
 
+@_tried_thrice
 def own_run(folder: Path, fingerprint: str) -> RunState | None:
     """The latest run there of the job with this fingerprint."""
-    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
-        paths = [path for path, stored in _runs(folder) if stored.get("fingerprint") == fingerprint]
-        return read_state(paths[-1]) if paths else None
-    return None
+    paths = [path for path, stored in _runs(folder) if stored.get("fingerprint") == fingerprint]
+    return read_state(paths[-1]) if paths else None
 
 
+@_tried_thrice
 def after(state: RunState | None, *, if_complete: bool) -> RunAttempt | None:
     """The next attempt of a run that has stopped."""
-    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
-        state = state and _once_stopped(state)
-        if state and (if_complete or state.status not in _COMPLETE):
-            return _next_attempt(state)
-    return None
+    state = state and _once_stopped(state)
+    return (
+        _next_attempt(state) if state and (if_complete or state.status not in _COMPLETE) else None
+    )
 
 
+@_tried_thrice
 def requeued(run_dir: str | Path, run_id: str) -> RunAttempt | None:
     """The next attempt of a run, however it ended. The scheduler has stopped it on other nodes."""
-    with contextlib.suppress(TelemetryError, OSError):  # an unreadable run is left alone
-        state = read_state(Path(run_dir))
-        if state.info.id == run_id and not any(map(is_local, _writers(state))):
-            return _next_attempt(state)
-    return None
+    state = read_state(Path(run_dir))
+    stopped = state.info.id == run_id and not any(map(is_local, _writers(state)))
+    return _next_attempt(state) if stopped else None
 
 
 def claim(wanted: RunAttempt | None) -> RunAttempt | None:
@@ -95,15 +123,15 @@ def claim(wanted: RunAttempt | None) -> RunAttempt | None:
     if wanted is None:
         return None
     folder = RunFolder(Path(wanted.dir))
-    with contextlib.suppress(OSError):  # a folder that cannot be written gets a new run
-        for number in itertools.count(wanted.number):
-            path = folder.journal / f"a{number}.claim"
-            if create_json(path, this_process()):
-                _await_deliveries(folder)
-                return replace(wanted, number=number)
-            if is_alive(read_json(path) or {}):
-                break
-    return None
+    for number in itertools.count(wanted.number):
+        path = folder.journal / f"a{number}.claim"
+        taken = _tried_thrice(create_json)(path, this_process())
+        if taken is None or (not taken and is_alive(read_json(path) or {})):
+            return None
+        if taken:
+            break
+    _await_deliveries(folder)
+    return replace(wanted, number=number)
 
 
 def _candidates(folder: Path) -> Iterator[Path]:
@@ -113,7 +141,12 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 def _runs(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for path in itertools.takewhile(holds_run, _candidates(folder)):
-        yield path, read_json(RunFolder(path).identity) or {}
+        stored = read_json(RunFolder(path).identity)
+        if stored is None:
+            with contextlib.suppress(TelemetryError):  # its journals cannot tell either
+                info = read_state(path).info
+                stored = {"fingerprint": info.fingerprint, "start": info.child.get("start", 0)}
+        yield path, stored or {}
 
 
 def _is_main(stored: dict[str, Any]) -> bool:
@@ -156,6 +189,7 @@ def _once_stopped(state: RunState) -> RunState | None:
     return state if state.status != "running" else _once_stopped(read_state(path))
 
 
+@_tried_thrice
 def _await_deliveries(folder: RunFolder) -> None:
     """Two processes must not write to one destination's files."""
     deadline = time.monotonic() + _DELIVERY_TIMEOUT

@@ -7,23 +7,29 @@ Closing the run is left to that process.
 from __future__ import annotations
 
 import dataclasses
+import os
+import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.child_logs import ChildLog
+from burn_telemetry._journal.held import HeldFolder
+from burn_telemetry._journal.layout import Segment
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._read.state import ending_of
 from burn_telemetry._run.artifacts import Artifacts
-from burn_telemetry._run.child_logs import new_log
+from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
+
+_last_unpickled: tuple[object, ChildProcess] | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -40,34 +46,43 @@ class ChildProcess:
     destinations: Mapping[str, Destination] | None = None
     children: Counter[str] = dataclasses.field(default_factory=Counter)
 
-    _signal = None
-
     @classmethod
     def of(cls, parent: Session | ChildProcess) -> ChildProcess:
-        if isinstance(parent, ChildProcess):
-            recorder = vars(parent).get("recorder")
-            clock = (recorder.step, recorder.epoch) if recorder else parent.clock
-            return dataclasses.replace(parent, clock=clock)
-        parent.journal.child_logs.expected = True
-        segment, clock = parent.journal.segment, (parent.recorder.step, parent.recorder.epoch)
-        return cls(
-            parent.identity, segment, parent.settings, parent.redactor, clock, parent.destinations
+        if isinstance(parent, Session):
+            parent.journal.child_logs.expected = True
+        recorder = vars(parent).get("recorder")
+        clock = (recorder.step, recorder.epoch) if recorder else vars(parent)["clock"]
+        identity = parent.identity
+        child = cls(
+            identity, parent.segment, parent.settings, parent.redactor, clock, parent.destinations
         )
+        if folder := vars(parent).get("folder"):
+            child.folder = folder
+        return child
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle may end up in a file, so the settings lose the texts that were not redacted.
         settings = dataclasses.replace(self.settings, name=None, dir=None, project=None, tags=())
-        identity = dataclasses.replace(self.identity, environment={})
-        return ChildProcess, (identity, self.segment, settings, Redactor(), self.clock)
+        identity = dataclasses.replace(self.identity, environment={}, dir=self.folder.path)
+        return _unpickled, (identity, self.segment, settings, self.redactor, self.clock)
 
     @cached_property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.identity.dir)
+    def folder(self) -> HeldFolder:
+        folder = HeldFolder(self.identity.dir, self.identity.id)
+        self._when_dropped(folder.release)
+        return folder
 
     @cached_property
     def recorder(self) -> Recorder:
-        writer, media = Writer(new_log(self.folder, self.segment)), MediaStore(self.folder.media)
-        recorder = Recorder(writer, media, self.redactor, self.settings.strict)
+        folder, segment = self.folder, self.segment
+        log = ChildLog(folder, segment)
+        self._when_dropped(log.close)
+        # Asked once the log exists, so that a run which closes later is sure to find it.
+        if "time" in ending_of(folder.segment(segment.rank, segment.attempt)):
+            log.refuse()
+        recorder = Recorder(
+            log, MediaStore(folder, background=False), self.redactor, self.settings.strict
+        )
         recorder.step, recorder.epoch = self.clock
         return recorder
 
@@ -76,8 +91,30 @@ class ChildProcess:
         return Metering(self.recorder, set())
 
     @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.folder, self.recorder, background=False)
+
+    @cached_property
     def artifacts(self) -> Artifacts:
-        return Artifacts(self.folder, self.recorder, ())
+        return Artifacts(self.folder, self.segment, self.recorder, self.settings, self.lineage)
 
     def flush(self, timeout: float | None) -> bool:
         return self.recorder.settle(60.0 if timeout is None else timeout)
+
+    def _when_dropped(self, close: Callable[[], object]) -> None:
+        """Not in a process forked from this one, where its locks may be held for ever."""
+        pid = os.getpid()
+        weakref.finalize(self, lambda: os.getpid() == pid and close()).atexit = False
+
+
+def _unpickled(identity: RunIdentity, segment: Segment, *rest: Any) -> ChildProcess:
+    """A pool's worker gets the run anew with each task, and keeps one log for them all."""
+    global _last_unpickled
+    new, key = ChildProcess(identity, segment, *rest), (os.getpid(), identity.id, segment)
+    if _last_unpickled is None or _last_unpickled[0] != key:
+        _last_unpickled = key, new
+    known = _last_unpickled[1]
+    known.redactor, known.clock = new.redactor, new.clock
+    if recorder := vars(known).get("recorder"):
+        recorder.redactor, (recorder.step, recorder.epoch) = new.redactor, new.clock
+    return known

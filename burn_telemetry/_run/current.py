@@ -52,6 +52,8 @@ class _NoRun(Run):
     def log_artifact(self, path: str | os.PathLike[str], *args: Any, **options: Any) -> Path:
         return Path(path)
 
+    use_artifact = log_artifact
+
     def child(self, /, **keywords: Any) -> Run:
         return self
 

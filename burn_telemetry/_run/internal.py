@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from burn_telemetry._capture.numbers import as_number
+from burn_telemetry._journal.notes import add_note
+from burn_telemetry._model.notices import warn_of_loss
+from burn_telemetry._model.records import Result
+from burn_telemetry._model.values import Number
 from burn_telemetry._run import registry
 from burn_telemetry._run.artifacts import Artifacts
 from burn_telemetry._run.current import open_runs as open_runs
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.run import Run
 from burn_telemetry._run.session import Session
+
+_MOST_RESULTS = 1000
 
 
 def end(run: Run, error: BaseException | None) -> None:
@@ -35,3 +47,34 @@ def note_signal(run: Run, number: int) -> None:
     """Makes the signal count anew: the steps since it arrived were only a wind-down."""
     if isinstance(run._session, Session):
         run._session.note_signal(number)
+
+
+def as_result(value: Any) -> Number | list[Number] | None:
+    """What a job returned, if that is a number or a sequence of numbers."""
+    with contextlib.suppress(Exception):  # whatever else it is, it is no result
+        if isinstance(value, bool | str | bytes | Mapping):
+            return None
+        if isinstance(value, Sequence) or (len(getattr(value, "shape", ())) == 1):
+            if not 0 < len(value) <= _MOST_RESULTS:
+                return None
+            numbers = [number for item in value if (number := _number(item)) is not None]
+            return numbers if len(numbers) == len(value) else None
+        return _number(value)
+    return None
+
+
+def store_result(run: Run, value: Any) -> None:
+    """Stores what the job's function returned. The run may be closed."""
+    session, result = run._session, as_result(value)
+    if session.identity.rank or session.settings.attach is not None:
+        return
+    if result is not None or session.segment.attempt:  # None replaces an earlier attempt's
+        try:
+            add_note(session.folder, Result(time.time(), result))
+        except OSError as error:
+            warn_of_loss(f"the job's result is not stored with the run: {error.strerror}.")
+
+
+def _number(value: Any) -> Number | None:
+    # Training is over, so waiting for a device does no harm.
+    return as_number(value.item() if hasattr(value, "item") else value)

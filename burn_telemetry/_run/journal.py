@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import os
 import time
-from typing import Any
+from pathlib import Path
 
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._journal.child_logs import adopt_orphans
+from burn_telemetry._journal.child_logs import Merger, adopt_orphans
+from burn_telemetry._journal.events import start_frame
 from burn_telemetry._journal.files import read_json
-from burn_telemetry._journal.frames import EVENT, FORMAT_VERSION, json_frame
-from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.held import HeldFolder
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.identity import RunIdentity
-from burn_telemetry._model.notices import warn_of_loss
+from burn_telemetry._model.notices import Once, warn_of_loss
+from burn_telemetry._model.records import End
 from burn_telemetry._process.endings import Ending
 from burn_telemetry._process.heartbeat import Heartbeat, is_local
 from burn_telemetry._read.state import END_WINDOW, ending_of
-from burn_telemetry._run.child_logs import Merger
+from burn_telemetry._run.attempts import store_identity
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.resume import Past
 
@@ -31,22 +34,46 @@ class OpenJournal:
     def __init__(
         self, identity: RunIdentity, segment: Segment, redactor: Redactor, strict: bool
     ) -> None:
-        self.folder = folder = RunFolder(identity.dir)
+        self.folder = folder = HeldFolder(identity.dir, identity.id)
         self.segment = segment
+        self.attached = segment.attempt >= ATTACHED
         #: The end record, once it is written.
-        self.ending: dict[str, Any] | None = None
-        self.heartbeat = Heartbeat(segment.heartbeat)
+        self.ending: End | None = None
+        self._identity = identity
+        self._identified = os.path.exists(folder.identity)
+        self._once = Once()
+        self.heartbeat = Heartbeat(self._own().heartbeat)
         earlier = [s for s in folder.segments(segment.rank) if s.attempt < segment.attempt]
-        for ended in filter(_died_open, earlier):
+        for ended in () if self.attached else filter(_died_open, earlier):
             adopt_orphans(folder, ended)
-        self.writer = writer = Writer(segment.path)
-        writer.append(_start_frame(identity, segment))
+        self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
+        writer.append(start_frame(identity, segment.attempt))
         self.past = Past(folder, earlier) if earlier else None
-        self.recorder = Recorder(writer, MediaStore(folder.media), redactor, strict, self.past)
-        self.child_logs = Merger(folder, segment, self.recorder)
+        self.recorder = Recorder(writer, MediaStore(folder), redactor, strict, self.past)
+        self.child_logs = Merger(folder, segment, writer)
         #: This rank's journals by attempt.
-        self.sources: dict[int, JournalSource] = {s.attempt: FileSource(s.path) for s in earlier}
+        self.sources: dict[int, JournalSource] = {s.attempt: _Earlier(folder, s) for s in earlier}
         self.sources[segment.attempt] = writer
+
+    def _own(self) -> Segment:
+        return self.folder.segment(self.segment.rank, self.segment.attempt)
+
+    def retry(self) -> None:
+        """Stores what the disk has refused so far."""
+        self.writer.retry()
+        if not self._identified:
+            with contextlib.suppress(OSError):  # until the next time
+                store_identity(self.folder, self._identity)
+                self._identified = True
+
+    def warn_if_gone(self) -> None:
+        if self.folder.locate() is None:
+            self._once.warn(
+                "gone",
+                f"the run's folder {self._identity.dir} was deleted or replaced, so nothing more "
+                "is stored there. Training goes on.",
+                loss=True,
+            )
 
     def end(self, ending: Ending, timeout: float) -> None:
         """Waits up to `timeout` for values that are still on a device. Only one call counts."""
@@ -54,8 +81,10 @@ class OpenJournal:
             try:
                 self.recorder.settle(timeout, give_up=True)
                 self.child_logs.close()
+                self.retry()
             finally:
                 self._write_end(ending)
+            self.warn_if_gone()
 
     def _write_end(self, ending: Ending) -> None:
         recorder, writer = self.recorder, self.writer
@@ -63,18 +92,26 @@ class OpenJournal:
         with recorder.lock:
             if self.ending is not None:
                 return
-            end = {"type": "end", "time": time.time(), "status": ending.status, "error": error}
             recorder.close()
-            writer.repeat_shapes()
-            writer.append(json_frame(EVENT, end))
+            lost = writer.close(end := End(time.time(), ending.status, error))
             self.ending = end
-            lost = writer.close()
-        if writer.failing:
-            self.heartbeat.note_end(end)
+        if writer.unstored_end:
+            self.heartbeat.note_end(writer.unstored_end)
         if lost:
             warn_of_loss(
                 f"{lost} records were dropped from the journal, as the disk did not take them."
             )
+
+
+class _Earlier(FileSource):
+    """An earlier attempt's journal, wherever the run's folder is now."""
+
+    def __init__(self, folder: RunFolder, segment: Segment) -> None:
+        self._folder, self._segment = folder, segment
+
+    @property
+    def path(self) -> Path:  # type: ignore[override]
+        return self._folder.journal / self._segment.path.name
 
 
 def _died_open(segment: Segment) -> bool:
@@ -83,21 +120,6 @@ def _died_open(segment: Segment) -> bool:
     return status == "killed" or (
         status == "running" and not is_local(read_json(segment.heartbeat) or {})
     )
-
-
-def _start_frame(info: RunIdentity, segment: Segment) -> bytes:
-    names = [f.name for f in dataclasses.fields(RunIdentity) if f.name not in ("dir", "sweep")]
-    start = {
-        "type": "start",
-        "format": FORMAT_VERSION,
-        "time": time.time(),
-        "rank": segment.rank,
-        "attempt": segment.attempt,
-        "world_size": info.world_size,
-        "device": info.device,
-        "sweep": info.sweep and info.sweep._asdict(),
-    }
-    return json_frame(EVENT, start | {name: getattr(info, name) for name in names})
 
 
 def _shorten(error: str) -> str:

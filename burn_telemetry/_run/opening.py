@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from burn_telemetry._delivery.secrets import redactor_for
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.layout import RunFolder, Segment
-from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.naming import path_part, sweep_name
 from burn_telemetry._model.notices import logger, printable, warn
@@ -23,6 +24,7 @@ from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process import provenance
 from burn_telemetry._process.ranks import detect
+from burn_telemetry._read.state import read_state
 from burn_telemetry._run import registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job, fingerprint
@@ -66,6 +68,8 @@ def open_run(
     redactor = redactor_for(destinations, settings.redact)
     redactor.learn(list(job.secrets) if job else [])
     config = redactor.config(as_mapping("config", {} if config is None else config))
+    if settings.attach is not None:
+        return _attach(_encodable(settings.attach), settings, config, redactor)
     folder = None if settings.dir is None else _encodable(settings.dir)
     if job is None:
         # A config made by hand may differ from rank to rank, so ranks meet by name alone.
@@ -99,6 +103,8 @@ def open_run(
 def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> Session:
     """A run of its own in the job of `parent`, in a folder below its folder."""
     info, redactor = parent.identity, parent.redactor
+    if parent.settings.attach is not None:
+        raise TelemetryError("an attached job only adds to its run: open another with bt.Run")
     given = redactor.config(keywords)
     earlier = parent.children[fingerprint(given)]
     parent.children[fingerprint(given)] += 1
@@ -122,6 +128,26 @@ def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> S
         )
     destinations = {key: _fresh(d) for key, d in (parent.destinations or {}).items()}
     return _open(wanted, job, destinations, parent.settings, redactor)
+
+
+def _attach(
+    path: Path, settings: Telemetry, config: Mapping[str, Any], redactor: Redactor
+) -> Session:
+    """A journal of its own in another job's run, whose destinations serve it."""
+    state = read_state(path)
+    try:
+        segment = state.folder.new_attached()
+    except OSError as error:
+        raise TelemetryError(f"cannot attach to the run in {path}: {error.strerror}") from None
+    environment = provenance.describe(redactor)
+    identity = dataclasses.replace(
+        state.info, config=config, environment=environment, host=environment["host"]
+    )
+    if not state.live:
+        hint = f"burn-telemetry sync {shlex.quote(str(path))}"
+        logger.info("%s", printable(f"burn-telemetry: to deliver what is attached, run: {hint}"))
+    settings = dataclasses.replace(settings, system_metrics=None, keep_artifacts={})
+    return Session(identity, None, segment, {}, settings, redactor, registry.signals, None).start()
 
 
 def _open(
@@ -154,11 +180,11 @@ def _open(
         device=provenance.device(launch.local_rank),
     )
     segment = _free_segment(RunFolder(identity.dir), launch.rank, attempt.number)
+    role = None if launch.rank else job.role
     session = Session(
-        identity, job.role, segment, destinations, settings, redactor, registry.signals, sampler
+        identity, role, segment, destinations, settings, redactor, registry.signals, sampler
     )
-    session.start()
-    return session
+    return session.start()
 
 
 def _free_segment(folder: RunFolder, rank: int, attempt: int) -> Segment:

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._process.endings import Ending, ending_for
 from burn_telemetry._process.exits import ExitWatch
 from burn_telemetry._process.inheritance import hand_down
@@ -38,12 +37,6 @@ def latest() -> OpenRun | None:
     runs, thread = _runs.copy(), threading.current_thread()
     own = [run for run, opener in runs.items() if opener is thread]
     return next(reversed(own or runs), None)
-
-
-def current() -> OpenRun:
-    if (run := latest()) is None:
-        raise TelemetryError("no run is open: call this inside `with bt.start(cfg):`")
-    return run
 
 
 def open_runs() -> list[OpenRun]:
@@ -124,8 +117,8 @@ def _hooked() -> list[Session]:
 
 
 def _publish(changed: Session | ChildProcess) -> None:
-    if isinstance(changed, Session) and not changed.identity.rank:
-        publish_to_ranks({s.role: s.attempt for s in _sessions() if not s.identity.rank})
+    if isinstance(changed, Session) and changed.role is not None:
+        publish_to_ranks({s.role: s.attempt for s in _sessions() if s.role is not None})
 
 
 def _for_spawned_child() -> dict[str, bytes] | None:

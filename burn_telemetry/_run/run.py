@@ -13,8 +13,7 @@ from typing import Any, Literal
 
 from burn_telemetry._capture.numbers import whole_number
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.records import END_STATUSES, Level, Params, Plan
+from burn_telemetry._model.records import END_STATUSES, Level, Plan
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
 from burn_telemetry._run import registry
@@ -60,6 +59,7 @@ class Run:
         process_hooks: bool = True,
         objective: str | None = None,
         metrics: Mapping[str, Mapping[str, Any]] | None = None,
+        keep_artifacts: Mapping[str, int] | None = None,
         attach: str | os.PathLike[str] | None = None,
         _job: Job | None = None,
     ) -> None:
@@ -76,6 +76,7 @@ class Run:
             process_hooks=process_hooks,
             objective=objective,
             metrics=metrics or {},
+            keep_artifacts=keep_artifacts or {},
             attach=None if attach is None else os.fspath(attach),
         )
         self._begin(open_run(by_key(destinations), settings, config, _job))
@@ -110,7 +111,7 @@ class Run:
 
     @property
     def dir(self) -> Path:
-        return self._session.identity.dir
+        return self._session.folder.locate() or self._session.identity.dir
 
     @property
     def destinations(self) -> Mapping[str, Destination]:
@@ -125,14 +126,16 @@ class Run:
         epoch: int | None = None,
         level: Level | str | int = "batch",
         counters: Mapping[str, Any] | None = None,
+        static: bool = False,
     ) -> None:
         """Stores the values in `data`; once it returns, not even SIGKILL loses them.
 
         Nested mappings flatten with "/". Without `step`, it is one past the last step. `epoch`
         holds until it is given again or `end_epoch` is called. `counters` are other clocks, such as
-        `{"token": 1_000_000}`. A value that cannot be logged is skipped with one warning.
+        `{"token": 1_000_000}`. A value that cannot be logged is skipped with one warning. With
+        `static`, the values hold at every step, as a class legend does, and the clock stays.
         """
-        self._session.recorder.log(data, step, epoch, level, counters)
+        self._session.recorder.log(data, step, epoch, level, counters, static)
 
     def define(
         self,
@@ -181,14 +184,32 @@ class Run:
 
     def log_params(self, mapping: Mapping[str, Any]) -> None:
         """Stores facts that have no step, such as hyperparameters. A later value replaces one."""
-        values = self._recorder.redactor.config(as_mapping("log_params", mapping))
-        self._recorder.write(Params(time.time(), flatten(values)))
+        self._recorder.log_params(mapping)
 
     def log_artifact(
-        self, path: str | os.PathLike[str], name: str | None = None, *, overwrite: bool = False
+        self,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        *,
+        overwrite: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        reference: bool = False,
     ) -> Path:
-        """Copies a file or folder into the run, and returns where the copy is."""
-        return self._session.artifacts.store(path, name, overwrite)
+        """Copies a file or folder into the run, and returns where the copy is.
+
+        With `reference`, it only records where the file, folder or URL is, as for a data set.
+        """
+        artifacts = self._session.artifacts
+        if metadata is not None:
+            metadata = self._recorder.redactor.config(as_mapping("metadata", metadata))
+        return (artifacts.refer if reference else artifacts.store)(path, name, overwrite, metadata)
+
+    def use_artifact(self, path: str | os.PathLike[str]) -> Path:
+        """Records a file or folder as an input, with its digest and the run that stored it.
+
+        Returns its real path, which stays the same if `path` is an alias that moves.
+        """
+        return self._session.lineage.use(path)
 
     def alias(self, existing: str, name: str, *, overwrite: bool = False) -> None:
         """Gives the artifact `existing` a further name, such as "best", for its present files."""
@@ -245,12 +266,17 @@ class Run:
     def _recorder(self) -> Recorder:
         return self._session.recorder
 
-    _end = registry.end
-    _rank = property(lambda self: self._session.identity.rank)
-    _redactor = property(lambda self: self._recorder.redactor)
-
     def __getstate__(self) -> dict[str, Any]:
         return {"_session": ChildProcess.of(self._session), "_handled_at_start": None}
 
     def __deepcopy__(self, memo: object) -> Run:
         return self
+
+
+def attach(run_dir: str | os.PathLike[str], **options: Any) -> Run:
+    """Opens the live or ended run in `run_dir`, to add values and artifacts to it.
+
+    Its status, config, step count and other points stay as they are. `options` are those of `Run`,
+    such as `strict` and `redact`.
+    """
+    return Run(attach=run_dir, **options)

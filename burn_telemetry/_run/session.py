@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.dispatcher import Dispatcher
@@ -24,6 +23,7 @@ from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._run.artifacts import Artifacts
 from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.journal import OpenJournal
+from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.other_ranks import OtherRanks
 from burn_telemetry._run.upkeep import Upkeep
@@ -33,7 +33,7 @@ class Session:
     def __init__(
         self,
         identity: RunIdentity,
-        role: str,
+        role: str | None,
         segment: Segment,
         destinations: Mapping[str, Destination],
         settings: Telemetry,
@@ -42,7 +42,9 @@ class Session:
         sampler: SystemSampler | None,
     ) -> None:
         self.identity = identity
+        #: What the ranks that this process starts know it by, if they are to join it.
         self.role = role
+        self.segment = segment
         self.settings = settings
         self.destinations = destinations
         self.redactor = redactor
@@ -52,7 +54,15 @@ class Session:
         self.folder = journal.folder
         self.recorder, past = journal.recorder, journal.past
         self.metering = Metering(self.recorder, past.names if past else set())
-        self.artifacts = Artifacts(journal.folder, self.recorder, past.artifacts if past else ())
+        self.lineage = Lineage(self.folder, self.recorder, background=True)
+        self.artifacts = Artifacts(
+            self.folder,
+            segment,
+            self.recorder,
+            settings,
+            self.lineage,
+            past.artifacts if past else (),
+        )
         self._dispatcher = dispatcher = Dispatcher(
             {k: d for k, d in destinations.items() if not segment.rank or d.ranks == "all"},
             identity,
@@ -71,25 +81,23 @@ class Session:
         self._deadline = math.inf
         self._handed_over = self._closed = False
 
-    _signal = property(lambda self: self.last_signal)
-
     @property
     def attempt(self) -> RunAttempt:
         run = self.identity
-        return RunAttempt(run.id, run.name, str(run.dir), run.started, self.journal.segment.attempt)
+        return RunAttempt(run.id, run.name, str(run.dir), run.started, self.segment.attempt)
 
-    def start(self) -> None:
+    def start(self) -> Session:
         self._dispatcher.start()
         self._watch.start()
         self._upkeep.start()
+        return self
 
     def flush(self, timeout: float | None) -> bool:
         started = time.monotonic()
         copied = self.recorder.settle(self.settings.close_timeout if timeout is None else timeout)
         self.journal.child_logs.collect()
         left = None if timeout is None else timeout - (time.monotonic() - started)
-        with self._unlocked():
-            return self._dispatcher.flush(left) and copied
+        return self._dispatcher.flush(left) and copied
 
     def note_signal(self, number: int) -> None:
         self.last_signal = number
@@ -117,23 +125,26 @@ class Session:
         signalled = self.recorder.steps_since_signal is not None
         if signalled or ending.status in ("interrupted", "preempted"):
             self._close_within(self.settings.close_timeout)
-        self.journal.end(ending, self._time_left(share=0.5))
+        try:
+            if self.journal.ending is None:
+                self.lineage.wait(lambda: self._deadline, self.settings.close_timeout)
+        finally:
+            self.journal.end(ending, self._time_left(share=0.5))
         if not self._handed_over and (end := self.journal.ending):
-            self._dispatcher.finish(*self._ranks.overall(end, self._time_left), end["time"])
+            self._dispatcher.finish(*self._ranks.overall(end._asdict(), self._time_left), end.time)
             self._handed_over = True
 
     def finish_closing(self) -> None:
         """Waits for the destinations. In strict mode, one that fell short is a failure."""
         if self._closed:
             return
-        with self._unlocked():
-            try:
-                self._upkeep.stop(self._time_left(share=0.25), hurried=self._deadline != math.inf)
-            except BaseException:
-                self._close_within(0.0)  # a second Ctrl-C
-                raise
-            finally:
-                self._close_destinations()
+        try:
+            self._upkeep.stop(self._time_left(share=0.25), hurried=self._deadline != math.inf)
+        except BaseException:
+            self._close_within(0.0)  # a second Ctrl-C
+            raise
+        finally:
+            self._close_destinations()
 
     def _close_destinations(self) -> None:
         try:
@@ -142,6 +153,7 @@ class Session:
             self._closed = True
             self._watch.stop(1.0)
             self.journal.heartbeat.stop()
+            self.folder.release()
         if short and self.settings.strict:
             self.recorder.fail(DeliveryError(f"not everything reached {', '.join(short)}"))
 
@@ -153,17 +165,3 @@ class Session:
         """How long one stage of the close may take."""
         left = max(0.0, self._deadline - time.monotonic())
         return min(left * share, self.settings.close_timeout)
-
-    @contextlib.contextmanager
-    def _unlocked(self) -> Iterator[None]:
-        """A signal handler runs in the middle of `log`, whose lock the workers need for reading."""
-        lock, held = self.recorder.lock, 0
-        with contextlib.suppress(RuntimeError):  # raised when this thread does not hold it
-            while True:
-                lock.release()
-                held += 1
-        try:
-            yield
-        finally:
-            for _ in range(held):
-                lock.acquire()

@@ -27,11 +27,12 @@ class Upkeep:
             (0.25, recorder.poll),
             (0.25, journal.child_logs.collect),
             (1.0, recorder.media.compact),
-            (2.0, journal.writer.retry),
+            (2.0, journal.retry),
+            (5.0, journal.warn_if_gone),
             (300.0, ranks.warn_if_alone),
         ]
         self._summary = None
-        if not journal.segment.rank and journal.past is None:
+        if not journal.segment.rank and journal.past is None and not journal.attached:
             self._summary = SummaryBuilder(journal.folder, journal.writer)
             tasks.append((5.0, self._summary.advance))
         if sample_every:
@@ -53,7 +54,7 @@ class Upkeep:
             if self._summary is not None and not journal.writer.dropped:
                 self._summary.advance()
                 store_summary(folder, self._summary.summary)
-            elif not journal.segment.rank:
+            elif not journal.segment.rank and not journal.attached:
                 store_summary(folder, summarize(folder, folder.segments()))
 
     def _sample(self) -> None:

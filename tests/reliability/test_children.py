@@ -1,13 +1,20 @@
 """Threads and child processes of a run's process."""
 
+import errno
 import gc
+import os
+import pickle
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._journal.scan import FileSource
 from tests.probes import Probe, wait_for
 from tests.reliability.processes import closed_as, curve, finish, script, trained
 
@@ -178,3 +185,111 @@ def test_many_runs_leave_no_threads_or_files_behind():
         job(number)
     wait_for(lambda: held()[0] <= threads)
     assert held()[1] <= files
+
+
+def in_child(function):
+    """Calls `function` in a forked child that ends without any clean-up."""
+    if not (child := os.fork()):
+        code = 1
+        try:
+            function()
+            code = 0
+        finally:
+            os._exit(code)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver", "file"])
+def test_secrets_stay_out_in_every_kind_of_child(method):
+    program = f"""
+        import multiprocessing, pickle, subprocess
+        def work(run):
+            run.log({{"said": "it is s3cr3t-key", "pin": "48151623"}})
+        if sys.argv[1:]:
+            work(pickle.loads(Path("run.pkl").read_bytes()))
+        elif __name__ == "__main__":
+            config = {{"api_key": "s3cr3t-key", "lab": "48151623"}}
+            with bt.Run([bt.Jsonl()], dir="run", config=config, redact=["lab"]) as run:
+                Path("run.pkl").write_bytes(pickle.dumps(run))
+                if "{method}" == "file":
+                    subprocess.run([sys.executable, __file__, "child"], check=True)
+                else:
+                    child = multiprocessing.get_context("{method}").Process(target=work, args=[run])
+                    child.start()
+                    child.join()
+    """
+    finish(script(program))
+    assert bt.load("run").last == {"said": "it is ***", "pin": "***"}
+    files = [Path("run.pkl"), *(path for path in Path("run").rglob("*") if path.is_file())]
+    assert not [path for path in files if re.search(b"s3cr3t|48151623", path.read_bytes())]
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_child_outlasts_a_full_disk_or_its_loss_is_a_problem(recovers):
+    def work():
+        def write(descriptor, data):
+            if step >= 100 and (step < 500 or not recovers):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return real(descriptor, data)
+
+        real, os.write = os.write, write
+        for step in range(600):
+            run.log({"loss": step / 2}, step=step)
+
+    with bt.Run(dir="run") as run:
+        in_child(work)
+    history = bt.load("run")
+    assert curve(history) == trained(range(600 if recovers else 100))
+    assert ["could not write" in text for text in history.problems] == [True] * (not recovers)
+
+
+@pytest.mark.parametrize("before", [0, 5])
+def test_a_child_that_logs_after_the_close_says_that_it_is_not_stored(before):
+    program = f"""
+        with bt.Run(dir="run") as run:
+            if not os.fork():
+                train(run, range({before}))
+                Path("logged").touch()
+                await_file("closed")
+                train(run, [5])
+                os._exit(0)
+            await_file("logged")
+        Path("closed").touch()
+        os.wait()
+    """
+    assert finish(script(program)).printed.count("closed, and that is not stored") == 1
+    history = bt.load("run")
+    assert (curve(history) if history.names else []) == trained(range(before))
+
+
+def test_the_histograms_of_a_child_take_no_more_room():
+    with bt.Run(dir="run") as run:
+        in_child(lambda: run.log({"weights": bt.Histogram(np.arange(1e6))}))
+    assert sum(bt.load("run").last["weights"].counts) == 1e6
+    assert sum(path.stat().st_size for path in Path("run").rglob("*") if path.is_file()) < 200_000
+
+
+def test_log_does_not_wait_while_the_log_of_a_child_is_read(monkeypatch):
+    def stuck(source, offset, size):
+        if source.path.parent.name == "inbox":
+            reading.set()
+            assert logged.wait(60)
+        return read(source, offset, size)
+
+    read, reading, logged = FileSource.read, threading.Event(), threading.Event()
+    monkeypatch.setattr(FileSource, "read", stuck)
+    with bt.Run(dir="run") as run:
+        in_child(lambda: [run.log({"item": step / 2}, step) for step in range(5000)])
+        assert reading.wait(60)
+        run.log({"loss": 0.0})
+        logged.set()
+    history = bt.load("run")
+    assert (curve(history), curve(history, "item")) == (trained([0]), trained(range(5000)))
+
+
+def test_a_worker_that_gets_the_run_with_each_task_keeps_one_log():
+    with bt.Run(dir="run") as run:
+        for step in range(20):
+            pickle.loads(pickle.dumps(run)).log({"loss": step / 2}, step)
+        assert len(list(Path("run/journal/inbox").iterdir())) == 1
+    assert curve(bt.load("run")) == trained(range(20))
