@@ -49,6 +49,9 @@ class Selection:
         return [record for record in kept if record is not None]
 
     def _select(self, record: Record) -> Record | None:
+        for kind in (Scalars, Media, Definition):
+            if isinstance(record, kind) and type(record) is not kind:
+                record = kind(*record)
         if isinstance(record, Scalars | Media) and record.level > self._level:
             return None
         if isinstance(record, Scalars):
