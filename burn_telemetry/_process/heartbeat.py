@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +78,13 @@ def write_heartbeat(path: Path, **facts: Any) -> None:
 
 
 class Heartbeat:
-    """A writer's sign of life, with what a reader should know if it dies."""
+    """A writer's sign of life, with what a reader should know if it dies.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    `path` is asked at each use, as the run's folder may be moved.
+    """
+
+    def __init__(self, path: Path | Callable[[], Path]) -> None:
+        self._path = path if callable(path) else lambda: path
         self._signal: tuple[str | None, float] = (None, 0.0)
         self._end: dict[str, Any] | None = None
         self._stopped = False
@@ -89,7 +93,9 @@ class Heartbeat:
     def beat(self) -> None:
         name, until = self._signal
         if not self._stopped:
-            write_heartbeat(self._path, end=self._end, signal=name if time.time() < until else None)
+            write_heartbeat(
+                self._path(), end=self._end, signal=name if time.time() < until else None
+            )
 
     def note_signal(self, name: str) -> None:
         self._signal = (name, time.time() + _SIGNAL_KEPT_FOR)
@@ -103,7 +109,7 @@ class Heartbeat:
     def stop(self) -> None:
         self._stopped = True
         if self._end is not None:
-            write_heartbeat(self._path, end=self._end, pid=None, pulse=None)
+            write_heartbeat(self._path(), end=self._end, pid=None, pulse=None)
         else:
             with contextlib.suppress(OSError):  # a file that stays names a process that is gone
-                self._path.unlink()
+                self._path().unlink()

@@ -72,7 +72,7 @@ def die_of(number: int, action: Action | None = None) -> NoReturn:
 
 
 def _faulthandler_address() -> int | None:
-    spare = signal.SIGURG  # ignored by default
+    spare = signal.SIGVTALRM
     if handler_address(spare) is not None:
         return None
     faulthandler.register(spare, 2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import copyreg
 import importlib
+import logging
 import pkgutil
 import subprocess
 import sys
@@ -70,6 +71,25 @@ def hook_thread_errors(on_error: Callable[[Any, BaseException], None]) -> Undo:
             on_error(args.thread, args.exc_value)
 
     return _replace(vars(threading), "excepthook", excepthook)
+
+
+def hook_log_records(on_record: Callable[[logging.LogRecord], None]) -> Undo:
+    """Chains `logging`'s record factory while a run is open, for the black box.
+
+    A handler would turn `basicConfig` off, and miss the loggers that do not propagate.
+    """
+    earlier = logging.getLogRecordFactory()
+
+    def make_record(*args: Any, **options: Any) -> logging.LogRecord:
+        on_record(record := earlier(*args, **options))
+        return record
+
+    def undo() -> None:
+        if logging.getLogRecordFactory() is make_record:
+            logging.setLogRecordFactory(earlier)
+
+    logging.setLogRecordFactory(make_record)
+    return undo
 
 
 def add_to_process_config(key: str, value: object) -> None:

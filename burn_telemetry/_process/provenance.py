@@ -47,7 +47,7 @@ def describe(redactor: HidesSecrets) -> dict[str, Any]:
         "command": redactor.command(_command()),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "git": dict(_git(_app_folder())),
+        "git": dict(_git(app_folder())),
         "packages": dict(_packages()),
         "slurm": {name.lower(): env[key] for name in _SLURM if (key := f"SLURM_{name}") in env},
         "cpus": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
@@ -100,7 +100,7 @@ def _command() -> list[str]:
     return [sys.executable, *sys.argv] if in_worker() else sys.orig_argv
 
 
-def _app_folder() -> str:
+def app_folder() -> str:
     """Where the program's own code is: under a launcher, `__main__` is the launcher's."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     main = getattr(sys.modules.get("__main__"), "__file__", None)

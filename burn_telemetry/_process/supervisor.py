@@ -79,7 +79,9 @@ class Subprocess:
         self.channel.close()
 
 
-def start_detached(arguments: Sequence[str]) -> subprocess.Popen[bytes]:
+def start_detached(
+    arguments: Sequence[str], descriptors: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
     """Starts Python for a program that is meant to outlive us, such as a viewer's window."""
     return subprocess.Popen(
         [sys.executable, *arguments],
@@ -87,6 +89,7 @@ def start_detached(arguments: Sequence[str]) -> subprocess.Popen[bytes]:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env={**os.environ, "PYTHONPATH": _import_path()},
+        pass_fds=descriptors,
         start_new_session=True,
     )
 
