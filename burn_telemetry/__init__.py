@@ -93,6 +93,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return _import_module(f"{__name__}.testing")
         for module, names in _EXPORTS.items():
             if name in names:
                 value = globals()[name] = getattr(_import_module(f"{__name__}.{module}"), name)

@@ -52,6 +52,11 @@ class Telemetry:
         "How many of the latest artifacts to keep, by glob on their names. One that an alias "
         "names is never removed.",
     )
+    save_code: Literal["changes", "all", "none"] = option(
+        "changes",
+        "What is stored of code that is not committed: changes to tracked files and the names of "
+        "untracked sources, with `all` also those files, or `none`.",
+    )
     attach: str | Path | None = option(
         None, "The folder of a run to add values to, as `bt.attach` does, instead of opening one."
     )

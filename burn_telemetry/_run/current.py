@@ -47,7 +47,7 @@ class _NoRun(Run):
         pass
 
     log = log_params = define = update = report = end_epoch = expect = _ignore
-    alias = close = __exit__ = _ignore
+    alias = alert = close = __exit__ = _ignore
 
     def log_artifact(self, path: str | os.PathLike[str], *args: Any, **options: Any) -> Path:
         return Path(path)

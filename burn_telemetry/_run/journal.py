@@ -42,7 +42,7 @@ class OpenJournal:
         self._identity = identity
         self._identified = os.path.exists(folder.identity)
         self._once = Once()
-        self.heartbeat = Heartbeat(self._own().heartbeat)
+        self.heartbeat = Heartbeat(lambda: self._own().heartbeat)
         earlier = [s for s in folder.segments(segment.rank) if s.attempt < segment.attempt]
         for ended in () if self.attached else filter(_died_open, earlier):
             adopt_orphans(folder, ended)

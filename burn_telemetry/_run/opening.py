@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.secrets import redactor_for
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.system_metrics import SystemSampler
+from burn_telemetry._journal.code import save_code
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.identity import RunIdentity
@@ -23,12 +24,15 @@ from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process import provenance
-from burn_telemetry._process.ranks import detect
+from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import read_state
 from burn_telemetry._run import registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job, fingerprint
 from burn_telemetry._run.session import Session
+
+#: While there is one, the last gives the destinations and settings for any run that is opened.
+diversions: list[Callable[[Telemetry], tuple[Mapping[str, Destination], Telemetry]]] = []
 
 
 def as_mapping(label: str, value: Any) -> dict[str, Any]:
@@ -67,6 +71,9 @@ def open_run(
 ) -> Session:
     redactor = redactor_for(destinations, settings.redact)
     redactor.learn(list(job.secrets) if job else [])
+    if diversions:
+        destinations, settings = diversions[-1](settings)
+        job = dataclasses.replace(job or Job("", Path()), launch=Launch(), _agreement=None)
     config = redactor.config(as_mapping("config", {} if config is None else config))
     if settings.attach is not None:
         return _attach(_encodable(settings.attach), settings, config, redactor)
@@ -119,7 +126,8 @@ def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> S
         parent=info.id,
         child={**info.child, **given},
     )
-    launch = dataclasses.replace(detect(), job=None)  # a restart finds it through its parent
+    # A restart finds it through its parent.
+    launch = Launch() if diversions else dataclasses.replace(detect(), job=None, agent=None)
     job = Job(own, parent.folder.journal, is_child=True, launch=launch)
     if parent.destinations is None:
         warn(
@@ -165,12 +173,16 @@ def _open(
     attempt = job.claim(wanted.dir, wanted.name, settings.resume, wanted.config)
     if attempt.number and not launch.rank:
         logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
-    environment = provenance.describe(redactor)
+    folder, environment = RunFolder(Path(attempt.dir)), provenance.describe(redactor)
+    if not launch.rank:
+        app = provenance.app_folder()
+        if code := save_code(folder, settings.save_code, redactor, app, environment["git"]):
+            environment["code"] = code
     identity = dataclasses.replace(
         wanted,
         id=attempt.id,
         name=attempt.name,
-        dir=Path(attempt.dir),
+        dir=folder.path,
         started=attempt.started,
         fingerprint=job.fingerprint,
         environment=environment,
@@ -179,7 +191,7 @@ def _open(
         host=environment["host"],
         device=provenance.device(launch.local_rank),
     )
-    segment = _free_segment(RunFolder(identity.dir), launch.rank, attempt.number)
+    segment = _free_segment(folder, launch.rank, attempt.number)
     role = None if launch.rank else job.role
     session = Session(
         identity, role, segment, destinations, settings, redactor, registry.signals, sampler

@@ -12,8 +12,9 @@ from types import MappingProxyType, TracebackType
 from typing import Any, Literal
 
 from burn_telemetry._capture.numbers import whole_number
+from burn_telemetry._capture.plain import plain
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._model.records import END_STATUSES, Level, Plan
+from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
 from burn_telemetry._run import registry
@@ -22,6 +23,9 @@ from burn_telemetry._run.job import Job
 from burn_telemetry._run.opening import as_mapping, by_key, open_child, open_run
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
+
+_ALERT_LEVELS = ("info", "warning", "error")
+_LONGEST_ALERT = 10_000
 
 
 class _Default(str):
@@ -60,6 +64,7 @@ class Run:
         objective: str | None = None,
         metrics: Mapping[str, Mapping[str, Any]] | None = None,
         keep_artifacts: Mapping[str, int] | None = None,
+        save_code: Literal["changes", "all", "none"] = "changes",
         attach: str | os.PathLike[str] | None = None,
         _job: Job | None = None,
     ) -> None:
@@ -77,6 +82,7 @@ class Run:
             objective=objective,
             metrics=metrics or {},
             keep_artifacts=keep_artifacts or {},
+            save_code=save_code,
             attach=None if attach is None else os.fspath(attach),
         )
         self._begin(open_run(by_key(destinations), settings, config, _job))
@@ -214,6 +220,15 @@ class Run:
     def alias(self, existing: str, name: str, *, overwrite: bool = False) -> None:
         """Gives the artifact `existing` a further name, such as "best", for its present files."""
         self._session.artifacts.alias(existing, name, overwrite)
+
+    def alert(self, text: str, level: str = "warning") -> None:
+        """Stores an incident, which `logger=alerts` sends. `level` is info, warning or error."""
+        if (known := str(level).strip().lower()) not in _ALERT_LEVELS:
+            raise ValueError(f"unknown level {level!r}: use one of {', '.join(_ALERT_LEVELS)}")
+        recorder, rank = self._recorder, self._session.identity.rank
+        text = recorder.redactor.text(text if isinstance(text, str) else str(plain(text)))
+        step = recorder.step if recorder.step >= 0 else None
+        recorder.write(Alert(time.time(), "user", text[:_LONGEST_ALERT], known, step, rank))
 
     def child(self, /, **keywords: Any) -> Run:
         """Opens a run of its own in this job, as for one fold, with the same destinations.

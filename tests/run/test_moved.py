@@ -18,8 +18,13 @@ def everything(run, value):
     run.log_artifact("model.pt", f"{value}.pt")
 
 
+def delete(path):
+    while Path(path).exists():  # the run may be writing a file just then
+        shutil.rmtree(path, ignore_errors=True)
+
+
 @pytest.mark.parametrize("restarted", [False, True])
-@pytest.mark.parametrize("remove", [shutil.rmtree, lambda path: shutil.move(path, "moved")])
+@pytest.mark.parametrize("remove", [delete, lambda path: shutil.move(path, "moved")])
 def test_a_new_run_at_its_path_stays_apart(remove, restarted, caplog):
     if restarted:
         bt.Run(dir="run").close("preempted")
@@ -38,7 +43,7 @@ def test_a_new_run_at_its_path_stays_apart(remove, restarted, caplog):
     assert new_probe.points("loss") == jsonl.read(Path("run")).points["loss"] == [(0, 7), (1, 8)]
     assert sorted(path.name for path in Path("run/artifacts").iterdir()) == ["7.0.pt", "8.0.pt"]
     assert {value for _, value in old_probe.points("loss")} <= {1.0, 2.0}
-    if remove is shutil.rmtree:
+    if remove is delete:
         assert any("was deleted or replaced" in notice for notice in notices(caplog))
     else:
         moved = bt.load("moved")
