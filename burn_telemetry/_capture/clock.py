@@ -1,67 +1,111 @@
-"""Steps and epochs as users give them, which need not be whole numbers."""
+"""A run's step and epoch, and how far each name has got."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-import numbers
-from typing import Any
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
-from burn_telemetry._capture.arrays import is_array
-from burn_telemetry._capture.copies import is_capturing
-from burn_telemetry._capture.entries import Skip
-from burn_telemetry._capture.nesting import reason_of
-from burn_telemetry._capture.numbers import as_number, is_torch_tensor
+from burn_telemetry._capture.steps import LARGEST
 from burn_telemetry._model.notices import Once
-from burn_telemetry._model.values import Number
+from burn_telemetry._model.records import Level
 
-#: What a journal's rows have room for.
-LARGEST = {"step": (1 << 63) - 1, "epoch": (1 << 31) - 1}
+_NO_STEP = -LARGEST["step"]
 
 
-class ClockReader:
-    """A step or epoch is stored rounded down, and in the counter `exact_step` or `exact_epoch`."""
+class Moment(NamedTuple):
+    step: int
+    epoch: int
+    time: float
+    level: Level
 
-    def __init__(self, refuse: Skip) -> None:
-        self._refuse = refuse
-        self._fractional: set[str] = set()
+
+class Clock:
+    """Its callers hold the journal's lock. With `in_order`, it warns of steps that go back."""
+
+    def __init__(self, *, in_order: bool) -> None:
+        self.step, self.epoch = -1, 0
+        #: Each name so far, with a step that it has reached. The quick paths skip the update.
+        self.reached: dict[str, int] = {}
+        #: The steps logged since a signal, up to as many as show that the program went on.
+        self.steps_since_signal: set[int] | None = None
+        #: Told the step and the names of each call that has a new name or goes back.
+        self.observers: list[Callable[[int, Sequence[str]], None]] = []
+        #: Told each name before its first value is stored.
+        self.on_new_name: Callable[[str], None] | None = None
+        self._in_order = in_order
+        self._last_steps: dict[int, int] = {}  # of the epochs that have ended here
+        self._earlier_epoch_at: Callable[[int], int] | None = None
+        self._resumed_epoch = 0
+        self._redoing = False
         self._once = Once()
 
-    def read(self, step: Any, epoch: Any, counters: Any) -> tuple[int | None, int | None, Any]:
-        """The step, the epoch and the counters. None stands for one that was of no use."""
-        exact: dict[str, Number] = {}
-        step, epoch = self._whole("step", step, exact), self._whole("epoch", epoch, exact)
-        if exact:
-            # Counters that cannot be read are left for the call to report.
-            with contextlib.suppress(Exception):
-                counters = exact if counters is None else {**counters, **exact}
-        return step, epoch, counters
+    @property
+    def needs_every_call(self) -> bool:
+        return self._redoing or self.steps_since_signal is not None
 
-    def _whole(self, label: str, value: Any, exact: dict[str, Number]) -> int | None:
-        if value is None or (type(value) is int and abs(value) <= LARGEST[label]):
-            return value
-        if not (isinstance(value, int | float | numbers.Number) or is_array(value)):
-            raise TypeError(f"{label} must be a whole number, not {type(value).__name__}")
-        try:
-            number = self._number(label, value)
-            if not abs(number) <= LARGEST[label]:
-                exact[f"exact_{label}"] = number
-                raise ValueError(f"{number} is not within ±{LARGEST[label]:,}")
-        except Exception as error:
-            self._refuse(label, value, reason_of(error))
-            return None
-        # Once there has been a fraction, the counter's curve needs the whole numbers too.
-        if type(number) is float and (label in self._fractional or not number.is_integer()):
-            self._fractional.add(label)
-            exact[f"exact_{label}"] = number
-        return math.floor(number)
+    def resume(self, step: int, epoch: int, epoch_at: Callable[[int], int]) -> None:
+        """Goes on from earlier attempts. Steps that are done again get the epochs that they had."""
+        self.step, self.epoch = step, epoch
+        self._earlier_epoch_at, self._resumed_epoch, self._redoing = epoch_at, epoch, epoch > 0
 
-    def _number(self, label: str, value: Any) -> Number:
-        if is_torch_tensor(value) and not value.is_cpu:
-            if is_capturing(value.device):
-                raise ValueError("a graph is being captured")
-            self._once.warn(label, f"reading a {label} from a device waits for it: pass an int.")
-        number = as_number(value)
-        if number is None:
-            raise TypeError("it is not one real number")
-        return number
+    def advance(
+        self, step: int | None, epoch: int | None, level: Level, names: list[str]
+    ) -> Moment:
+        """Moves on for a call that logs `names`."""
+        at = min(self.step + 1, LARGEST["step"]) if step is None else step
+        behind = next((name for name in names if at < self.reached.get(name, at)), None)
+        if behind is not None and self._in_order:
+            self._once.warn(
+                "back",
+                f"the steps of {behind!r} went back from {self.reached[behind]} to {at}, and its "
+                "curve now holds both stretches. After a rollback, call run.rewind(step) first. "
+                "For a separate training, such as a fold, use run.child(fold=1).",
+            )
+        if self.meet(names) or behind is not None:
+            for observe in self.observers:
+                observe(at, names)
+        self.reached.update(dict.fromkeys(names, at))
+        if self.steps_since_signal is not None and at != self.step:
+            self.steps_since_signal.add(at)
+            if len(self.steps_since_signal) > 1:
+                self.steps_since_signal = None
+        if epoch is not None:
+            self.epoch, self._redoing = epoch, False
+        elif self._redoing and self._earlier_epoch_at:
+            self.epoch = self._earlier_epoch_at(at)
+            self._redoing = self.epoch != self._resumed_epoch
+        self.step = at
+        return Moment(at, self.epoch, time.time(), level)
+
+    def here(self, level: Level, step: int | None = None, epoch: int | None = None) -> Moment:
+        """The present moment, or that of some other clock. This one does not move."""
+        at = max(self.step, 0) if step is None else step
+        return Moment(at, self.epoch if epoch is None else epoch, time.time(), level)
+
+    def meet(self, names: Collection[str]) -> bool:
+        """Returns whether any of the names is new."""
+        new = [name for name in names if name not in self.reached]
+        for name in new:
+            self.reached[name] = _NO_STEP
+            if self.on_new_name:
+                self.on_new_name(name)
+        return bool(new)
+
+    def end_epoch(self, moment: Moment) -> None:
+        self._last_steps[moment.epoch] = moment.step
+        self.epoch, self._redoing = min(moment.epoch + 1, LARGEST["epoch"]), False
+
+    def rewind(self, step: int | None) -> None:
+        """Lets steps go back. With `step`, the next call is at that step, in its epoch."""
+        self.reached = dict.fromkeys(self.reached, _NO_STEP)
+        if step is None or step > self.step:
+            return
+        epochs = [epoch for epoch, last in self._last_steps.items() if step <= last]
+        if (
+            self._earlier_epoch_at
+            and (earlier := self._earlier_epoch_at(step)) < self._resumed_epoch
+        ):
+            epochs.append(earlier)
+        self.step, self.epoch = step - 1, min(epochs, default=self.epoch)
+        self._last_steps = {e: last for e, last in self._last_steps.items() if last < step}

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 from burn_telemetry._model.values import Number
 
-REDUCTIONS = ("mean", "sum", "min", "max", "last", "rate")
-
 
 @dataclass
 class Window:
@@ -54,7 +52,7 @@ class Meter:
 
     def __init__(self, reduce: str, warmup: int, now: float) -> None:
         self.reduce = reduce
-        self.reported = False
+        self.was_fed = self.reported = False
         self._warmup = warmup
         self._since = now
         self._recent = Window(reduce)

@@ -1,20 +1,22 @@
-"""From a `log` call to the journal: the clock, and the order of records."""
+"""From a `log` call to the journal: by the quickest path that fits the call."""
 
 from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 from zlib import crc32
 
 from burn_telemetry._capture.backlog import Backlog
 from burn_telemetry._capture.call import Call
-from burn_telemetry._capture.clock import LARGEST, ClockReader
+from burn_telemetry._capture.clock import Clock, Moment
 from burn_telemetry._capture.failures import Failures
 from burn_telemetry._capture.images import darkness
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._capture.steps import StepReader
 from burn_telemetry._capture.transfer import Transfer
 from burn_telemetry._capture.unwrapping import is_repeatable, unwrapper
 from burn_telemetry._journal.events import event_frame
@@ -30,11 +32,12 @@ from burn_telemetry._model.records import (
     Media,
     Params,
     Problem,
-    Rewind,
+    Rollback,
     SideMedia,
     StaticMedia,
 )
 from burn_telemetry._model.values import Archetype, Image, Number
+from burn_telemetry._run.spans import Spans
 
 _MOST_ROUTES = 4096
 # With the longest names and the most counters, the names of such a row still fit in one frame.
@@ -42,16 +45,8 @@ _WIDEST_ROW = 4096
 _LEVELS: dict[object, Level] = {
     key: level for level in Level for key in (level, level.name.lower())
 }
-_NO_STEP = -LARGEST["step"]
 _checksum = CHECKSUM.pack
 _now = time.time
-
-
-class Moment(NamedTuple):
-    step: int
-    epoch: int
-    time: float
-    level: Level
 
 
 class Recorder:
@@ -64,29 +59,44 @@ class Recorder:
         self.media = media
         self.lock = writer.lock
         self.redactor = redactor
-        self.step, self.epoch = (past.step, past.epoch) if past else (-1, 0)
         self.closed = False
-        #: The steps logged since a signal, up to as many as show that the program went on.
-        self.steps_since_signal: set[int] | None = None
-        #: Told the step and the names of a call that has a new name or goes back, before the call
-        #: takes its epoch.
-        self.observers: list[Callable[[int, Sequence[str]], None]] = []
-        #: Told each name before its first value is stored.
-        self.on_new_name: Callable[[str], None] | None = None
-        #: Each name so far, with a step that it has reached. The quick paths skip the update.
-        self.reached: dict[str, int] = {}
-        self._past = past
+        self.clock = Clock(in_order=not writer._side)
+        self.observers = self.clock.observers
+        self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer._side)
+        self.on_rewind: Callable[[Rollback], None] | None = None
+        if past:
+            self.resume(past.step, past.epoch, past.epoch_at)
         self._append = writer.append
         #: By a call's level, names and types: its packer, its prefix, what unwraps its tensors,
         #: and its last step.
         self._routes: dict[object, list[Any]] = {}
         self._backlog = Backlog(self.lock)
-        self.poll, self.settle = self._backlog.poll, self._backlog.settle
+        self.wait_for_devices = self._backlog.settle
         self._failures = failures = Failures(redactor, strict, self._routes.clear)
         self.skip, self.was_skipped = failures.skip, failures.was_skipped
         self.fail, self.raise_failure = failures.fail, failures.raise_failure
-        self.read_clock = ClockReader(failures.refuse_clock).read
+        self.read_clock = StepReader(failures.refuse_clock).read
         self._once = Once()
+
+    @property
+    def step(self) -> int:
+        return self.clock.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self.clock.step = step
+
+    @property
+    def epoch(self) -> int:
+        return self.clock.epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.clock.epoch = epoch
+
+    @property
+    def steps_since_signal(self) -> set[int] | None:
+        return self.clock.steps_since_signal
 
     def log(
         self, data: Any, step: Any, epoch: Any, level: Any, counters: Any, static: bool = False
@@ -98,8 +108,9 @@ class Recorder:
         # The fast path, for names and types seen before. Anything unusual misses or raises here,
         # and whatever needs to see every call empties `_routes`.
         with self.lock:
-            at = self.step + 1 if step is None else step
-            during = self.epoch if epoch is None else epoch
+            clock = self.clock
+            at = clock.step + 1 if step is None else step
+            during = clock.epoch if epoch is None else epoch
             try:
                 values = data.values()
                 if counters is None:
@@ -120,19 +131,19 @@ class Recorder:
                     if self._log_plain_numbers(data, at, during, level, counters):
                         return
                 elif at >= last:
-                    self.step = route[3] = at
-                    self.epoch = during
+                    clock.step = route[3] = at
+                    clock.epoch = during
                     self._append(row + _checksum(crc32(row)))
                     return
                 else:
-                    self.reached.update(dict.fromkeys(data, last))
+                    clock.reached.update(dict.fromkeys(data, last))
         self._log_carefully(data, step, epoch, level, counters, static)
 
     def _log_plain_numbers(
         self, data: Any, at: int, during: int, level: Any, counters: Any
     ) -> bool:
         """Stores a call of known names with Python's own numbers, in any combination."""
-        reached = self.reached
+        reached = self.clock.reached
         try:
             names, values, clocks = tuple(data), tuple(data.values()), ()
             if counters is not None:
@@ -149,8 +160,8 @@ class Recorder:
             )
         except Exception:  # nothing is stored, and the careful path says what is wrong
             return False
-        self.step = reached[names[0]] = at
-        self.epoch = during
+        self.clock.step = reached[names[0]] = at
+        self.clock.epoch = during
         if shape:
             self._learn(shape, data, level, counters)
         return True
@@ -165,9 +176,10 @@ class Recorder:
         with self.lock:
             self.check_open()
             if static:
-                self._store_later(self._beside(step, epoch, known_level, call), call, StaticMedia)
+                self.clock.meet(call.names)
+                self._store_later(self.clock.here(known_level, step, epoch), call, StaticMedia)
             else:
-                moment = self.advance(step, epoch, known_level, call.names)
+                moment = self.clock.advance(step, epoch, known_level, call.names)
                 if call.transfer or self._backlog:
                     self._store_later(moment, call, Media)
                 elif shape := self.store(moment, *call.result()):
@@ -180,15 +192,17 @@ class Recorder:
         level: Level,
         step: int | None = None,
         epoch: int | None = None,
+        counters: Mapping[str, Any] | None = None,
     ) -> None:
         """Logs without moving the clock: at the present step, or at one of some other clock.
 
         A closed run ignores it.
         """
-        call = Call(values, None, self.redactor, self.skip)
+        call = Call(values, counters, self.redactor, self.skip)
         with self.lock:
             if not self.closed:
-                moment = self._beside(step, epoch, level, call)
+                self.clock.meet(call.names)
+                moment = self.clock.here(level, step, epoch)
                 self._store_later(moment, call, Media if step is None else SideMedia)
 
     def log_params(self, mapping: Any) -> None:
@@ -200,50 +214,17 @@ class Recorder:
             self.skip("the parameters", mapping, "log_params takes a mapping")
         self.raise_failure()
 
-    def advance(
-        self, step: int | None, epoch: int | None, level: Level, names: list[str]
-    ) -> Moment:
-        """Moves the clock for a call that logs `names`. The caller holds the lock."""
-        at = min(self.step + 1, LARGEST["step"]) if step is None else step
-        self.note_resumption(at, names)
-        behind = [name for name in names if at < self.reached.get(name, at)]
-        if behind and not self.writer._side:
-            self._once.warn(
-                "back",
-                f"the steps of {behind[0]!r} went back from {self.reached[behind[0]]} to {at}, and "
-                "its curve now holds both stretches. After a rollback, call run.rewind(step). "
-                "For a separate training, such as a fold, use run.child(fold=1).",
-            )
-        if self._meet(names) or behind:
-            for observe in self.observers:
-                observe(at, names)
-        self.reached.update(dict.fromkeys(names, at))
-        if self.steps_since_signal is not None and at != self.step:
-            self.steps_since_signal.add(at)
-            if len(self.steps_since_signal) > 1:
-                self.steps_since_signal = None
-        self.step, self.epoch = at, self.epoch if epoch is None else epoch
-        return Moment(at, self.epoch, _now(), level)
+    def resume(self, step: int, epoch: int, epoch_at: Callable[[int], int]) -> None:
+        self.clock.resume(step, epoch, epoch_at)
 
-    def note_resumption(self, step: int, names: list[str]) -> None:
-        """Marks the point where a resumed run turns out to have gone back to a checkpoint."""
-        past = self._past
-        if past is not None and past.shows_progress(names):
-            self._past = None
-            if past.redoes(step):
-                self.write(Rewind(_now(), step))
-                self.epoch = past.epoch_at(step)
-
-    def rewind(self, record: Entry) -> None:
-        """Writes the record of a rollback, after which steps may go back."""
+    def rewind(self, record: Rollback) -> None:
+        """Writes the record. If it is for all names, the clock and the meters go back too."""
         with self.lock:
             self.write(record)
             self._routes.clear()
-            self.reached = dict.fromkeys(self.reached, _NO_STEP)
-
-    def here(self, level: Level) -> Moment:
-        """The present moment, without moving the clock."""
-        return Moment(max(self.step, 0), self.epoch, _now(), level)
+            self.clock.rewind(record.step if record.names is None else None)
+            if self.on_rewind:
+                self.submit(partial(self.on_rewind, record))
 
     def store(
         self,
@@ -282,12 +263,22 @@ class Recorder:
         if transfer or self._backlog:
             self._routes.clear()
             self._backlog.append((transfer, action))
-            self.poll()
+            self._backlog.poll()
         else:
             action()
 
+    def poll(self) -> None:
+        """Stores what has become due. It calls no device from a thread that did not log to it."""
+        self.spans.flush(only_if_due=True)
+        self._backlog.poll()
+
+    def settle(self, timeout: float, *, give_up: bool = False) -> bool:
+        """Stores all that is waiting; returns whether the devices delivered in time."""
+        self.spans.flush()
+        return self._backlog.settle(timeout, give_up=give_up)
+
     def note_signal(self) -> None:
-        self.steps_since_signal = set()
+        self.clock.steps_since_signal = set()
         self._routes.clear()
 
     def check_open(self) -> None:
@@ -301,21 +292,12 @@ class Recorder:
     def _is_watched(self) -> bool:
         """Whether every call has to take the careful path."""
         waiting = self._backlog or self._failures.waiting
-        return bool(waiting or self.closed or self.steps_since_signal is not None)
+        return bool(waiting or self.closed or self.clock.needs_every_call)
 
-    def _meet(self, names: Collection[str]) -> bool:
-        """Returns whether any of the names is new."""
-        new = [name for name in names if name not in self.reached]
-        for name in new:
-            self.reached[name] = _NO_STEP
-            if self.on_new_name:
-                self.on_new_name(name)
-        return bool(new)
-
-    def _beside(self, step: int | None, epoch: int | None, level: Level, call: Call) -> Moment:
-        self._meet(call.names)
-        given = {"step": step, "epoch": epoch}
-        return self.here(level)._replace(**{k: v for k, v in given.items() if v is not None})
+    def _write_if_open(self, record: Entry) -> None:
+        with self.lock:
+            if not self.closed:
+                self.write(record)
 
     def _store_later(self, moment: Moment, call: Call, kind: type[Media]) -> None:
         if call.transfer or self._backlog:
@@ -364,5 +346,5 @@ class Recorder:
             return
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        route = [shape.row.pack, shape.prefix, unwrapper(values, shape.types), self.step]
+        route = [shape.row.pack, shape.prefix, unwrapper(values, shape.types), self.clock.step]
         self._routes[(level, *names, *map(type, values))] = route

@@ -8,18 +8,14 @@ import threading
 from burn_telemetry._model import notices
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
+from burn_telemetry._model.values import SEVERITIES
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _shared
 
 __all__ = ["TelemetryHandler"]
 
-_SEVERITIES = (
-    (logging.CRITICAL, "log/critical", Level.FIT),
-    (logging.ERROR, "log/error", Level.FIT),
-    (logging.WARNING, "log/warning", Level.FIT),
-    (logging.INFO, "log/info", Level.EPOCH),
-)
+_LEVELS = {"log/debug": Level.BATCH, "log/info": Level.EPOCH}
 
 
 class TelemetryHandler(logging.Handler):
@@ -51,11 +47,9 @@ class TelemetryHandler(logging.Handler):
         except TelemetryError:
             return
         try:
-            name, level = next(
-                (row[1:] for row in _SEVERITIES if record.levelno >= row[0]),
-                ("log/debug", Level.BATCH),
-            )
-            recorder.note({name: self.format(record)}, level)
+            reached = [name for name, least in SEVERITIES.items() if record.levelno >= least]
+            name = reached[-1] if reached else "log/debug"
+            recorder.note({name: self.format(record)}, _LEVELS.get(name, Level.FIT))
         except Exception:
             self.handleError(record)
 

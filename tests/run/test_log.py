@@ -1,6 +1,7 @@
 import decimal
 import fractions
 import math
+import random
 
 import numpy as np
 import pytest
@@ -210,3 +211,36 @@ def test_close_as_an_exit_hook_tells_the_truth(ending, status):
 def test_a_mistyped_home_folder_is_named():
     with pytest.raises(bt.ConfigError, match=r"Jsonl\.path: ~no_such_user is nobody's home"):
         bt.Jsonl(path="~no_such_user/lines.jsonl")
+
+
+@pytest.mark.parametrize("value", [1.0, np.float32(1), "text"], ids=type)
+def test_steps_that_go_back_are_said_once(run, caplog, value):
+    for step in range(30):
+        run.log({"x": value}, step)
+        run.log({"slower": value}, step // 10)
+    assert notices(caplog) == []
+    for step in (20, 5):
+        run.log({"x": value}, step)
+    (notice,) = notices(caplog)
+    assert all(part in notice for part in ("'x'", "29 to 20", "run.rewind", "run.child"))
+
+
+def test_any_subset_of_names_and_mix_of_types_is_stored_exactly(run):
+    generator, expected = random.Random(0), {}
+    for step in range(400):
+        names = generator.sample("abcdefgh", generator.randint(1, 8))
+        choices = (0, 2**63, 0.5, 0.5, np.float32(2), True)
+        data = {name: generator.choice(choices[: 4 + step % 3]) for name in names}
+        run.log(data, counters={"token": step} if step % 2 else None)
+        for name, value in data.items():
+            expected.setdefault(name, []).append((step, value))
+    assert {n: [(p.step, p.value) for p in stored(n)] for n in expected} == expected
+
+
+def test_a_static_call_moves_no_clock_and_outlasts_a_rewind(run):
+    run.log({"x": 1.0}, 5)
+    run.log({"legend": "0 is road"}, static=True)
+    run.log({"x": 2.0})
+    assert stored("x").step.tolist() == [5, 6]
+    run.rewind(0)
+    assert bt.load("run").last == {"legend": "0 is road"}

@@ -6,7 +6,7 @@ import torch
 
 import burn_telemetry as bt
 from burn_telemetry._run import metering
-from tests.probes import Probe, notices
+from tests.probes import Probe, notices, python
 
 
 @pytest.fixture
@@ -99,3 +99,77 @@ def test_a_bad_update_is_skipped(run, caplog):
     run.report()
     assert points("x") == [(0, 2.0)]
     assert len(notices(caplog)) == 1
+
+
+def facts(name):
+    return bt.load("run").definitions[name][2:5]
+
+
+def test_a_glob_describes_the_names_before_and_after_it():
+    probe = Probe()
+    with bt.Run([probe], dir="run") as run:
+        run.log({"loss/valid": 1.0, "loss/train": 1.0})
+        run.define("*/valid", goal="min", format=".2f")
+        run.define("acc/valid", goal="max")
+        for _ in range(3):
+            run.log({"acc/valid": 0.5, "f1[0]/valid": 0.5})
+        run.define("f1[0]/valid", unit="%")
+    expected = {
+        "loss/valid": (None, ".2f", "min"),
+        "acc/valid": (None, ".2f", "max"),
+        "f1[0]/valid": ("%", ".2f", "min"),
+    }
+    assert {name: facts(name) for name in bt.load("run").definitions} == expected
+    assert {name: probe.run.definitions[name][2:5] for name in expected} == expected
+
+
+def test_the_config_describes_metrics_and_meters_and_code_wins():
+    metrics = {"*/loss": {"goal": "MIN", "unit": "nat"}, "n/*": {"reduce": "sum", "warmup": 1}}
+    with bt.Run(dir="run", metrics={**metrics, "acc": {"goal": "min", "format": ".1%"}}) as run:
+        run.define("a*", goal="max")
+        run.log({"val/loss": 1.0, "acc": 0.5})
+        for value in (100, 1, 2):
+            run.update("n/tokens", value)
+        run.report()
+    assert (facts("val/loss"), facts("acc")) == (("nat", None, "min"), (None, ".1%", "max"))
+    assert points("n/tokens") == [(1, 3)]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"gaol": "max"}, "unknown key 'gaol'"),
+        ({"loss": {"goal": "min"}}, "nested name with slashes"),
+        ({"format": 0.3}, "put it in quotes"),
+    ],
+)
+def test_a_wrong_entry_in_the_config_is_named(entry, message):
+    with pytest.raises(bt.ConfigError, match=rf"telemetry\.metrics\.val: .*{message}"):
+        bt.Run(dir="run", metrics={"val": entry})
+
+
+def test_a_rewind_takes_the_clock_and_the_meters_back(run, caplog):
+    for _ in range(3):
+        for _ in range(2):
+            run.log({"x": 1.0})
+        run.end_epoch()
+    run.update("loss", 100.0)
+    run.rewind(3)
+    run.log({"x": 2.0})
+    run.update("loss", 1.0)
+    run.end_epoch()
+    assert [point[:3] for point in bt.load("run").series("x")][2:] == [(1, 2, 1), (2, 3, 1)]
+    assert (points("loss"), notices(caplog)) == ([(3, 1.0)], [])
+
+
+def test_a_childs_meters_are_its_own_and_it_says_so():
+    code = """
+        with bt.Run(dir="run") as run:
+            if not os.fork():
+                run.update("reported", 2.0)
+                run.report(7)
+                os._exit(0)
+            os.wait()
+    """
+    assert "'reported' is fed in a child process" in python(code).stderr
+    assert points("reported") == [(7, 2.0)]
