@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._delivery.sync.catch_up import Sync
+from burn_telemetry._delivery.sync.twins import Twins
 from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.notices import printable
 from burn_telemetry._read.state import find_runs
@@ -36,6 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="import the classes and use the addresses and paths that the runs name",
     )
     parser.add_argument(
+        "--retry-refused", action="store_true", help="also send again what a backend refused"
+    )
+    parser.add_argument(
         "--timeout",
         type=float,
         default=10.0,
@@ -51,7 +55,12 @@ def run(args: argparse.Namespace) -> int:
     paths = list(find_runs(root))
     if not paths:
         raise TelemetryError(f"there are no runs in {root}")
-    sync = Sync(trust=args.trust, patience=args.timeout)
+    sync = Sync(
+        trust=args.trust,
+        patience=args.timeout,
+        retry_refused=args.retry_refused,
+        twins=Twins(paths),
+    )
     if args.trust or args.config_dir:
         sys.path.append(os.getcwd())  # where the training script found the user's own classes
     if any(map(_CHOICE.match, args.overrides)):
@@ -78,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
 def _serve(sync: Sync, path: Path) -> tuple[bool, list[str]]:
     """Whether all went well, and a headline followed by the problems."""
     try:
-        state, outcomes = sync.catch_up(path)
+        state, outcomes, twin = sync.catch_up(path)
     except (TelemetryError, OSError) as error:
         return False, [f"{path}: not delivered", str(error)]
     delivered, problems = [], []
@@ -94,7 +103,8 @@ def _serve(sync: Sync, path: Path) -> tuple[bool, list[str]]:
         result = "not delivered"
     else:
         result = "still being written, so left alone" if state.live else "up to date"
-    return not problems, [f"{state.info.name} ({state.status}): {result}", *problems]
+    flags = [f"{path} is a twin of {twin.path}: both hold the run {state.info.id}"] if twin else []
+    return not problems, [f"{state.info.name} ({state.status}): {result}", *flags, *problems]
 
 
 def _changes(overrides: list[str]) -> dict[str, dict[str, Any]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from burn_telemetry._delivery.cursor import Cursor
-from burn_telemetry._delivery.dispatcher import backlog
+from burn_telemetry._delivery.bookmark import backlog
+from burn_telemetry._delivery.cursor import Cursor, damaged_cursors
+from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._read.state import RunState
 
 
@@ -15,17 +16,48 @@ class Delivery(NamedTuple):
     cursor: Cursor
     behind: int
     total: int
-    #: Whether it has everything, the run's present status included.
+    #: Whether it has taken everything, the run's present status included.
     complete: bool
+
+    def describe(self, live: bool) -> str:
+        cursor, refused = self.cursor, describe_refusals(self.cursor.refusals)
+        if self.complete:
+            return "complete"
+        if cursor.transient and not live:
+            return "ended with its process"
+        if cursor.trouble:
+            words = f"{'failing' if live else 'stopped'}: {cursor.trouble}"
+        elif live or (cursor.closed and not self.behind and refused):
+            words = "" if refused else "delivering"
+        else:
+            words = "behind" if self.behind else "lacks the final status"
+        return "; ".join(filter(None, (words, refused)))
 
 
 def deliveries(state: RunState) -> list[Delivery]:
     found = []
+    attached = {s.attempt: s.path.stat().st_size for s in state.folder.attached()}
     for cursor in Cursor.stored(state.folder):
         sizes = {s.attempt: s.path.stat().st_size for s in state.segments if s.rank == cursor.rank}
+        extra = {} if cursor.rank else attached
         attempt = max(sizes, default=0)
-        closed = cursor.closed is not None and cursor.has(attempt, cursor.closed)
-        behind = 0 if closed else backlog(sizes, cursor.position)
-        complete = cursor.has(attempt, state.status)
-        found.append(Delivery(cursor, behind, sum(sizes.values()), complete))
+        behind = 0
+        if cursor.closed is None or not cursor.has(attempt, cursor.closed):
+            behind = backlog(sizes, cursor.position)
+            behind += sum(size - cursor.bookmark.attached.get(n, 0) for n, size in extra.items())
+        complete = cursor.has(attempt, state.status) and not cursor.refusals
+        found.append(Delivery(cursor, behind, sum(sizes.values()) + sum(extra.values()), complete))
+    return found
+
+
+def damaged_output(state: RunState) -> list[str]:
+    """Reads the destinations' files whole, unless they are being written. Raises `OSError`."""
+    root = state.folder.path
+    found = [f"{path.relative_to(root)} is damaged" for path in damaged_cursors(state.folder)]
+    for cursor in [] if state.live else Cursor.stored(state.folder):
+        for path in cursor.outputs.damaged():
+            shown = path.relative_to(root) if path.is_relative_to(root) else path
+            found.append(
+                f"{shown}, written by {cursor.key}, is missing or damaged; sync repairs it"
+            )
     return found

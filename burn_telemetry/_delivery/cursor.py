@@ -5,22 +5,23 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
-from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._capture.redact import REDACTED, Redactor
+from burn_telemetry._delivery.bookmark import Bookmark, Position
+from burn_telemetry._delivery.outputs import Outputs
+from burn_telemetry._delivery.refusals import Refusal
 from burn_telemetry._delivery.targets import installed_class, target_of
-from burn_telemetry._destinations.base import Destination
-from burn_telemetry._journal.files import read_json, write_json
-from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._journal.files import write_json
+from burn_telemetry._journal.frames import MALFORMED, json_payload
+from burn_telemetry._journal.layout import RunFolder, Segment, names_in
+from burn_telemetry._journal.scan import FileSource, Scanner
 from burn_telemetry._model.options import option_values
-
-
-class Position(NamedTuple):
-    attempt: int = 0
-    offset: int = 0
 
 
 class Cursor:
@@ -29,49 +30,57 @@ class Cursor:
     Progress is kept for each address the key has had, so a new address gets the whole run.
     """
 
-    def __init__(self, path: Path, stored: dict[str, Any]) -> None:
-        self._path = path
-        self._stored = stored
-        self.key: str = str(stored["key"])
-        self.rank: int = int(stored["rank"])
-        self.target: str = str(stored["target"])
-        self.options: dict[str, Any] = dict(stored["options"])
-        progress = stored["progress"].get(stored["address"], {})
-        self.position = Position(*map(int, progress.get("position", ())))
-        self.state: dict[str, Any] = dict(progress.get("state", {}))
-        #: The status it was closed with, if nothing has happened since.
-        self.closed: str | None = progress.get("closed")
-        self.rejected = int(progress.get("rejected", 0))
+    def __init__(self, folder: RunFolder, description: Mapping[str, Any]) -> None:
+        self.folder = folder
+        self.key = str(description["key"])
+        self.rank = int(description["rank"])
+        self.target = str(description["target"])
+        self.options: dict[str, Any] = dict(description["options"])
+        self.address = str(description["address"])
+        self._description = description
+        #: Whether its file has been read. One that could not be must not be replaced.
+        self.loaded = False
+        self.saved = True
+        self._files: tuple[dict[Path, int], Path] | None = None
+        self._edited = False
+        self._use({})
 
     @classmethod
     def of(
         cls, folder: RunFolder, rank: int, key: str, destination: Destination, redactor: Redactor
     ) -> Cursor:
-        path = folder.cursors / f"{quote(key, safe='')}.r{rank}.json"
-        options = _stored_options(destination, folder, redactor)
-        target = target_of(type(destination))
-        address = json.dumps([target, *(options[name] for name in destination.address_options)])
-        stored = {"key": key, "rank": rank, "target": target, "options": options}
-        stored |= {"address": address, "transient": destination.ends_with_process}
-        # A cursor that is missing or damaged starts at the beginning.
-        with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
-            return cls(path, {**stored, "progress": (read_json(path) or {})["progress"]})
-        return cls(path, {**stored, "progress": {}})
+        """Not yet loaded."""
+        return cls(folder, describe({key: destination}, folder, redactor)[key] | {"rank": rank})
 
     @classmethod
     def stored(cls, folder: RunFolder) -> Iterator[Cursor]:
-        for path in sorted(folder.cursors.glob("*.json")):
-            try:
-                cursor = cls(path, read_json(path) or {})
-            except (KeyError, TypeError, ValueError, AttributeError):
-                continue
-            yield cursor
+        """Also those whose file is lost, if a journal names them. Raises `OSError`."""
+        found = {}
+        for segment in {segment.rank: segment for segment in folder.segments()}.values():
+            for description in served_by(segment).values():
+                with contextlib.suppress(*MALFORMED):  # the start record is not ours
+                    cursor = cls(folder, {**description, "rank": segment.rank})
+                    found[cursor.path] = cursor
+        for path in _paths(folder):
+            if cursor_in_file := _read(folder, path):
+                found[path] = cursor_in_file
+        for path in sorted(found):
+            found[path].loaded = True
+            yield found[path]
+
+    @property
+    def path(self) -> Path:
+        return self.folder.cursors / f"{quote(self.key, safe='')}.r{self.rank}.json"
+
+    @property
+    def position(self) -> Position:
+        return self.bookmark.position
 
     @property
     def transient(self) -> bool:
         """Whether what it showed went with its process, so that `sync` leaves it alone."""
-        if "transient" in self._stored:
-            return bool(self._stored["transient"])
+        if "transient" in self._description:
+            return bool(self._description["transient"])
         kind = installed_class(self.target)
         return kind is not None and kind.ends_with_process
 
@@ -79,31 +88,123 @@ class Cursor:
     def provisional(self) -> bool:
         return bool(self.state.get("provisional"))
 
+    @property
+    def rejected(self) -> int:
+        return sum(refusal.count for refusal in self.refusals)
+
+    def load(self) -> Cursor:
+        """One that is missing or damaged starts at the beginning. Raises `OSError`."""
+        if not self.loaded and (stored := _read(self.folder, self.path)):
+            with contextlib.suppress(*MALFORMED):  # this address's part is damaged
+                self._use(stored._by_address)
+        self.loaded = True
+        return self
+
     def has(self, attempt: int, status: str) -> bool:
         """Whether it has all of a run whose last attempt and present status are these."""
-        # A destination is closed only at the journal's end, which may be a torn record.
-        return self.closed == status and self.position.attempt == attempt
+        # A destination is closed only at the journals' ends, which may be torn records.
+        if self.closed != status or self.position.attempt != attempt:
+            return False
+        return bool(self.rank) or self.attached_sizes == self.folder.attached_sizes()
 
-    def commit(self, position: Position, state: dict[str, Any], closed: str | None = None) -> None:
-        self._stored["progress"][self._stored["address"]] = {
-            "position": position,
-            "state": (state := copy.deepcopy(state)),
-            "closed": closed,
-            "rejected": self.rejected,
-        }
-        # A cursor that cannot be stored means at worst that some records are sent again.
+    def commit(self, bookmark: Bookmark, run: RunInfo, closed: str | None = None) -> None:
+        self.bookmark = bookmark
+        self.state: dict[str, Any] = copy.deepcopy(run.state)
+        #: The status it was closed with, if nothing has happened since.
+        self.closed: str | None = closed
+        self._files, self._edited = (dict(run.files), run.dir), self._edited or run.files_edited
+        run.files_edited = False
+        self.save()
+
+    def reset(self) -> None:
+        """Forgets all that was delivered to this address."""
+        self._use({k: v for k, v in self._by_address.items() if k != self.address})
+
+    def save(self) -> None:
+        """A failure means at worst that some records are sent again, and shows in `saved`."""
+        self.saved = False
         with contextlib.suppress(OSError):
-            self._path.parent.mkdir(exist_ok=True)
-            write_json(self._path, self._stored)
-        self.position, self.state, self.closed = position, state, closed
+            self.load().update_outputs()
+            self._by_address[self.address] = {
+                **asdict(self.bookmark),
+                **self.outputs.stored(),
+                "state": self.state,
+                "closed": self.closed,
+                "attached_sizes": self.attached_sizes,
+                "rejected": self.rejected,
+                "refusals": list(map(asdict, self.refusals)),
+                "trouble": self.trouble,
+                "dir": str(self.folder.path),
+            }
+            self.folder.cursors.mkdir(exist_ok=True)
+            write_json(self.path, {**self._description, "progress": self._by_address})
+            self.saved = True
+
+    def update_outputs(self) -> None:
+        """Brings the checksums up to the last commit. Raises `OSError`."""
+        if self._files is not None:
+            self.outputs.update(*self._files, edited=self._edited)
+            self._files, self._edited = None, False
+
+    def _use(self, by_address: Mapping[str, Any]) -> None:
+        progress = by_address.get(self.address, {})
+        bookmark, outputs = Bookmark.parse(progress), Outputs(self.folder, progress)
+        refusals = list(map(Refusal.parse, progress.get("refusals", ())))
+        if not refusals and (count := int(progress.get("rejected", 0))):
+            refusals = [Refusal(Bookmark(), bookmark, count, "no reason was stored")]
+        self.state = dict(progress.get("state", {}))
+        self.bookmark, self.outputs, self.refusals = bookmark, outputs, refusals
+        self._by_address = dict(by_address)
+        self.closed = progress.get("closed")
+        #: `RunFolder.attached_sizes` at that time.
+        self.attached_sizes: Mapping[str, int] = progress.get("attached_sizes", {})
+        #: Why its latest call failed, unless one has worked since.
+        self.trouble: str | None = progress.get("trouble") and str(progress["trouble"])
+        #: Where the run's folder was when this was stored.
+        self.stored_in: str | None = progress.get("dir") and str(progress["dir"])
 
 
-def _stored_options(
-    destination: Destination, folder: RunFolder, redactor: Redactor
-) -> dict[str, Any]:
-    options = option_values(destination)
-    for name, value in options.items():
-        if isinstance(value, Path) and value.is_relative_to(folder.path):
-            options[name] = value.relative_to(folder.path)  # so that the folder can be moved
-    options["level"] = getattr(destination.level, "name", destination.level)
-    return redactor.config(options)
+def describe(
+    destinations: Mapping[str, Destination], folder: RunFolder, redactor: Redactor
+) -> dict[str, dict[str, Any]]:
+    """By key, what `sync` needs to make each of them again."""
+    described: dict[str, dict[str, Any]] = {}
+    for key, destination in destinations.items():
+        options = option_values(destination)
+        for name, value in options.items():
+            if isinstance(value, Path) and value.is_relative_to(folder.path):
+                options[name] = value.relative_to(folder.path)  # so that the folder can be moved
+        options |= {name: REDACTED for name in destination.secret_options if options[name]}
+        options["level"] = getattr(destination.level, "name", destination.level)
+        options, target = redactor.config(options), target_of(type(destination))
+        address = json.dumps([target, *(options[name] for name in destination.address_options)])
+        described[key] = {"key": key, "target": target, "options": options, "address": address}
+        described[key]["transient"] = destination.ends_with_process
+    return described
+
+
+def served_by(segment: Segment) -> dict[str, Any]:
+    """What `describe` gave for the destinations of the process that wrote `segment`."""
+    try:
+        (start,) = Scanner(FileSource(segment.path)).read(1, 16 << 10)
+        return dict(json_payload(start)["destinations"])
+    except MALFORMED:
+        return {}
+
+
+def damaged_cursors(folder: RunFolder) -> list[Path]:
+    return [path for path in _paths(folder) if _read(folder, path) is None]
+
+
+def _paths(folder: RunFolder) -> list[Path]:
+    return [folder.cursors / n for n in sorted(names_in(folder.cursors)) if n.endswith(".json")]
+
+
+def _read(folder: RunFolder, path: Path) -> Cursor | None:
+    try:
+        stored = json.loads(path.read_bytes())
+        cursor = Cursor(folder, stored)
+        cursor._use(stored["progress"])
+    except (*MALFORMED, FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    return cursor

@@ -14,26 +14,27 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._delivery.cursor import Cursor, Position
+from burn_telemetry._delivery.bookmark import Position, backlog
+from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._delivery.isolation import HelperLost
+from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._delivery.served_run import ServedRun
+from burn_telemetry._delivery.sources import FolderSource
 from burn_telemetry._delivery.targets import judges_its_options
 from burn_telemetry._delivery.worker import Worker
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._journal.scan import JournalSource, Scanner
+from burn_telemetry._journal.held import HeldFolder
+from burn_telemetry._journal.scan import FileSource, JournalSource, Scanner
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once, logger, printable, warn_of_loss
 
 _HUNG_AFTER = 60.0
 _PROGRESS_INTERVAL = 2.0
+_UNREACHED_FOR, _WAIT_FOR_THE_HUNG = 300.0, 0.25
 
-
-def backlog(sizes: Mapping[int, int], position: Position) -> int:
-    """The bytes after `position`, given each attempt's journal size."""
-    ahead = sum(size for attempt, size in sizes.items() if attempt >= position.attempt)
-    return max(0, ahead - (position.offset if position.attempt in sizes else 0))
+#: Addresses that an earlier job of this process could not reach: when, and whether they hung.
+_unreached: dict[str, tuple[float, bool]] = {}
 
 
 class Dispatcher:
@@ -49,9 +50,13 @@ class Dispatcher:
         redactor: Redactor,
         on_failure: Callable[[DeliveryError], None] | None = None,
     ) -> None:
-        self._dir = run.dir
-        self._destinations = destinations
-        self._sources = sources
+        self._folder = HeldFolder(run.dir, run.id)
+        self._sources = sources = {
+            attempt: FolderSource(self._folder, self._folder.segment(run.rank, attempt))
+            if isinstance(source, FileSource)
+            else source
+            for attempt, source in sources.items()
+        }
         self._patience = patience
         self._redactor = redactor
         self._on_failure = on_failure
@@ -66,7 +71,7 @@ class Dispatcher:
                 destination,
                 own,
                 sources,
-                Cursor.of(RunFolder(run.dir), run.rank, key, destination, redactor),
+                Cursor.of(self._folder, run.rank, key, destination, redactor),
                 patience=patience,
                 on_change=self._notify,
                 on_error=self._report,
@@ -74,21 +79,27 @@ class Dispatcher:
             own.on_wait = partial(self.flush, only=worker)
             self.workers.append(worker)
 
-    def start(self) -> None:
+    def start(self, *, resend: bool = False) -> None:
+        """With `resend`, what was refused goes first."""
         for worker in self.workers:
-            worker.start()
+            worker.start(resend=resend)
 
     def flush(self, timeout: float | None = None, only: Worker | None = None) -> bool:
         """Whether everything logged so far was taken, in `timeout` or else before a stall."""
         workers = self.workers if only is None else [only]
         attempt = max(self._sources)
         end = Position(attempt, self._sources[attempt].size())
-        for worker in workers:
-            worker.wake()
+        rounds = {worker: worker.wake() for worker in workers}
+
+        def awaited(worker: Worker) -> bool:
+            if worker.done or (worker.error and self._on_failure):  # which is about to be raised
+                return False
+            return worker.delivered < end or worker.answered < rounds[worker]
+
         self._wait(
-            lambda: [worker for worker in workers if worker.delivered < end and not worker.done],
+            lambda: list(filter(awaited, workers)),
             limit=math.inf if timeout is None else timeout,
-            patience=self._patience if timeout is None else math.inf,
+            patience=lambda _: self._patience if timeout is None else math.inf,
         )
         return all(worker.delivered >= end for worker in workers)
 
@@ -101,11 +112,16 @@ class Dispatcher:
     def close(self, limit: float = math.inf, *, advise: bool = True) -> list[str]:
         """Waits for the workers after `finish`; returns the destinations that fell short."""
         try:
-            self._wait(self._unfinished, limit=limit, patience=self._patience, show=True)
+            self._wait(self._unfinished, limit=limit, patience=self._patience_at_close, show=True)
         finally:
             for worker in self._unfinished():
                 worker.abandon()
             short = [worker for worker in self.workers if worker.cursor.closed is None]
+            for worker in self.workers:
+                if worker not in short or worker.reached:
+                    _unreached.pop(worker.cursor.address, None)
+                elif worker.run.sweep and not self._was_unreached(worker):
+                    _unreached[worker.cursor.address] = (time.monotonic(), not worker.error)
             if short and advise:
                 self._advise(short)
         # Give those that were only waiting to retry a moment to let go of their files.
@@ -113,8 +129,10 @@ class Dispatcher:
         for worker in self.workers:
             if worker.busy_since is None:
                 worker.join(max(0.0, deadline - time.monotonic()))
-            if worker.cursor.rejected:
-                warn_of_loss(f"{worker.key} refused {worker.cursor.rejected} records for good.")
+            if advise and (refused := describe_refusals(worker.cursor.refusals)):
+                command = self._command([worker], "--retry-refused")
+                warn_of_loss(f"{worker.key} {refused}. To send them again, run: {command}")
+        self._folder.release()
         return [worker.key for worker in short]
 
     def cut_short(self, deadline: float) -> None:
@@ -130,12 +148,40 @@ class Dispatcher:
             if since is not None and time.monotonic() - max(since, worker.progressed) > limit:
                 self._report(worker, TimeoutError(f"no answer for {limit:.0f} s"))
 
+    def stopped(self) -> dict[str, str]:
+        """By key, why each destination has stopped or has long made no progress."""
+        found = {}
+        for worker in self.workers:
+            error, trouble = worker.error, worker.cursor.trouble
+            for_good = worker.done or getattr(error, "retry_after", None) == math.inf
+            silent = time.monotonic() - max(worker.progressed, worker.busy_since or 0) > _HUNG_AFTER
+            if error and (for_good or time.monotonic() - worker.progressed > _HUNG_AFTER):
+                found[worker.key] = trouble or "it keeps failing"
+            elif silent and worker.busy_since is not None:
+                found[worker.key] = f"no answer for {_HUNG_AFTER:.0f} s"
+        return found
+
     def shortfall(self, worker: Worker) -> str:
         cause = "it kept failing" if worker.error else "it did not finish in time"
         share = self._share(worker.cursor.position)
         if share == "100%":
             return f"{cause}, and has not confirmed the end of the run"
         return f"{cause}, with {share} of the run delivered"
+
+    def _patience_at_close(self, worker: Worker) -> float:
+        """A sweep does not wait out a backend that is down, job after job. `sync` has the rest."""
+        if worker.run.sweep is None or worker.reached:
+            return self._patience
+        if not self._was_unreached(worker):
+            return self._patience / 5 if worker.error else self._patience
+        if worker.error:
+            return 0.0
+        hung = _unreached[worker.cursor.address][1]
+        return min(self._patience, _WAIT_FOR_THE_HUNG) if hung else self._patience
+
+    def _was_unreached(self, worker: Worker) -> bool:
+        since, _ = _unreached.get(worker.cursor.address, (-math.inf, False))
+        return time.monotonic() - since < _UNREACHED_FOR
 
     def _unfinished(self) -> list[Worker]:
         return [worker for worker in self.workers if not worker.done]
@@ -145,7 +191,7 @@ class Dispatcher:
         pending: Callable[[], list[Worker]],
         *,
         limit: float,
-        patience: float,
+        patience: Callable[[Worker], float],
         show: bool = False,
     ) -> None:
         started = shown = time.monotonic()
@@ -154,8 +200,8 @@ class Dispatcher:
         try:
             while workers := pending():
                 now = time.monotonic()
-                alive = max(started, *(worker.progressed for worker in workers))
-                left = min(started + limit, alive + patience, self._deadline) - now
+                stall = max(max(started, w.progressed) + patience(w) for w in workers)
+                left = min(started + limit, stall, self._deadline) - now
                 if left <= 0:
                     return
                 if show and now - shown >= _PROGRESS_INTERVAL:
@@ -185,23 +231,24 @@ class Dispatcher:
 
     def _advise(self, short: list[Worker]) -> None:
         parts = [f"{worker.key}: {self.shortfall(worker)}" for worker in short]
-        command = ["burn-telemetry", "sync", str(self._dir)]
-        if any(
-            not judges_its_options(worker.cursor.target)
-            or self._destinations[worker.key].needs_trust(self._dir)
-            for worker in short
-            if not worker.cursor.transient
-        ):
-            command.append("--trust")
         warn_of_loss(
             f"undelivered: {'; '.join(parts)}. To deliver the rest from the journal, run: "
-            f"{shlex.join(command)}"
+            f"{self._command(short)}"
         )
 
-    def _report(self, worker: Worker, error: BaseException) -> None:
+    def _command(self, workers: list[Worker], *flags: str) -> str:
+        path = self._folder.path
+        trust = any(
+            not judges_its_options(worker.cursor.target) or worker.destination.needs_trust(path)
+            for worker in workers
+            if not worker.cursor.transient
+        )
+        return shlex.join(["burn-telemetry", "sync", str(path), *flags, *["--trust"] * trust])
+
+    def _report(self, worker: Worker, error: BaseException) -> str:
         ours = isinstance(error, DeliveryError | HelperLost)
-        cause = str(error) if ours else f"{type(error).__name__}: {error}"
-        message = self._redactor.text(f"destination {worker.key!r} failed: {cause[:1000]}")
+        cause = self._redactor.text(str(error) if ours else f"{type(error).__name__}: {error}")
+        message = f"destination {worker.key!r} failed: {cause[:1000]}"
         # A refusal is news even after an outage was reported.
         refusal = isinstance(error, DeliveryError) and (
             error.permanent or error.retry_after == math.inf
@@ -213,3 +260,4 @@ class Dispatcher:
                 failure = DeliveryError(message)
                 failure.__cause__ = error
                 self._on_failure(failure)
+        return cause[:300]

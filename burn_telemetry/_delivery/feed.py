@@ -1,188 +1,230 @@
-"""The records of one rank, across its attempts, as one destination is to get them."""
+"""The records of one rank, across its attempts and attached jobs, as one destination gets them."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
-from itertools import compress
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, cast
 
-from burn_telemetry._delivery.cursor import Position
+from burn_telemetry._delivery.bookmark import Bookmark, Position
+from burn_telemetry._delivery.rewinds import Rewinder
+from burn_telemetry._delivery.selection import Selection
+from burn_telemetry._delivery.sources import FolderSource
 from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._journal.reader import MALFORMED, Reader
+from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
     Alias,
     Artifact,
     Definition,
-    Level,
+    Entry,
     Media,
     Params,
-    Record,
+    Resumed,
+    Rewind,
+    Rollback,
     Scalars,
+    Start,
 )
 
 _BATCH_BYTES = 512 << 10
 # Media are read into memory a batch at a time, and one video can be large.
 _MEDIA_BYTES = 32 << 20
+_ROWS_AT_ONCE = 8192
+_FROM_ATTACHED = (Scalars, Media, Definition, Artifact, Alias)
 
-
-class Selection:
-    """A destination's `level`, `include`, `exclude` and `kinds`."""
-
-    def __init__(self, key: str, destination: Destination) -> None:
-        self._key = key
-        self._destination = destination
-        self._level = Level(cast("Any", destination.level))
-        self._kinds = {kind.__name__.lower() for kind in destination.kinds}
-        self._by_name = bool(destination.include or destination.exclude)
-        self._subset = functools.lru_cache(1024)(self._find_subset)
-        self._once = Once()
-
-    def apply(self, records: list[Record]) -> list[Record]:
-        plain = self._level is Level.BATCH and not self._by_name
-        kept = (r if plain and type(r) is Scalars else self._select(r) for r in records)
-        return [record for record in kept if record is not None]
-
-    def _select(self, record: Record) -> Record | None:
-        for kind in (Scalars, Media, Definition):
-            if isinstance(record, kind) and type(record) is not kind:
-                record = kind(*record)
-        if isinstance(record, Scalars | Media) and record.level > self._level:
-            return None
-        if isinstance(record, Scalars):
-            names, mask = self._subset(record.names)
-            if len(names) == len(record.names):
-                return record
-            values = tuple(compress(record.values, mask))
-            return Scalars(*record[:5], names, values) if names else None
-        if isinstance(record, Media | Definition | Artifact) and not self._takes(record.name):
-            return None
-        if isinstance(record, Alias) and not self._takes(record.existing):
-            return None
-        if isinstance(record, Media):
-            kind = cast("dict[str, Any]", record.value).get("kind")
-            if kind not in self._kinds:
-                self._once.warn(
-                    kind,
-                    f"{self._key} cannot show {kind} values such as {record.name!r}; "
-                    "they are kept in the run's journal.",
-                )
-                return None
-        return record
-
-    def _find_subset(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], list[bool]]:
-        mask = [self._takes(name) for name in names]
-        return tuple(compress(names, mask)), mask
-
-    def _takes(self, name: str) -> bool:
-        include, exclude = self._destination.include, self._destination.exclude
-        wanted = not include or any(fnmatchcase(name, glob) for glob in include)
-        return wanted and not any(fnmatchcase(name, glob) for glob in exclude)
+#: Records, and the bookmark after them. It is None where delivery could not go on from there.
+Batch = tuple[list[Entry], Bookmark | None]
 
 
 class Feed:
-    """Reads on from `position`, and keeps the definitions and parameters in `run` current."""
+    """Reads on from `start`, and keeps the definitions and parameters in `run` current.
+
+    After an `OSError` it is of no further use, and a new one starts from the cursor.
+    """
 
     def __init__(
         self,
         run: RunInfo,
-        sources: Mapping[int, JournalSource],
+        destination: Destination,
         selection: Selection,
-        position: Position,
+        sources: Mapping[int, JournalSource],
+        folder: RunFolder,
+        start: Bookmark,
+        *,
+        rewinds: bool = True,
     ) -> None:
-        self._run = run
-        self._folder = RunFolder(run.dir)
-        self._media = MediaStore(self._folder.media)
-        self._sources = sources
-        self._selection = selection
+        self._run, self._selection, self._sources, self._folder = run, selection, sources, folder
+        asked = destination.also_takes
+        self._follows = rewinds and destination.follows_rewinds
+        self._takes_rewinds = self._follows or (rewinds and Rewind in asked)
+        # One that takes `Rollback` applies the rule itself, to the journal as it is.
+        self._adds_rewinds = self._follows or (self._takes_rewinds and Rollback not in asked)
+        self._media = MediaStore(folder)
         self._once = Once()
-        self._waiting: list[Record] = []
-        self._attempt = min(sources)
-        self._reader = Reader(self._folder, sources[self._attempt])
-        self.position = self._skip_to(position)
-
-    def read(self, most: int) -> list[Record] | None:
-        """The next batch, which the filters may have emptied; None when there is no more yet.
-
-        `position` moves once everything before it has been handed out.
-        """
-        if not self._waiting:
-            frames = self._frames(most, _BATCH_BYTES)
-            if not frames:
-                self.position = self._reached()
-                return None
-            self._waiting = self._selection.apply(self._reader.records(frames))
-        batch = self._take()
-        if not self._waiting:
-            self.position = self._reached()
-        return batch
+        self.rewinder = Rewinder(start.rewinds)
+        self._attached: dict[int, Reader] = {}
+        self._attached_offsets = dict(start.attached)
+        #: The most records in a batch.
+        self.most = _ROWS_AT_ONCE
+        self._skip_to(start.position)
 
     @property
-    def at_boundary(self) -> bool:
-        """Whether `position` accounts for exactly the records handed out."""
-        return not self._waiting
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self._position, dict(self._attached_offsets), self.rewinder.stored())
 
-    def _reached(self) -> Position:
+    def batches(self, *, last: bool = False, until: Bookmark | None = None) -> Iterator[Batch]:
+        """What the journals hold now, or up to `until`. With `last`, the run is over."""
+        attempt = max(self._sources)
+        end = until.position if until else Position(attempt, self._sources[attempt].size())
+        while self._position < end:
+            limit = end.offset if self._attempt == end.attempt else None
+            if (entries := self._read(self._reader, limit)) is not None:
+                yield from self._serve(self._with_rewinds(_with_resumed(entries)))
+            elif self._attempt < end.attempt:
+                yield from self._serve([], last=True)
+                self._enter(min(a for a in self._sources if a > self._attempt))
+                self.rewinder.begin_attempt(self._position)
+            else:
+                break
+        for number, reader in self._attached_readers().items():
+            limit = until.attached.get(number, 0) if until else reader.scanner.source.size()
+            while (entries := self._read(reader, limit)) is not None:
+                self._attached_offsets[number] = reader.scanner.offset
+                self.rewinder.note_attached()
+                yield from self._serve([e for e in entries if isinstance(e, _FROM_ATTACHED)])
+        yield from self._serve([], last=last)
+
+    def survivors(self) -> Iterator[list[Entry]]:
+        """The whole run less its void points: first the other records, then the curves."""
+        sources = [self._sources[attempt] for attempt in sorted(self._sources)]
+        for source in [*sources, *(reader.scanner.source for reader in self._attached.values())]:
+            reader, own = Reader(self._folder, source), source in sources
+            for frames in reader.scanner:
+                events = (e for e in reader.events(frames) if own or isinstance(e, _FROM_ATTACHED))
+                others = [e for e in events if not isinstance(e, Media | Rewind | Rollback)]
+                yield from self._in_batches(iter(_with_resumed(others)))
+        yield from self._in_batches(self._read_curves().records(-(1 << 63)))
+
+    @property
+    def _position(self) -> Position:
         return Position(self._attempt, self._reader.scanner.offset)
 
-    def _frames(self, most: int, most_bytes: int) -> list[bytes]:
-        while not (frames := self._reader.scanner.read(most, most_bytes)):
-            later = [attempt for attempt in self._sources if attempt > self._attempt]
-            if not later:
-                break
-            self._attempt = min(later)
-            self._reader = Reader(self._folder, self._sources[self._attempt])
-        if self._reader.scanner.damaged or self._reader.unreadable:
-            self._once.warn(
-                "damage", f"{self._run.key} misses records that are damaged in {self._run.dir}."
+    def _read(self, reader: Reader, limit: int | None) -> list[Entry] | None:
+        """The next entries, which may be none; None at the end."""
+        room = _BATCH_BYTES if limit is None else min(_BATCH_BYTES, limit - reader.scanner.offset)
+        frames = reader.scanner.read(self.most, room) if room > 0 else []
+        entries = reader.entries(frames)
+        if reader.scanner.damaged or reader.unreadable:
+            message = f"{self._run.key} misses records that are damaged in {self._run.dir}."
+            self._once.warn("damage", message, loss=True)
+        return entries if frames else None
+
+    def _with_rewinds(self, entries: list[Entry]) -> list[Entry]:
+        if self._adds_rewinds:
+            return self.rewinder.follow(entries)
+        return entries if self._takes_rewinds else [e for e in entries if type(e) is not Rewind]
+
+    def _serve(self, entries: list[Entry], *, last: bool = False) -> Iterator[Batch]:
+        """`entries`, and the points that must be sent again after them."""
+        batches = self._loaded(self._selection.apply(entries))
+        held = next(batches)
+        for batch in batches:
+            yield held, None
+            held = batch
+        attached = bool(self._attached_offsets)
+        if (
+            self._follows
+            and self.most < 0
+            and (
+                again := self.rewinder.mend(
+                    self._read_curves, self._position, last=last, attached=attached
+                )
             )
-        return frames
+        ):
+            for batch in self._in_batches(again):
+                yield held, None
+                held = batch
+        yield held, self.bookmark
 
-    def _skip_to(self, position: Position) -> Position:
-        for attempt in sorted(a for a in self._sources if a <= position.attempt):
-            source = self._sources[attempt]
-            end = source.size() if attempt < position.attempt else position.offset
-            self._attempt, self._reader = attempt, Reader(self._folder, source)
-            scanner = self._reader.scanner
-            while scanner.offset < end and (
-                frames := scanner.read(most_bytes=min(_BATCH_BYTES, end - scanner.offset))
-            ):
-                self._run.progress()
-                for record in self._reader.events(frames):
-                    self._note(record)
-            scanner.offset = min(scanner.offset, end)
-        return self._reached()
+    def _in_batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
+        while some := list(islice(entries, self.most)):
+            yield from self._loaded(self._selection.apply(some))
 
-    def _take(self) -> list[Record]:
-        batch: list[Record] = []
+    def _read_curves(self) -> Any:
+        self._run.progress()
+        raise NotImplementedError
+
+    def _loaded(self, records: list[Entry]) -> Iterator[list[Entry]]:
+        """`records` with their media read, in one batch or as many as memory needs."""
+        batch: list[Entry] = []
         room = _MEDIA_BYTES
-        for taken, record in enumerate(self._waiting, 1):
-            if type(record) is Scalars:
-                batch.append(record)
-                continue
-            self._note(record)
-            if isinstance(record, Media):
-                try:
-                    value = self._media.get(cast("dict[str, Any]", record.value))
-                except MALFORMED as error:
-                    self._once.warn("media", f"cannot read {record.name!r} back: {error}")
-                    continue
-                record = record._replace(value=value)
-                room -= getattr(getattr(value, "data", None), "nbytes", 0)
+        for record in records:
+            if type(record) is not Scalars:
+                if room <= 0:
+                    yield batch
+                    batch, room = [], _MEDIA_BYTES
+                self._note(record)
+                if isinstance(record, Media):
+                    try:
+                        value = self._media.get(cast("dict[str, Any]", record.value))
+                    except MALFORMED as error:
+                        message = f"cannot read {record.name!r} back: {error}"
+                        self._once.warn("media", message, loss=True)
+                        continue
+                    record = record._replace(value=value)
+                    room -= getattr(getattr(value, "data", None), "nbytes", 0)
             batch.append(record)
-            if room <= 0:
-                del self._waiting[:taken]
-                return batch
-        self._waiting = []
-        return batch
+        yield batch
 
-    def _note(self, record: Record) -> None:
+    def _enter(self, attempt: int) -> None:
+        self._attempt, self._reader = attempt, Reader(self._folder, self._sources[attempt])
+
+    def _attached_readers(self) -> dict[int, Reader]:
+        for segment in [] if self._run.rank else self._folder.attached():
+            if segment.attempt not in self._attached:
+                reader = Reader(self._folder, FolderSource(self._folder, segment))
+                self._pass_over(reader, self._attached_offsets.get(segment.attempt, 0))
+                self._attached[segment.attempt] = reader
+        return self._attached
+
+    def _skip_to(self, position: Position) -> None:
+        *earlier, current = sorted(a for a in self._sources if a <= position.attempt) or [
+            min(self._sources)
+        ]
+        for attempt in earlier:
+            source = self._sources[attempt]
+            self._pass_over(Reader(self._folder, source), source.size())
+        self._enter(current)
+        if current <= position.attempt:
+            whole = current < position.attempt
+            self._pass_over(
+                self._reader, self._sources[current].size() if whole else position.offset
+            )
+
+    def _pass_over(self, reader: Reader, end: int) -> None:
+        scanner = reader.scanner
+        while scanner.offset < end and (
+            frames := scanner.read(most_bytes=min(_BATCH_BYTES, end - scanner.offset))
+        ):
+            self._run.progress()
+            for record in reader.events(frames):
+                self._note(record)
+        scanner.offset = min(scanner.offset, end)
+
+    def _note(self, record: Entry) -> None:
         if isinstance(record, Definition):
             self._run.definitions[record.name] = record
         elif isinstance(record, Params):
             self._run.params.update(record.values)
+
+
+def _with_resumed(entries: list[Entry]) -> list[Entry]:
+    first = entries[0] if entries else None
+    if isinstance(first, Start) and first.attempt:
+        return [first, Resumed(first.time, first.attempt), *entries[1:]]
+    return entries

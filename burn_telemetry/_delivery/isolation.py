@@ -7,9 +7,10 @@ The worker keeps the cursor and the retries; only the four calls cross over. Aft
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,13 +19,13 @@ from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import logger
 from burn_telemetry._model.options import option_values
-from burn_telemetry._model.records import Record, Scalars
+from burn_telemetry._model.records import Entry, Scalars
 from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.supervisor import Subprocess
 
 # The parts of `RunInfo` that the worker changes, and those that the destination changes.
-_FROM_WORKER = ("definitions", "params", "error", "ended", "resending")
-_FROM_HELPER = ("state", "replay", "files")
+_FROM_WORKER = ("definitions", "params", "error", "ended", "resending", "files_edited")
+_FROM_HELPER = ("state", "replay", "files", "files_edited")
 _MOST_NOTICES = 1000
 
 # Each job of a sweep has a new helper, which cannot know what the earlier ones have said.
@@ -45,6 +46,7 @@ class Isolated:
         self._killed = False
         self._sent = b""
         self._failed_to_open = False
+        self._batches: Iterator[object] = iter(())
 
     def open(self, run: RunInfo) -> None:
         self._run, self._sent = run, b""
@@ -59,7 +61,7 @@ class Isolated:
             raise
         self._failed_to_open = False
 
-    def write(self, records: Sequence[Record]) -> None:
+    def write(self, records: Sequence[Entry]) -> None:
         # Plain tuples pickle several times faster than named ones.
         rows = [record[:] if type(record) is Scalars else record for record in records]
         self._call("write", [rows], self._changes())
@@ -72,6 +74,10 @@ class Isolated:
         if self._process is not None:
             self._process.wait()
         self._drop()
+
+    def after_interval(self) -> None:
+        if type(self._destination).after_interval is not Destination.after_interval:
+            self._call("after_interval", [], self._changes())
 
     def kill(self) -> None:
         """Ends the helper for good. Safe from any thread."""
@@ -98,7 +104,8 @@ class Isolated:
         match self._exchange(name, *message):
             case "done", changes:
                 vars(self._run).update(changes)
-            case "refused", cause, keywords:
+            case "refused", cause, keywords, state:
+                self._run.state = state
                 raise DeliveryError(cause, **keywords)
             case reply:
                 self._drop()
@@ -111,8 +118,12 @@ class Isolated:
         channel = self._process.channel
         try:
             channel.send(*message)
-            while (reply := channel.receive())[0] in ("progress", "notice"):
-                if reply[0] == "progress":
+            while (reply := channel.receive())[0] in ("progress", "notice", "records"):
+                if reply[0] == "records":
+                    if reply[1]:
+                        self._batches = self._run.records()
+                    channel.send(next(self._batches, None))
+                elif reply[0] == "progress":
                     # Starting up only to fail again would keep `close` waiting for ever.
                     if not self._failed_to_open:
                         self._run.progress()
@@ -148,7 +159,7 @@ class _Helper(logging.Handler):
     def serve(self) -> None:
         self._channel.send("progress")
         _, kind, options, self._run = self._channel.receive()
-        self._run.on_progress = self._progress
+        self._run.on_progress, self._run.on_records = self._progress, self._records
         destination = kind(**options)
         self._answer(partial(destination.open, self._run))
         while True:
@@ -165,7 +176,8 @@ class _Helper(logging.Handler):
             call()
         except DeliveryError as error:
             names = ("retry_after", "permanent", "rejected", "part")
-            self._channel.send("refused", str(error), {n: getattr(error, n) for n in names})
+            keywords = {name: getattr(error, name) for name in names}
+            self._channel.send("refused", str(error), keywords, self._run.state)
         except BaseException as error:
             self._channel.send("failed", f"{type(error).__name__}: {error}")
         else:
@@ -174,6 +186,13 @@ class _Helper(logging.Handler):
         finally:
             self._in_call = False
         return False
+
+    def _records(self) -> Iterator[object]:
+        for number in itertools.count():
+            self._channel.send("records", number == 0)
+            if (batch := self._channel.receive()[0]) is None:
+                return
+            yield batch
 
     def _progress(self) -> None:
         if self._in_call:  # between calls nobody reads, and the socket would fill up

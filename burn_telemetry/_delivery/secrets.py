@@ -13,5 +13,6 @@ def redactor_for(destinations: Mapping[str, Destination], globs: Iterable[str] =
     """A redactor that knows the secrets in the destinations' options."""
     redactor = Redactor(globs)
     for destination in destinations.values():
+        redactor.learn([getattr(destination, name) for name in destination.secret_options])
         redactor.config(option_values(destination))
     return redactor

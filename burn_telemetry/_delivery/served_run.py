@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.records import Record
 
 
 @dataclass(kw_only=True)
 class ServedRun(RunInfo):
     on_progress: Callable[[], object] = object
     on_wait: Callable[[], object] = object
+    on_records: Callable[[], Iterable[Any]] = tuple
 
     @classmethod
     def of(cls, run: RunIdentity, **changes: Any) -> ServedRun:
@@ -26,3 +28,6 @@ class ServedRun(RunInfo):
 
     def wait_for_delivery(self) -> None:
         self.on_wait()
+
+    def records(self) -> Iterator[Sequence[Record]]:
+        return iter(self.on_records())

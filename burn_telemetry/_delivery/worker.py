@@ -1,38 +1,48 @@
-"""The thread that serves one destination: batches, retries and its cursor."""
+"""The thread that serves one destination, and moves its cursor."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import math
-import queue
-import random
 import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
+from typing import cast
 
 from burn_telemetry._delivery.batch_size import BatchSize
-from burn_telemetry._delivery.cursor import Cursor, Position
-from burn_telemetry._delivery.feed import Feed, Selection
+from burn_telemetry._delivery.bookmark import Bookmark, Position
+from burn_telemetry._delivery.cursor import Cursor
+from burn_telemetry._delivery.feed import Feed
 from burn_telemetry._delivery.isolation import HelperLost, Isolated
+from burn_telemetry._delivery.refusals import Refusal, add_refusal
+from burn_telemetry._delivery.retries import GiveUp, Retries
+from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._destinations.base import Destination
+from burn_telemetry._journal.held import NOWHERE
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.options import option_values
+from burn_telemetry._model.records import Record
 
-_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_WAIT_AT_CLOSE = 0.1, 15.0, 1.0
 _COMMIT_INTERVAL = 2.0
-# An error that is not about the network or the disk is a bug, and waiting will not mend it.
-_TRIES_AT_CLOSE_FOR_A_BUG = 3
+
+#: The part of the journal that a call carries, and the number of its records if there are any.
+_Stretch = tuple[Bookmark, Bookmark, int | None]
 
 
-class _GiveUp(Exception):
-    pass
+class _Moved(Exception):
+    """The run's folder is no longer where the destination was told."""
 
 
 class Worker:
-    """Delivers the journal to one destination. `patience` is how long silence counts as a stall."""
+    """Delivers the journal to one destination. `patience` is how long silence counts as a stall.
+
+    `on_error` reports a failure, and returns its cause without secrets.
+    """
 
     def __init__(
         self,
@@ -43,191 +53,241 @@ class Worker:
         *,
         patience: float,
         on_change: Callable[[], None],
-        on_error: Callable[[Worker, BaseException], None],
+        on_error: Callable[[Worker, BaseException], str],
     ) -> None:
-        self.key = run.key
-        self.run = run
-        self.cursor = cursor
+        self.key, self.run, self.cursor, self.destination = run.key, run, cursor, destination
         self.done = False
         self.error: BaseException | None = None
         self.progressed = time.monotonic()
         self.busy_since: float | None = None
+        #: Whether a `write` has worked.
+        self.reached = False
         #: What it has taken. Until `open` returns it is unknown whether the cursor holds.
         self.delivered = Position(-1, 0)
-        self.written = cursor.position
+        self.written = Position()
+        #: How many rounds were asked for, and how many of those are complete.
+        self.asked = self.answered = 0
+        self._served = Isolated(destination) if destination.needs_own_process else destination
         self._selection = Selection(run.key, destination)
-        self._destination = Isolated(destination) if destination.needs_own_process else destination
         self._sources = sources
-        self._on_change = on_change
-        self._on_error = on_error
+        self._on_change, self._on_error = on_change, on_error
         self._batch_size = BatchSize(patience)
+        self._retries = Retries(self._failed)
         self._status: str | None = None
-        self._abandoned = False
-        self._asked = False
+        self._to_resend: list[Refusal] = []
         #: Where the journal could not be read. Starting again up to there is not progress.
         self._stuck_at: Position | None = None
-        # Unlike an Event, this queue is safe to use from a signal handler.
-        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._main, name=f"bt-{run.key}", daemon=True)
         run.on_progress = self._progress
         destination.before_open(run)
 
-    def start(self) -> None:
-        self.cursor.commit(self.cursor.position, self.cursor.state)
+    def start(self, *, resend: bool = False) -> None:
+        with contextlib.suppress(OSError):  # its thread tries again, and reports it
+            self.written = self.cursor.load().position
+            self._to_resend = list(self.cursor.refusals) if resend else []
+            self.cursor.closed = None
+            self.cursor.save()
         self._thread.start()
 
-    def wake(self) -> None:
-        self._asked = True
-        self._wakeups.put(None)
+    def wake(self) -> int:
+        """Asks for a round of delivery, and returns its number."""
+        self.asked = number = self.asked + 1
+        self._retries.wake()
+        return number
 
     def finish(self, status: str) -> None:
-        self._status = status
+        self._status, self._retries.closing = status, True
         self.wake()
 
     def abandon(self) -> None:
-        self._abandoned = True
+        self._retries.abandoned = True
         self.wake()
-        if isinstance(self._destination, Isolated):
-            self._destination.kill()
+        if isinstance(self._served, Isolated):
+            self._served.kill()
 
     def join(self, timeout: float) -> None:
         self._thread.join(timeout)
 
     def _main(self) -> None:
         try:
-            self._retrying(self._serve, restarts=True)
-        except _GiveUp:
+            while True:
+                with contextlib.suppress(_Moved):  # it is opened again in the new place
+                    return self._retries.repeat(self._serve, (_Moved,))
+        except GiveUp:
             pass
         finally:
-            if isinstance(self._destination, Isolated):
-                self._destination.kill()
+            if isinstance(self._served, Isolated):
+                self._served.kill()
             self.done = True
             self._on_change()
 
     def _serve(self) -> None:
-        run, destination = self.run, self._destination
-        self._retrying(self._open)
+        """From `open` to `close`. After an error that a call cannot mend, it starts again."""
+        self._call(self._open)
         try:
-            start = Position() if run.replay else self.cursor.position
-            feed = Feed(run, self._sources, self._selection, start)
-            self._commit(feed)
-            while True:
-                self._asked = False
-                status = self._status  # read first: once it is set, the journal is complete
-                self._drain(feed)
-                if status is not None:
-                    break
-                if self._abandoned:
-                    raise _GiveUp
-                # A back-off may have used up the wake-up that announced the end or a flush.
-                if self._status is None and not self._asked:
-                    self._sleep(destination.interval)
+            feed = self._feed(Bookmark() if self.run.replay else self.cursor.bookmark)
+            self._commit(feed.bookmark)
+            if (parts := self._resend()) is not None:
+                feed.rewinder.distrust()
+            status = self._follow(feed)
         except BaseException as error:
             if isinstance(error, OSError):
                 self._stuck_at = self.written
-            self._let_go()
+            with contextlib.suppress(Exception):  # the failure that led here is the one reported
+                known = None if self._has_moved() else self._status
+                self._served.close(self._selection.status(known or "running"))
             raise
-        self._retrying(partial(destination.close, status))
-        self.cursor.commit(feed.position, run.state, closed=status)
+        self.run.on_records, self.run.resending = feed.survivors, parts
+        end = feed.bookmark
+        self._call(partial(self._served.close, self._selection.status(status)), (end, end, None))
+        self.run.files_edited = True
+        self.cursor.commit(end, self.run, closed=status)
+        if not self.cursor.saved:
+            self.cursor.save()
 
     def _open(self) -> None:
-        self.run.state, self.run.replay = copy.deepcopy(self.cursor.state), False
-        self._destination.open(self.run)
+        run, cursor = self.run, self.cursor.load()
+        cursor.closed = None
+        self._follow_folder()
+        if run.dir == NOWHERE and cursor.outputs.within_run:
+            raise DeliveryError("the run's folder is gone", retry_after=math.inf)
+        cursor.update_outputs()
+        if path := cursor.outputs.take_over(f"{run.id}.{self.key}.r{run.rank}"):
+            raise DeliveryError(
+                f"another copy of this run has written more to {path}, so it is left alone. "
+                "Remove it, or give this copy another place",
+                retry_after=math.inf,
+            )
+        damaged = bool(cursor.outputs.damaged())
+        run.state = {} if damaged else copy.deepcopy(cursor.state)
+        run.replay, run.resending = damaged, None
+        run.files, run.files_edited = cursor.outputs.sizes(), damaged
+        self._served.open(run)
+        run.replay |= damaged
+        if run.replay:
+            run.files_edited, cursor.refusals, self._to_resend = True, [], []
 
-    def _let_go(self) -> None:
-        """Frees what a failed destination holds, and still gives it the status if there is one."""
-        with contextlib.suppress(Exception):  # the failure that led here is the one reported
-            self._destination.close(self._status or "running")
+    def _has_moved(self) -> bool:
+        return self.cursor.folder.path != self.run.dir and not self.destination.ends_with_process
 
-    def _drain(self, feed: Feed) -> None:
-        committed = time.monotonic()
-        unflushed = False
-        attempt = max(self._sources)
-        end = Position(attempt, self._sources[attempt].size())
-        while feed.position < end and (records := feed.read(self._batch_size.size)) is not None:
+    def _follow_folder(self) -> None:
+        old, new = self.run.dir, self.cursor.folder.path
+        for name, value in option_values(self.destination).items():
+            if old != new and isinstance(value, Path) and value.is_relative_to(old):
+                setattr(self.destination, name, new / value.relative_to(old))
+        self.run.dir = new
+
+    def _feed(self, start: Bookmark, *, rewinds: bool = True) -> Feed:
+        parts = (self.run, self.destination, self._selection, self._sources, self.cursor.folder)
+        return Feed(*parts, start, rewinds=rewinds)
+
+    def _follow(self, feed: Feed) -> str:
+        """Delivers round after round, and returns the run's status once it has all."""
+        while True:
+            asked, status = self.asked, self._status  # once it is set, the journal is complete
+            if self._has_moved():
+                raise _Moved
+            if status is not None and not self.run.rank:
+                self.cursor.attached_sizes = self.cursor.folder.attached_sizes()
+            self._deliver(feed, last=status not in (None, "running"))
+            self.answered = asked
+            self._on_change()
+            if status is not None:
+                return status
+            if self._retries.abandoned:
+                raise GiveUp
+            with contextlib.suppress(Exception):  # what matters fails again in the next `write`
+                self._served.after_interval()
+            if asked == self.asked:
+                self._retries.sleep(self._served.interval)
+
+    def _resend(self) -> str | None:
+        """Writes again what was refused, and returns the parts that it was in."""
+        parts = {refusal.part for refusal in self._to_resend}
+        while self._to_resend:
+            refusal = self._to_resend[0]
+            self.run.resending = refusal.part
+            self._deliver(self._feed(refusal.start, rewinds=False), until=refusal.end)
+            self.cursor.refusals.remove(self._to_resend.pop(0))
+            self._commit(self.cursor.bookmark)
+        self.run.resending = None
+        return ",".join(sorted(parts)) if parts else None
+
+    def _deliver(self, feed: Feed, *, last: bool = False, until: Bookmark | None = None) -> None:
+        flushed = start = feed.bookmark
+        flushed_at, unflushed = time.monotonic(), 0
+
+        def flush() -> None:
+            if unflushed:
+                self._call(self._served.flush, (flushed, start, unflushed))
+            if until is None and (unflushed or start != self.cursor.bookmark):
+                self._commit(start)
+
+        feed.most = self._batch_size.size
+        for records, end in feed.batches(last=last, until=until):
             if records:
-                took = self._retrying(partial(self._destination.write, records), len(records))
+                stretch = (start, end or feed.bookmark, len(records))
+                took = self._call(
+                    partial(self._served.write, cast("list[Record]", records)), stretch
+                )
                 self._batch_size.note(len(records), took)
-                unflushed = True
-            self.written = feed.position
-            self._progress()
-            if unflushed and feed.at_boundary and time.monotonic() - committed > _COMMIT_INTERVAL:
-                self._retrying(self._destination.flush, 0)
-                self._commit(feed)
-                committed, unflushed = time.monotonic(), False
-        if unflushed:
-            self._retrying(self._destination.flush, 0)
-        if feed.position != self.delivered:
-            self._commit(feed)
+                feed.most, self.reached = self._batch_size.size, True
+                unflushed += len(records)
+            if end is not None:
+                start, self.written = end, end.position
+                if time.monotonic() - flushed_at > _COMMIT_INTERVAL:
+                    flush()
+                    flushed, flushed_at, unflushed = end, time.monotonic(), 0
+            if records or end != flushed:
+                self._progress()
+        flush()
+        if not self.cursor.saved:
+            self.cursor.save()
 
-    def _commit(self, feed: Feed) -> None:
-        self.cursor.commit(feed.position, self.run.state)
-        self.delivered = self.written = feed.position
+    def _commit(self, bookmark: Bookmark) -> None:
+        self.cursor.commit(bookmark, self.run)
+        self.delivered = self.written = bookmark.position
         self._on_change()
 
-    def _retrying(
-        self, call: Callable[[], None], records: int | None = None, *, restarts: bool = False
-    ) -> float:
+    def _call(self, call: Callable[[], None], stretch: _Stretch | None = None) -> float:
         """Repeats `call` until it works, and returns how long that try took.
 
-        A call that carries `records` may be refused for good. Only the call that `restarts` from
-        the cursor can mend the loss of a helper process.
+        A call that carries a `stretch` may be refused for good.
         """
-        wait, tries_at_close = _FIRST_WAIT, 0
-        while not self._abandoned:
-            started = time.monotonic()
-            self.busy_since = None if restarts else started
+        took = 0.0
+
+        def timed() -> None:
+            nonlocal took
+            if self.error and stretch and self._has_moved():
+                raise _Moved
+            self.busy_since = started = time.monotonic()
             try:
                 call()
-            except _GiveUp:
-                raise
-            except BaseException as error:  # SystemExit too: it would end this thread unseen
-                if isinstance(error, HelperLost) and not restarts:
+            except DeliveryError as error:
+                if not (error.permanent and stretch and self._refused(error, *stretch)):
                     raise
-                if self._abandoned:
-                    break
-                self.busy_since, self.error = None, error
-                self._on_error(self, error)
-                steered = error if isinstance(error, DeliveryError) else DeliveryError("")
-                if steered.permanent and records is not None:
-                    self.cursor.rejected += (
-                        records if steered.rejected is None else steered.rejected
-                    )
-                    return time.monotonic() - started
-                if self._status is not None and not isinstance(error, DeliveryError | OSError):
-                    tries_at_close += 1
-                if steered.permanent or tries_at_close >= _TRIES_AT_CLOSE_FOR_A_BUG:
-                    break
-                self._back_off(wait, steered.retry_after or 0.0)
-                wait = min(wait * 2, _LONGEST_WAIT)
-            else:
-                if not restarts:
-                    self.error = None
-                self._progress()
-                return time.monotonic() - started
             finally:
-                self.busy_since = None
-        raise _GiveUp
+                self.busy_since, took = None, time.monotonic() - started
 
-    def _back_off(self, wait: float, at_least: float) -> None:
-        if at_least == math.inf:
-            while self._status is None and not self._abandoned:
-                self._sleep(_LONGEST_WAIT)
-            raise _GiveUp
-        earliest = time.monotonic() + at_least
-        if self._status is not None:
-            wait = min(wait, _LONGEST_WAIT_AT_CLOSE)
-        # Its own generator: a draw from the global one would change a seeded training.
-        self._sleep(wait * random.SystemRandom().uniform(0.75, 1.25))
-        while (left := earliest - time.monotonic()) > 0 and not self._abandoned:
-            self._sleep(left)
+        self._retries.repeat(timed, (HelperLost, _Moved))
+        self.error = self.cursor.trouble = None
+        self._progress()
+        return took
 
-    def _sleep(self, seconds: float) -> None:
-        with contextlib.suppress(queue.Empty):  # the time is up, or all wake-ups are taken
-            if not self._abandoned:
-                self._wakeups.get(timeout=min(seconds, threading.TIMEOUT_MAX))
-            while True:
-                self._wakeups.get_nowait()
+    def _refused(
+        self, error: DeliveryError, start: Bookmark, end: Bookmark, of: int | None
+    ) -> bool:
+        if (count := of if error.rejected is None else error.rejected) is not None:
+            refusal = Refusal(start, end, count, self._on_error(self, error), error.part)
+            add_refusal(self.cursor.refusals, refusal, self._to_resend)
+        return count is not None
+
+    def _failed(self, error: BaseException) -> None:
+        self.error = error
+        if (cause := self._on_error(self, error)) != self.cursor.trouble and self.cursor.loaded:
+            self.cursor.trouble = cause
+            self.cursor.save()
+        self._on_change()
 
     def _progress(self) -> None:
         if self._stuck_at is None or self.written > self._stuck_at:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -34,6 +34,8 @@ class RunInfo(RunIdentity):
     #: The files it writes, each with the size that is delivered; stored like `state`. If their
     #: bytes are later found changed, it is opened with an empty `state` and gets the whole run.
     files: dict[Path, int] = field(default_factory=dict)
+    #: Set it after changing bytes that were already delivered, which is then no damage.
+    files_edited: bool = False
     #: While refused records are sent again: the `part` that their `DeliveryError` named.
     resending: str | None = None
 
@@ -51,6 +53,10 @@ class RunInfo(RunIdentity):
 
     def wait_for_delivery(self) -> None:
         """Returns once this destination has taken all that is logged. Not for its own methods."""
+
+    def records(self) -> Iterator[Sequence[Record]]:
+        """For `close`: the whole run in batches, less its void points. The points come last."""
+        return iter(())
 
     def stage_of(self, name: str) -> tuple[str | None, str]:
         """A metric's stage and its name within it: "val/loss" gives ("valid", "loss")."""
@@ -87,6 +93,8 @@ class Destination:
     needs_own_process: ClassVar[bool] = False
     #: The options that say where records go. When one changes, delivery starts from the beginning.
     address_options: ClassVar[tuple[str, ...]] = ()
+    #: Options whose whole value is a secret, whatever their names are.
+    secret_options: ClassVar[tuple[str, ...]] = ()
     #: What it wants beyond `Record`, `kinds` and the usual statuses: classes, and "pruned".
     also_takes: ClassVar[tuple[type | str, ...]] = ()
     #: False if it cannot take points back. It then gets no `Rewind`, and each point once.
@@ -129,6 +137,9 @@ class Destination:
 
     def before_open(self, run: RunInfo) -> None:
         """Called on the starting thread, before the worker that will call `open` exists."""
+
+    def after_interval(self) -> None:
+        """Called after each round of delivery while the run is open, even one without records."""
 
     def needs_resync(self, state: Mapping[str, Any]) -> bool:
         """For `sync`: whether one that closed as `provisional` can now do better."""

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import EVENTS, Record, SideScalars
+from burn_telemetry._model.values import Archetype
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.history import History
 
@@ -18,6 +19,9 @@ from burn_telemetry._read.history import History
 class Memory(Destination):
     """Keeps the run in memory, for tests and notebooks. Read it through `history`."""
 
+    # It applies the rule of `bt.load` itself, to every kind of record.
+    also_takes = (*EVENTS.values(), SideScalars, Archetype, "pruned")
+    follows_rewinds = False
     ends_with_process = True
     trial_options: ClassVar[Mapping[str, Any]] = {}
 

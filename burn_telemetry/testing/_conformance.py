@@ -14,7 +14,7 @@ from unittest import mock
 
 import pytest
 
-from burn_telemetry._delivery.feed import Selection
+from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.options import option_values
@@ -45,6 +45,8 @@ class Conformance:
     #: "non_finite", NaN and infinities may be left out or replaced; without "exactly_once", points
     #: may be repeated after a kill. "name", "status" and "config" skip their checks.
     lacks: ClassVar[Collection[_Ability]] = ()
+    #: Set it if the destination obeys `Rewind`, to check that rewound points go.
+    rewinds: ClassVar[bool] = False
 
     def make(self, folder: Path) -> Destination:
         """A new destination for the run in `folder`. Another process must be able to import it."""
@@ -102,10 +104,14 @@ class Conformance:
         assert (config["lr"], config["model.kind"]) == ("0.125", "mlp")
         assert float(config["model.depth"]) == 3
 
-    @pytest.mark.parametrize("status", END_STATUSES)
+    @pytest.mark.parametrize("status", [s for s in END_STATUSES if s != "pruned"])
     def test_the_status_arrives(self, status: str, by_status: dict[str, Readback]) -> None:
         self._needs("status")
         assert by_status[status].status == status
+
+    def test_a_pruned_run_closes(self, by_status: dict[str, Readback], tmp_path: Path) -> None:
+        status = "pruned" if "pruned" in self.make(tmp_path).also_takes else "interrupted"
+        assert "status" in self.lacks or by_status["pruned"].status == status
 
     def test_runs_in_one_process_stay_apart(self, by_status: dict[str, Readback]) -> None:
         for number, held in enumerate(by_status.values()):
@@ -136,6 +142,18 @@ class Conformance:
             points = sorted(set(points))
         assert points == self._approx(samples.CURVE[:80])
         assert "status" in self.lacks or held.status == "finished"
+
+    def test_rewound_points_go(self, tmp_path: Path) -> None:
+        if not self.rewinds:
+            pytest.skip("set `rewinds = True` if the destination obeys Rewind")
+        folder = tmp_path / "rewound"
+        with self._start(folder) as run:
+            samples.log_a_rollback(run)
+            run.close("preempted")
+        with self._start(folder, resume="always") as run:
+            samples.log_a_restart(run)
+        held = {name: points for name, points in self.read(run).points.items() if points}
+        assert held == {name: self._approx(points) for name, points in samples.REWOUND.items()}
 
     def _run_each_ending(self, folder: Path) -> dict[str, Readback]:
         with contextlib.ExitStack() as stack:

@@ -38,6 +38,11 @@ VALUES: dict[type, Value] = {
     Audio: Audio(np.linspace(-0.5, 0.5, 800, dtype=np.float32), 8000),
 }
 VALUES_STEP = 460
+#: The curves after `log_a_rollback` and `log_a_restart`.
+REWOUND = {
+    "loss": list(enumerate([10.0, 11.0, 32.0, 33.0, 34.0, 55.0, 56.0])),
+    "score": list(enumerate([20.0, 21.0, 42.0, 43.0, 44.0, 45.0, 46.0, 47.0])),
+}
 
 
 class FutureRecord(NamedTuple):
@@ -77,6 +82,21 @@ def log_everything(run: Run, scratch: Path) -> None:
     (checkpoint := scratch / "model.pt").write_bytes(b"weights")
     run.log_artifact(checkpoint)
     run.alias("model.pt", "best")
+
+
+def log_a_rollback(run: Run) -> None:
+    for step in range(5):
+        run.log({"loss": 10.0 + step, "score": 20.0 + step}, step)
+    run.log({"abandoned": 1.0}, 4)
+    run.flush()
+    run.rewind(2)
+    for step in range(2, 8):
+        run.log({"loss": 30.0 + step, "score": 40.0 + step}, step)
+
+
+def log_a_restart(run: Run) -> None:
+    run.rewind(5, names=["loss"])
+    log_curve(run, [(5, 55.0), (6, 56.0)], "loss")
 
 
 def log_and_die(destination: Destination, folder: Path) -> NoReturn:

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._journal.reader import Reader
 from tests.probes import Probe, notices, raising, wait_for
 
 EVERY_POINT = [(step, float(step)) for step in range(200)]
@@ -62,6 +63,7 @@ def test_a_destination_that_comes_back_gets_everything_in_order():
         assert probe.points("loss") == EVERY_POINT
 
 
+@pytest.mark.slow
 def test_close_outwaits_its_timeout_for_a_destination_that_makes_progress(capsys):
     slow = Probe()
 
@@ -156,27 +158,25 @@ def test_a_destination_that_took_nothing_is_not_said_to_have_a_share(caplog):
     assert "with 0% of the run delivered" in notices(caplog)[-1]
 
 
-def test_training_outlives_the_loss_of_its_folder(caplog):
-    with bt.Run([Probe()], dir="run", close_timeout=0.2) as run:
-        run.log({"loss": 1.0})
-        assert run.flush(60)
-        os.rename("run", "gone")
-        for _ in range(100):
-            run.log({"loss": 0.5})
-    assert "undelivered: probe" in notices(caplog)[-1]
-    assert len(bt.load("gone").series("loss")) == 101
-
-
-def test_reopening_for_a_journal_that_is_gone_is_not_progress(caplog):
-    probe, opened = Probe(), []
-    probe.before["open"] = lambda: opened.append(True)
-    with bt.Run([probe], dir="run", close_timeout=2) as run:
+def test_a_folder_that_is_moved_is_followed():
+    probe = Probe()
+    with bt.Run([probe], dir="run", close_timeout=120) as run:
         assert run.flush(120)
         os.rename("run", "moved")
         train(run)
+    assert (probe.points("loss"), probe.status) == (EVERY_POINT, "finished")
+    assert probe.run.dir.name == "moved"
+
+
+def test_reopening_for_a_journal_that_cannot_be_read_is_not_progress(caplog, monkeypatch):
+    probe, opened = Probe(), []
+    probe.before["open"] = lambda: opened.append(True)
+    with bt.Run([probe], dir="run", close_timeout=1) as run:
+        assert run.flush(120)
+        monkeypatch.setattr(Reader, "entries", lambda *_: raising(OSError("stale"))())
+        train(run)
     assert len(opened) < 15  # retries that extended the wait would never end
     assert "probe: it kept failing" in notices(caplog)[-1]
-    assert len(bt.load("moved").series("loss")) == len(EVERY_POINT)
 
 
 def test_a_destination_that_edits_the_config_edits_its_own():

@@ -113,7 +113,7 @@ def test_the_count_of_a_partial_refusal_crosses_over(caplog):
     run = bt.Run([Apart(fault="refuse")], "run", close_timeout=120)
     run.log({"a": 0.5, "b": 0.5, "c": 0.5})  # one record, so only the destination can say 2
     run.close()
-    assert "apart refused 2 records for good." in notices(caplog)[-1]
+    assert "apart refused 2 records for good (two were bad)" in notices(caplog)[-1]
 
 
 def test_an_order_to_stop_retrying_crosses_over(caplog):

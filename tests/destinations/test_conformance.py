@@ -13,6 +13,8 @@ from tests.readers import wandb as wandb_offline
 
 
 class TestMemory(Conformance):
+    rewinds = True
+
     def make(self, folder):
         return bt.Memory()
 
@@ -21,6 +23,8 @@ class TestMemory(Conformance):
 
 
 class TestJsonl(Conformance):
+    rewinds = True
+
     def make(self, folder):
         return bt.Jsonl()
 
@@ -30,6 +34,7 @@ class TestJsonl(Conformance):
 
 class TestTensorBoard(Conformance):
     lacks = ("float64",)
+    rewinds = True
 
     def make(self, folder):
         return bt.TensorBoard()
@@ -38,7 +43,10 @@ class TestTensorBoard(Conformance):
         return tensorboard.read(run.dir)
 
 
+@pytest.mark.slow
 class TestRerun(Conformance):
+    rewinds = True
+
     def make(self, folder):
         return bt.Rerun()
 
@@ -46,6 +54,7 @@ class TestRerun(Conformance):
         return rerun.read(run.dir)
 
 
+@pytest.mark.slow
 class TestOTel(Conformance):
     lacks = ("exactly_once",)
 
@@ -66,6 +75,7 @@ class TestOTelOverGrpc(TestOTel):
         return bt.OTel(endpoint=self.receiver.grpc_endpoint, protocol="grpc")
 
 
+@pytest.mark.slow
 class TestWandbOffline(Conformance):
     def make(self, folder):
         return bt.Wandb(mode="offline")
@@ -74,6 +84,7 @@ class TestWandbOffline(Conformance):
         return wandb_offline.read(run.dir)
 
 
+@pytest.mark.slow
 class TestWandbOnline(Conformance):
     @pytest.fixture(autouse=True)
     def _server(self, monkeypatch):
@@ -87,6 +98,7 @@ class TestWandbOnline(Conformance):
         return self.server.runs[run.id].readback()
 
 
+@pytest.mark.slow
 class TestMLflow(Conformance):
     lacks = ("non_finite",)  # its SQL stores turn an infinity into the largest float
 
@@ -174,3 +186,12 @@ def test_the_suite_catches_a_flaw(flaw, check, tmp_path):
     apply(FlawedSuite("none"), tmp_path / "sound")
     with pytest.raises((AssertionError, bt.DeliveryError)):
         apply(FlawedSuite(flaw), tmp_path / "flawed")
+
+
+def test_the_suite_checks_rewinds_only_when_asked(tmp_path):
+    suite = FlawedSuite("none")
+    with pytest.raises(pytest.skip.Exception, match="rewinds = True"):
+        suite.test_rewound_points_go(tmp_path)
+    suite.rewinds = True
+    with pytest.raises(AssertionError):
+        suite.test_rewound_points_go(tmp_path)

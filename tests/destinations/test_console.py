@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._destinations.console.latest import LatestValues
 from burn_telemetry.records import Definition, Plan, Scalars
 from tests.probes import notices, python, wait_for
 
@@ -215,3 +216,33 @@ def test_a_log_that_is_ascii_and_shared_with_tqdm():
 def test_a_negative_interval_is_refused():
     with pytest.raises(bt.ConfigError, match="every must be 0 or more"):
         bt.Console(every=-1)
+
+
+def test_a_restart_ends_on_its_own_values_and_not_on_the_backlog(capsys):
+    with bt.Run(dir="run") as run:
+        for value in (1.0, 0.75):
+            run.log({"val/loss": value}, level="epoch")
+        run.close("preempted")
+    with bt.Run([bt.Console(level="epoch")], "run", resume="always") as run:
+        for value in (0.5, 0.25):
+            run.log({"val/loss": value}, level="epoch")
+    *_, last, _ = capsys.readouterr().out.splitlines()
+    assert "val/loss 0.25" in last
+
+
+def test_an_alert_and_a_pruned_end_are_shown_at_every_level(capsys):
+    with bt.Run([bt.Console(level="fit")], "run", "trial") as run:
+        run.alert("the disk is\x1b slow")
+        run.close("pruned")
+    _, alert, end = capsys.readouterr().out.splitlines()
+    assert alert.endswith("warning: the disk is\\x1b slow")
+    assert end.startswith("run trial pruned")
+
+
+def test_a_stall_takes_the_place_of_the_time_left():
+    latest = LatestValues({}, averages=False)
+    latest.pace.expect(Plan(0.0, 100, None))
+    for step in range(3):
+        latest.take_rows([row(0, step, loss=1.0)._replace(time=time.time() - 302.2 + step)])
+    (text,) = latest.time_left()
+    assert text.startswith("last step 5:")

@@ -2,10 +2,12 @@
 
 import ast
 import inspect
+import os
 import re
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mlflow import MlflowClient
 
@@ -14,6 +16,8 @@ from burn_telemetry import records
 from burn_telemetry._cli.main import main
 from tests.probes import ROOT
 from tests.readers import mlflow
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -99,3 +103,58 @@ def test_sync_sends_a_finished_run_to_another_experiment(uri):
 def test_check_creates_no_database():
     assert not bt.MLflow(tracking_uri="sqlite:///new.db").diagnose()
     assert not Path("new.db").exists()
+
+
+def test_a_relative_database_has_its_files_beside_it_whatever_folder_a_job_is_in(monkeypatch):
+    top = Path.cwd()
+    (top / "store").mkdir()
+    destinations = [bt.MLflow(tracking_uri="sqlite:///store/m.db") for _ in range(2)]
+    for project, destination in zip((None, "vision"), destinations, strict=True):
+        (job := top / f"job-{project}").mkdir()
+        monkeypatch.chdir(job)
+        with bt.Run([destination], "run", project=project, strict=True, close_timeout=120) as run:
+            run.log({"note": "hello"})
+        assert os.listdir() == ["run"]
+    assert len(list(top.glob("store/mlruns/**/media/note/*.txt"))) == 2
+
+
+@pytest.mark.parametrize("names", [("time/gen/copy", "time/gen"), ("time/gen", "time/gen/copy")])
+def test_a_file_store_holds_names_that_nest(names, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    uri = Path("store").absolute().as_uri()
+    for step in range(2):
+        with start(uri, resume="always") as run:
+            run.log({names[0]: 1, names[1]: 2, "loss": 3}, step)
+            run.log_params(dict.fromkeys(names, 1))
+    points = mlflow.read(uri, run.id).points
+    assert {names[0], "loss"} < set(points)
+    assert sorted(points.values()) == [[(0, value), (1, value)] for value in (1, 2, 3)]
+
+
+def test_the_variables_name_the_experiment_and_the_run(uri, monkeypatch):
+    client = MlflowClient(uri)
+    experiment = client.create_experiment("by its id")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment)
+    start(uri).close()
+    assert len(client.search_runs([experiment])) == 1
+
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_ID")
+    given = client.create_run(experiment).info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", given)
+    for value in (1.0, 2.0):
+        with start(uri, resume="never") as run:
+            run.log({"loss": value})
+    assert client.get_run(given).data.metrics == {"loss": 1.0}
+    assert mlflow.find(uri, run.id).data.tags["mlflow.parentRunId"] == given
+
+
+def test_overlays_alerts_and_pruning(uri):
+    with start(uri) as run:
+        boxes = [{"xyxy": [4, 4, 30, 30], "label": "cat"}]
+        run.log({"seen": bt.Image(np.zeros((40, 40, 3), np.uint8), boxes=boxes)})
+        run.alert("look")
+        run.close("pruned")
+    held = mlflow.read(uri, run.id)
+    assert held.values["seen"][0][1].data[20, 4].any()
+    assert held.status == "pruned"
+    assert mlflow.find(uri, run.id).data.tags["alert/user"] == "warning: look"

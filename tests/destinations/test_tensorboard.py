@@ -1,6 +1,8 @@
+import contextlib
 import json
 import math
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -61,7 +63,6 @@ def test_hyperparameters_hold_config_parameters_and_provenance():
     assert {name: v for name, v in found.items() if not name.startswith("~environment/")} == {
         "lr": 0.1,
         "model/widths": "[8, 4]",
-        "model/head": "None",
         "model/bias": True,
         "seed": str(2**63 + 1),
         "size": 2,
@@ -166,27 +167,72 @@ def test_a_flush_interval_must_be_positive():
         bt.TensorBoard(flush_interval=0)
 
 
-@pytest.mark.parametrize("fast", ["true", "false"])
-def test_the_real_tensorboard_shows_a_resumed_run(fast):
-    port = free_port()
+def test_boxes_and_masks_are_drawn_in():
+    pixels = np.zeros((40, 40, 3), np.uint8)
+    with start(bt.TensorBoard()) as run:
+        run.log({"seen": bt.Image(pixels, boxes=[{"xyxy": [4, 4, 30, 30], "label": "cat"}])})
+    ((_, image),) = read("run").values["seen"]
+    assert image.data[20, 4].any()
+    assert not image.data[36, 36].any()
 
-    def get(route, **query):
-        url = f"http://127.0.0.1:{port}/data/plugin/{route}?{urlencode(query)}"
+
+def test_an_alert_is_a_text():
+    with start(bt.TensorBoard()) as run:
+        log_steps(run, range(3))
+        run.alert("*look*")
+    (text,) = accumulate("run/events").Tensors("_run/alerts")
+    assert b"warning: *look*" in text.tensor_proto.string_val[0]
+
+
+def test_steps_that_keep_going_back_do_not_swell_the_file():
+    with start(bt.TensorBoard()) as run:
+        for step in range(60, 0, -1):
+            log_steps(run, [step])
+            run.flush()
+    assert read("run").points["train/loss"] == curve(range(1, 61))
+    with start(bt.TensorBoard(), "plain") as run:
+        log_steps(run, range(1, 61))
+    swollen, plain = (next(Path(f).rglob("*tfevents*")).stat().st_size for f in ("run", "plain"))
+    assert swollen < plain + 60 * 50 * 8
+
+
+class Served:
+    """A real TensorBoard on a port of its own."""
+
+    def __init__(self, fast="true"):
+        self._port, self._fast = free_port(), fast
+
+    @contextlib.contextmanager
+    def serving(self, folder):
+        command = (sys.executable, "-m", "tensorboard.main", "--logdir", folder)
+        address = ("--host", "127.0.0.1", "--port", self._port)
+        with running(*command, *address, "--load_fast", self._fast, "--reload_interval", 1):
+            yield
+        wait_for(lambda: not is_listening(self._port))
+
+    def get(self, route, **query):
+        url = f"http://127.0.0.1:{self._port}/data/plugin/{route}?{urlencode(query)}"
         try:
             with build_opener(ProxyHandler({})).open(url, timeout=60) as response:
                 return json.load(response)
         except OSError:
             return []
 
-    def points(tag):
-        return [(step, value) for _, step, value in get("scalars/scalars", run="events", tag=tag)]
+    def points(self, tag, run="events"):
+        return [(step, value) for _, step, value in self.get("scalars/scalars", run=run, tag=tag)]
 
-    def server():
-        return running(
-            *(sys.executable, "-m", "tensorboard.main", "--logdir", "run", "--load_fast", fast),
-            *("--host", "127.0.0.1", "--port", port, "--reload_interval", 1),
+    def trials(self, **request):
+        request = {"allowedStatuses": ["STATUS_SUCCESS"], "sliceSize": 9, **request}
+        return (self.get("hparams/session_groups", request=json.dumps(request)) or {}).get(
+            "sessionGroups", []
         )
 
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_the_real_tensorboard_shows_a_resumed_run(fast):
+    board = Served(fast)
+    get, points = board.get, board.points
     with start(bt.TensorBoard(), config={"lr": 0.5}) as run:
         run.define("train/loss", unit="nats", goal="min")
         run.log({"image": bt.Image(np.zeros((4, 4))), "w": np.ones((2, 2))}, 0)
@@ -194,24 +240,55 @@ def test_the_real_tensorboard_shows_a_resumed_run(fast):
         log_steps(run, [2, 9], name="score")
         run.close("preempted")
     wanted = curve(range(5)) + curve(range(5, 8), 100)
-    with server():
+    with board.serving("run"):
         wait_for(lambda: points("train/loss") == curve(range(10)))
         with start(bt.TensorBoard(), config={"lr": 0.5}) as run:
             run.log_params({"late": "yes"})
             log_steps(run, range(5, 8), 100)
         wait_for(lambda: points("train/loss") == wanted)
 
-    wait_for(lambda: not is_listening(port))
-    with server():
+    with board.serving("run"):
         wait_for(lambda: get("text/text", run="events", tag="_run/status"))
-        assert (points("train/loss"), points("score")) == (wanted, [(2, 2)])
+        assert (points("train/loss"), points("score")) == (wanted, curve([2, 9]))
         assert "nats" in get("scalars/tags")["events"]["train/loss"]["description"]
         assert list(get("images/tags")["events"]) == ["image"]
         assert list(get("histograms/tags")["events"]) == ["w/histogram"]
         (status,) = get("text/text", run="events", tag="_run/status")
         assert status["text"].count("finished") == 1
-        request = {"allowedStatuses": ["STATUS_SUCCESS"], "sliceSize": 9}
-        (trial,) = get("hparams/session_groups", request=json.dumps(request))["sessionGroups"]
+        (trial,) = board.trials()
     assert (trial["hparams"]["lr"], trial["hparams"]["late"]) == (0.5, "yes")
     finals = {metric["name"]["tag"]: metric["value"] for metric in trial["metricValues"]}
-    assert finals == {"train/loss": 107, "score": 2}
+    assert finals == {"train/loss": 107, "score": 9}
+
+
+@pytest.mark.slow
+def test_the_default_loader_shows_what_load_shows():
+    with start(bt.TensorBoard(), "runs/a") as run:
+        log_steps(run, range(9, 100, 10), name="val/loss")
+        run.close("preempted")
+    with start(bt.TensorBoard(), "runs/a") as run:
+        log_steps(run, [0, 109, 119], name="val/loss")
+        for number in range(5):
+            run.log({"log": f"line{number}"}, 119)
+            run.flush()
+        for step in (30, 10, 20):
+            run.log({"score": step, "beside": -step}, step)
+            run.flush()
+        run.log({"beside": 1}, 40)
+    for number, clip in enumerate([None, 0.5, 1, 2]):
+        with start(bt.TensorBoard(), f"runs/clip{number}", config={"clip": clip}) as run:
+            run.log({"loss": 1})
+
+    board = Served()
+    with board.serving("runs"):
+        wait_for(lambda: len(board.trials()) == 5)
+        wait_for(lambda: board.get("text/text", run="a/events", tag="_run/status"))
+        assert board.points("val/loss", "a/events") == curve([0, *range(9, 120, 10)])
+        assert board.points("score", "a/events") == curve([10, 20, 30])
+        assert board.points("beside", "a/events") == [(10, -10), (20, -20), (30, -30), (40, 1)]
+        (lines,) = board.get("text/text", run="a/events", tag="log")
+        assert re.findall(r"line(\d)", lines["text"]) == list("01234")
+        (clip,) = (h for h in board.get("hparams/experiment")["hparamInfos"] if h["name"] == "clip")
+        column = {"hparam": "clip", "filterInterval": clip["domainInterval"]}
+        rows = board.trials(colParams=[{**column, "excludeMissingValues": True}])
+    assert sorted(row["hparams"]["clip"] for row in rows) == [0.5, 1, 2]

@@ -34,6 +34,9 @@ def read(run_dir, file="metrics.jsonl"):
             held.name, held.config = line["name"], line["config"]
         elif kind == "end":
             held.status = line["status"]
+        elif kind == "rewind":
+            for series in [*held.points.values(), *held.values.values()]:
+                series[:] = [point for point in series if point[0] < line["step"]]
         elif kind == "metrics":
             for name, value in line["data"].items():
                 number = float(value) if isinstance(value, str) else value

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from burn_telemetry._delivery.cursor import Cursor
+from burn_telemetry._delivery.cursor import Cursor, damaged_cursors, served_by
 from burn_telemetry._delivery.dispatcher import Dispatcher
+from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._delivery.secrets import redactor_for
 from burn_telemetry._delivery.sync.exclusive import exclusive
 from burn_telemetry._delivery.sync.rebuild import (
@@ -19,9 +20,10 @@ from burn_telemetry._delivery.sync.rebuild import (
     lost_secrets,
     rebuild,
 )
+from burn_telemetry._delivery.sync.twins import Twin, Twins
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.child_logs import adopt_orphans
-from burn_telemetry._journal.scan import FileSource, JournalSource
+from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._read.state import RunState, ending_of, read_state
@@ -32,11 +34,18 @@ _FAILURES_IN_A_ROW = 3
 
 
 class Outcome(NamedTuple):
-    """A destination of one rank that was behind. Without a `problem` it is now up to date."""
+    """A destination of one rank that needed something. Without a `problem` it is up to date."""
 
     key: str
     rank: int
     problem: str | None = None
+
+
+class Result(NamedTuple):
+    state: RunState
+    outcomes: list[Outcome]
+    #: Another folder with the same run.
+    twin: Twin | None = None
 
 
 @dataclass
@@ -48,76 +57,113 @@ class Sync:
     changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     trust: bool = False
     patience: float = 10.0
+    retry_refused: bool = False
+    twins: Twins = field(default_factory=Twins)
     #: The keys of the destinations met so far.
     seen: set[str] = field(default_factory=set)
     _failures: Counter[str] = field(default_factory=Counter)
 
-    def catch_up(self, path: Path) -> tuple[RunState, list[Outcome]]:
-        """Raises `TelemetryError` if the run as a whole cannot be served."""
+    def catch_up(self, path: Path, *, live: bool = False) -> Result:
+        """Raises `TelemetryError` or `OSError` if the run as a whole cannot be served.
+
+        With `live`, a run that is being written goes to those of `chosen` that it does not serve.
+        """
         state = read_state(path)
-        self.seen.update(cursor.key for cursor in Cursor.stored(state.folder))
-        if state.live:
-            return state, []
+        cursors = list(Cursor.stored(state.folder))
+        self.seen.update(cursor.key for cursor in cursors)
+        twin = self.twins.of(state, cursors)
+        if state.live and not (live and self.chosen):
+            return Result(state, [], twin)
         if not self.trust:
             check_links(state.folder)
         with exclusive(state.folder):
-            for segment in state.segments:
+            for segment in [*state.segments, *state.folder.attached()]:
                 if ending_of(segment)["status"] == "killed":
                     adopt_orphans(state.folder, segment)
             ranks = dict.fromkeys(segment.rank for segment in state.segments)
-            outcomes = [o for rank in ranks for o in self._serve(read_state(path, rank))]
-            if outcomes:
+            outcomes = [o for rank in ranks for o in self._serve(read_state(path, rank), twin)]
+            if outcomes and not state.live:
                 store_summary(state.folder, summarize(state.folder, state.segments))
-        return state, outcomes
+        if self.chosen is None:
+            known = {cursor.path for cursor in cursors}
+            lost = [path for path in damaged_cursors(state.folder) if path not in known]
+            advice = "it is damaged: name its destination again, as in logger=jsonl"
+            outcomes += [Outcome(f"journal/cursors/{path.name}", 0, advice) for path in lost]
+        return Result(state, outcomes, twin)
 
-    def _serve(self, state: RunState) -> Iterator[Outcome]:
+    def _serve(self, state: RunState, twin: Twin | None) -> Iterator[Outcome]:
         info = state.info
         stored = {c.key: c for c in Cursor.stored(state.folder) if c.rank == info.rank}
-        sources: dict[int, JournalSource] = {
-            s.attempt: FileSource(s.path) for s in state.segments if s.rank == info.rank
-        }
+        own = [segment for segment in state.segments if segment.rank == info.rank]
+        busy = served_by(own[-1]) if state.live else ()
         behind: dict[str, Destination] = {}
         for key in stored if self.chosen is None else self.chosen:
             try:
-                if destination := self._if_behind(key, state, stored, max(sources)):
-                    behind[key] = destination
-            except ConfigError as error:
+                if key not in busy and (needed := self._if_needed(key, state, stored.get(key))):
+                    self._check(state, *needed, twin)
+                    behind[key] = needed[0]
+            except (ConfigError, OSError) as error:
                 yield Outcome(key, info.rank, str(error))
+        sources = {segment.attempt: FileSource(segment.path) for segment in own}
         dispatcher = Dispatcher(
             behind, info, sources, patience=self.patience, redactor=redactor_for(behind)
         )
         dispatcher.finish(state.status, state.error, state.ended)
-        dispatcher.start()
+        dispatcher.start(resend=self.retry_refused)
         short = dispatcher.close(advise=False)
         for worker in dispatcher.workers:
-            key, problem = worker.key, None
+            key, problem = worker.key, _refused(worker.cursor)
             self._failures[key] = self._failures[key] + 1 if key in short else 0
             if key in short:
-                problem = dispatcher.shortfall(worker)
+                problem = "; ".join(filter(None, [dispatcher.shortfall(worker), problem]))
                 if self.chosen is None:
                     lost = lost_secrets(stored[key], self.changes.get(key, {}))
                     problem += "".join(f"; {advice_on_secret(stored[key], n)}" for n in lost)
             yield Outcome(key, info.rank, problem)
 
-    def _if_behind(
-        self, key: str, state: RunState, stored: Mapping[str, Cursor], attempt: int
-    ) -> Destination | None:
+    def _if_needed(
+        self, key: str, state: RunState, stored: Cursor | None
+    ) -> tuple[Destination, Cursor] | None:
         if self.chosen is not None:
             if state.info.rank and self.chosen[key].ranks != "all":
                 return None
             destination = dataclasses.replace(self.chosen[key])
         else:
-            cursor, changes = stored[key], self.changes.get(key, {})
-            settled = cursor.has(attempt, state.status) and not cursor.provisional
-            if cursor.transient or (settled and not changes):
+            assert stored is not None
+            changes = self.changes.get(key, {})
+            unsettled = changes or stored.provisional
+            if stored.transient or not (unsettled or self._lacks(stored, state)):
                 return None
-            destination = rebuild(cursor, state.folder.path, changes, self.trust)
+            destination = rebuild(stored, state.folder.path, changes, self.trust)
         redactor = redactor_for({key: destination})
-        cursor = Cursor.of(state.folder, state.info.rank, key, destination, redactor)
+        cursor = Cursor.of(state.folder, state.info.rank, key, destination, redactor).load()
         improves = cursor.provisional and destination.needs_resync(cursor.state)
-        if cursor.has(attempt, state.status) and not improves:
-            return None
+        return (destination, cursor) if improves or self._lacks(cursor, state) else None
+
+    def _lacks(self, cursor: Cursor, state: RunState) -> bool:
+        """Whether it needs more. Raises `ConfigError` if all it lacks is what it has refused."""
+        attempt = max(segment.attempt for segment in state.segments if segment.rank == cursor.rank)
+        if state.live or not cursor.has(attempt, state.status) or cursor.outputs.damaged():
+            return True
+        if cursor.refusals and not self.retry_refused:
+            raise ConfigError(_refused(cursor))
+        return bool(cursor.refusals)
+
+    def _check(
+        self, state: RunState, destination: Destination, cursor: Cursor, twin: Twin | None
+    ) -> None:
+        key = cursor.key
+        if twin and twin.leads and not _stays_within(state, destination, cursor):
+            raise ConfigError(f"left to {twin.path}, whose output this copy would replace")
         if self._failures[key] >= _FAILURES_IN_A_ROW:
             raise ConfigError(f"not tried, as it failed for {_FAILURES_IN_A_ROW} runs in a row")
         require_modules(key, destination.requires, load=not destination.needs_own_process)
-        return destination
+
+
+def _stays_within(state: RunState, destination: Destination, cursor: Cursor) -> bool:
+    return cursor.outputs.within_run and not destination.needs_trust(state.folder.path)
+
+
+def _refused(cursor: Cursor) -> str | None:
+    refused = describe_refusals(cursor.refusals)
+    return f"{refused}: to send them again, add --retry-refused" if refused else None

@@ -11,7 +11,7 @@ from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.console.printer import Printer
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import Alert, Record, Rollback
 
 
 @dataclass(kw_only=True)
@@ -24,6 +24,8 @@ class Console(Destination):
     stream: Literal["stdout", "stderr"] = option("stdout", "Where it writes.")
     config: bool = option(False, "Print the config at the start, and parameters as they come.")
 
+    also_takes = (Alert, Rollback, "pruned")
+    follows_rewinds = False
     ends_with_process = True
     trial_options: ClassVar[Mapping[str, Any]] = {}
 

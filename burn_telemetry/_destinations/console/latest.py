@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
@@ -74,6 +75,8 @@ class LatestValues:
         return [f"{number(speed)} {unit}" for unit, speed in speeds.items()]
 
     def time_left(self) -> list[str]:
+        if stalled := self.pace.seconds_stalled(time.time()):
+            return [f"last step {duration(stalled)} ago"]
         left = self.pace.seconds_left()
         return [f"{duration(left)} left"] if left else []
 

@@ -39,6 +39,7 @@ class Pace:
     def __init__(self) -> None:
         self.step = self.epoch = 0
         self.plan = Plan(0.0, None, None)
+        self._stepped, self._gap = math.inf, 0.0
         self.restart()
 
     def restart(self) -> None:
@@ -64,6 +65,8 @@ class Pace:
             if self._epoch_start is not None and row.step > self._epoch_start:
                 self._epoch_length = (row.step - self._epoch_start) / (row.epoch - self.epoch)
             self._epoch_start = row.step
+        if row.step != self.step:
+            self._stepped, self._gap = row.time, row.time - self._stepped
         self.step, self.epoch = row.step, row.epoch
         self._steps.note(row.time, row.step)
         for name, count in row.counters.items():
@@ -97,6 +100,12 @@ class Pace:
     def seconds_left(self) -> float | None:
         left, speed = self._steps_left(), self._steps.per_second()
         return None if left is None or speed is None else left / speed
+
+    def seconds_stalled(self, now: float) -> float | None:
+        """The time since the last step, once that is far beyond the pace."""
+        speed, since = self._steps.per_second(), now - self._stepped
+        usual = self._gap if speed else math.inf
+        return since if since > max(_WINDOW, 10 * usual) else None
 
     def _steps_left(self) -> float | None:
         if self.plan.steps:

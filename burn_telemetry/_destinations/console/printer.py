@@ -20,8 +20,10 @@ from burn_telemetry._destinations.console.words import clipped, duration, short
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.notices import last_words, printable
 from burn_telemetry._model.records import (
+    Alert,
     Alias,
     Artifact,
+    Entry,
     EpochEnd,
     Level,
     Media,
@@ -29,7 +31,7 @@ from burn_telemetry._model.records import (
     Plan,
     Record,
     Resumed,
-    Rewind,
+    Rollback,
     Scalars,
 )
 from burn_telemetry._model.values import Number
@@ -163,7 +165,7 @@ class Printer:
             for row in rows:
                 self._add_to_summary(row, zip(row.names, row.values, strict=True))
 
-    def _take_other(self, record: Record) -> None:
+    def _take_other(self, record: Entry) -> None:
         latest = self._latest
         if isinstance(record, Media):
             self._take_media(record)
@@ -175,10 +177,12 @@ class Printer:
             latest.pace.restart()
             self._started = record.time
             self._say("resumed", f"run {self.run.name} resumed | attempt {record.attempt + 1}")
-        elif isinstance(record, Rewind):
+        elif isinstance(record, Rollback):
             latest.pace.restart()
         elif not self._is_news(record):
             return
+        elif isinstance(record, Alert):
+            self._say(f"alert {record.kind}", _alert_line(record))
         elif isinstance(record, Artifact):
             self._say("artifact", f"step {record.step} | artifact {record.name}")
         elif isinstance(record, Alias):
@@ -201,7 +205,7 @@ class Printer:
         else:
             self._add_to_summary(media, [(media.name, short(media.value))])
 
-    def _is_news(self, record: Record) -> bool:
+    def _is_news(self, record: Any) -> bool:
         self._in_backlog = self._in_backlog and record.time < self._opened
         return not self._in_backlog
 
@@ -213,6 +217,8 @@ class Printer:
             self._latest.unshown.update(values)
             return
         new, at = dict(values), self._summary_at
+        for name in new:  # a value from the backlog is no longer the latest
+            self._latest.unshown.pop(name, None)
         if at is not None and (at[:2] != record[:2] or new.keys() & self._summary.keys()):
             self._end_summary()
         self._summary.update(new)
@@ -252,6 +258,11 @@ class Printer:
 
 def _place(record: Scalars | Media) -> list[str]:
     return [f"epoch {record.epoch}", f"step {record.step}"]
+
+
+def _alert_line(alert: Alert) -> str:
+    place = [] if alert.step is None else [f"step {alert.step}"]
+    return " | ".join([*place, f"{alert.level}: {clipped(alert.text, 500)}"])
 
 
 def _settings(values: Mapping[str, Any]) -> list[str]:

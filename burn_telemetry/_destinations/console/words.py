@@ -53,7 +53,7 @@ def short(value: Number | Value | str, definition: Definition | None = None) -> 
         return f"<video {_shape(value.data.shape)}>"
     if isinstance(value, Audio):
         return f"<audio {number(len(value.data) / value.sample_rate)} s>"
-    return clipped(value, 500)
+    return clipped(str(value), 500)
 
 
 def _tensor(array: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from burn_telemetry._destinations.jsonl.own_file import obstacle, own_file
 from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import Alert, Record
 from burn_telemetry._model.values import Histogram, Table, Tensor, Text
 
 
@@ -33,10 +34,16 @@ class Jsonl(Destination):
 
     kinds = (Text, Histogram, Tensor, Table)
     address_options = ("path", "format")
+    also_takes = (Alert, "pruned")
     trial_options: ClassVar[Mapping[str, Any]] = {}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format == "dllogger":  # it has no line that takes points back
+            vars(self)["follows_rewinds"] = False
+
     def open(self, run: RunInfo) -> None:
-        self._run = run
+        self._run, self._closed = run, False
         self._lines = lines = DlloggerLines(run) if self.format == "dllogger" else JsonLines(run)
         wanted = run.dir / lines.file_name if self.path is None else Path(self.path).resolve()
         path, header = own_file(wanted, run, lines.start(), lines.signature)
@@ -45,18 +52,25 @@ class Jsonl(Destination):
             run.state.clear()
             run.replay = True
         self._file = AppendFile(path, run.state.setdefault("size", header))
+        run.files = {path: self._file.size}
 
     def write(self, records: Sequence[Record]) -> None:
         self._file.append(self._lines.records(records).encode("ascii"))
 
     def flush(self) -> None:
-        self._run.state["size"] = self._file.size
+        self._run.state["size"] = self._run.files[self._file.path] = self._file.size
 
     def close(self, status: str) -> None:
         # The last line stays out of `size`, so that a resume or a truer status replaces it.
-        if status != "running":
-            self._file.append(self._lines.end(status).encode("ascii"))
-        self._file.close()
+        if status == "running":
+            self._file.close()
+            return
+        if self._closed:  # the last try failed
+            self.open(self._run)
+        self._closed = True
+        with contextlib.closing(self._file) as file:
+            file.append(self._lines.end(status).encode("ascii"))
+        self._run.files[file.path] = file.size
 
     def diagnose(self) -> Sequence[str]:
         if self.path is None:

@@ -12,6 +12,7 @@ from typing import Any
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.jsonl.values import as_data, strict_json
 from burn_telemetry._model.records import (
+    Alert,
     Alias,
     Artifact,
     Definition,
@@ -35,6 +36,7 @@ _TYPES: dict[type, str] = {
     Plan: "plan",
     Resumed: "resumed",
     Rewind: "rewind",
+    Alert: "alert",
 }
 
 

@@ -31,7 +31,10 @@ def own_file(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[P
     paths = [wanted.with_name(stem + quote(mark, safe="") + wanted.suffix) for mark in marks]
     for path in paths:
         if line := _own_first_line(path, signature):
-            return path, len(line) if line.endswith(b"\n") else _start(path, header)
+            whole = line.endswith(b"\n") and not run.replay
+            return path, len(line) if whole else _start(path, header)
+        if path in run.files and _is_blanked(path):
+            return path, _start(path, header)
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for path in paths:
         if size := _start_if_free(path, header):
@@ -49,6 +52,14 @@ def _own_first_line(path: Path, signature: str) -> bytes | None:
                     file.seek(0)
                     return file.readline()
     return None
+
+
+def _is_blanked(path: Path) -> bool:
+    """Whether its first line holds zeros, as after a power cut."""
+    if obstacle(path) or not path.exists():
+        return False
+    with path.open("rb") as file:
+        return b"\0" in file.readline(_SIGNATURE_WITHIN)
 
 
 def _start_if_free(path: Path, header: str) -> int:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from google_crc32c import value as crc32c
 
@@ -22,7 +22,7 @@ from burn_telemetry._model.values import Number
 _FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
 # Readers skip fields they do not know, so a summary is withdrawn by renumbering its field. No
 # offset moves, which would derail a TensorBoard that is following the file.
-_REPLACED, _REWOUND = 14, 15
+_WITHDRAWN = 14
 _HEAD, _TAIL, _STEP_AT = 12, 4, 10
 _FLOAT32_MAX = 3.4028234663852886e38
 _clock = struct.Struct("<BdB").pack
@@ -59,7 +59,10 @@ def _head(size: int) -> bytes:
 
 
 def _record(time: float, step: int, field: bytes) -> bytes:
-    event = _clock(0x09, time, 0x10) + varint(step) + field
+    return framed(_clock(0x09, time, 0x10) + varint(step) + field)
+
+
+def framed(event: bytes) -> bytes:
     return _head(len(event)) + event + _checksum(event)
 
 
@@ -67,7 +70,7 @@ def summary_record(time: float, step: int, summary: bytes) -> bytes:
     return _record(time, step, _field(_SUMMARY, summary))
 
 
-def _start_record(time: float, step: int) -> bytes:
+def start_record(time: float, step: int) -> bytes:
     """`SessionLog.START`. All but a file's first make readers drop `step` and what follows."""
     return _record(time, step, _field(_SESSION_LOG, b"\x08\x01"))
 
@@ -97,16 +100,25 @@ def _as_float32(value: Number) -> Number:
     return math.copysign(math.inf, value) if abs(value) > _FLOAT32_MAX else value
 
 
+class Stored(NamedTuple):
+    """A summary in a file: the offset of its record, its step, and the whole `Event`."""
+
+    offset: int
+    step: int
+    event: bytes
+
+
 class EventFile:
-    """One event file, cut back on opening to `size`. Each edit in place can safely be redone."""
+    """One event file, cut back on opening to `size`. A withdrawal can safely be redone."""
 
     def __init__(self, path: Path, size: int, started: float) -> None:
         self._file = AppendFile(path, size)
+        self.path = path
         self._waiting: list[bytes] = []
         self.add = self._waiting.append
         if not self._file.size:
             self.add(_record(started, 0, _field(_FILE_VERSION, b"brain.Event:2")))
-            self.add(_start_record(started, 0))
+            self.add(start_record(started, 0))
 
     def store(self) -> int:
         """Writes the records that were added, and returns the file's size."""
@@ -123,58 +135,50 @@ class EventFile:
             self._file.close()
 
     def holds(self, offset: int, record: bytes) -> bool:
-        with self._file.path.open("rb") as file:
+        with self.path.open("rb") as file:
             file.seek(offset)
             return file.read(len(record)) == record
 
-    def withdraw(self, offset: int) -> None:
-        """Hides the summary at `offset` from readers."""
-        with self._file.path.open("r+b") as file:
-            for start, size, _, key_at in _walk(file, offset, offset + 1):
-                _renumber(file, start, size, key_at, _REPLACED)
-
-    def rewind(self, time: float, step: int, resumed_at: int, progress: Callable[[], None]) -> None:
-        """Voids the summaries at `step` and later that precede the offset `resumed_at`.
-
-        TensorBoard's default loader ignores `START`, so they are withdrawn too. Its other loader
-        drops even those after `resumed_at`, so these are written again.
-        """
+    def summaries(self, step: int) -> Iterator[Stored]:
+        """Those at `step` and later that are stored and not withdrawn."""
         end = self.store()
-        self.add(_start_record(time, step))
-        with self._file.path.open("r+b") as file:
-            for start, size, logged_at, key_at in _walk(file, 0, end):
-                progress()
-                if logged_at < step:
-                    continue
-                file.seek(start + key_at)
-                if file.read(1)[0] in (_key(_SUMMARY), _key(_REWOUND)):
-                    event = _renumber(file, start, size, key_at, _REWOUND)
-                    if start >= resumed_at:
-                        event[key_at] = _key(_SUMMARY)
-                        self.add(_head(size) + event + _checksum(bytes(event)))
+        with self.path.open("rb") as file:
+            offset = 0
+            while offset < end and (event := _read(file)):
+                logged_at, key_at = _step_of(event)
+                if logged_at >= step and event[key_at] == _key(_SUMMARY):
+                    yield Stored(offset, logged_at, event)
+                offset += _HEAD + len(event) + _TAIL
+
+    def events_at(self, offsets: Iterable[int]) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            for offset in offsets:
+                file.seek(offset)
+                yield _read(file)
+
+    def withdraw(self, offsets: Iterable[int]) -> None:
+        """Hides the summaries at `offsets` from readers."""
+        with self.path.open("r+b") as file:
+            for offset in offsets:
+                file.seek(offset)
+                if event := bytearray(_read(file)):
+                    event[_step_of(event)[1]] = _key(_WITHDRAWN)
+                    file.seek(offset)
+                    file.write(framed(bytes(event)))
 
 
-def _walk(file: BinaryIO, offset: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each event's offset, size and step, and where in it the last field starts."""
-    while offset < end:
-        file.seek(offset)
-        data = file.read(_HEAD + _STEP_AT + 10)
-        size = int.from_bytes(data[:8], "little")
-        if data[:_HEAD] != _head(size):
-            return  # damaged, and readers stop here too
-        step = count = 0
-        for count, byte in enumerate(data[_HEAD + _STEP_AT :]):
-            step |= (byte & 0x7F) << 7 * count
-            if byte < 0x80:
-                break
-        yield offset + _HEAD, size, step - (step >> 63 << 64), _STEP_AT + count + 1
-        offset += _HEAD + size + _TAIL
+def _read(file: BinaryIO) -> bytes:
+    """The next event. It is empty at damage, where TensorBoard stops too."""
+    head = file.read(_HEAD)
+    size = int.from_bytes(head[:8], "little")
+    return file.read(size + _TAIL)[:size] if head == _head(size) else b""
 
 
-def _renumber(file: BinaryIO, start: int, size: int, key_at: int, number: int) -> bytearray:
-    file.seek(start)
-    event = bytearray(file.read(size))
-    event[key_at] = _key(number)
-    file.seek(start)
-    file.write(event + _checksum(bytes(event)))
-    return event
+def _step_of(event: bytes | bytearray) -> tuple[int, int]:
+    """An event's step, and where its last field starts."""
+    step = count = 0
+    for count, byte in enumerate(event[_STEP_AT : _STEP_AT + 10]):
+        step |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            break
+    return step - (step >> 63 << 64), _STEP_AT + count + 1

@@ -24,7 +24,8 @@ def media(tag: str, value: Value) -> bytes:
     summary = Summary()
     tag = utf8(tag)
     if isinstance(value, Image):
-        _add_image(summary, tag, value.data.shape, png(value.data))
+        pixels = value.drawn()
+        _add_image(summary, tag, pixels.shape, png(pixels))
         if value.caption:
             _add_text(summary, f"{tag}/caption", value.caption)
     elif isinstance(value, Video):
@@ -38,7 +39,7 @@ def media(tag: str, value: Value) -> bytes:
         # No dashboard shows a tensor, and one tag can belong to only one dashboard.
         _add_histogram(summary, f"{tag}/histogram", bin_values(value.data))
     else:
-        _add_text(summary, tag, markdown_table(value) if isinstance(value, Table) else value)
+        _add_text(summary, tag, markdown_table(value) if isinstance(value, Table) else str(value))
     return _bytes(summary)
 
 
@@ -63,6 +64,8 @@ def hparams(trial: str, started: float, values: Mapping[str, Any]) -> bytes:
     info = data.session_start_info
     info.group_name, info.start_time_secs = utf8(trial), started
     for name, value in values.items():
+        if value is None:
+            continue  # as text it would make the other runs' numbers unfit for the filters
         slot = info.hparams[utf8(name)]
         if isinstance(value, bool):
             slot.bool_value = value

@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._destinations.encoding import markdown_block
 from burn_telemetry._destinations.output_files import metadata, staged
 from burn_telemetry._destinations.tensorboard import notes, summaries
-from burn_telemetry._destinations.tensorboard.events import EventFile, ScalarRow, summary_record
+from burn_telemetry._destinations.tensorboard.events import (
+    EventFile,
+    ScalarRow,
+    start_record,
+    summary_record,
+)
 from burn_telemetry._destinations.tensorboard.folder import file_name, link, own_folder
+from burn_telemetry._destinations.tensorboard.order import HighestSteps, add_in_order
 from burn_telemetry._model.naming import path_part
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
+    Alert,
     Definition,
+    Entry,
+    Level,
     Media,
     Params,
     Record,
@@ -26,9 +39,12 @@ from burn_telemetry._model.records import (
     Rewind,
     Scalars,
 )
+from burn_telemetry._model.values import Text
 
 _MAIN = ""
 _MOST_SHAPES = 256
+# While the run goes on, sorting takes at most this share of the time.
+_SORTING_SHARE = 0.02
 
 #: Where some of a row's values go: what takes the record, what encodes it, what picks the values.
 _Route = tuple[Callable[[bytes], None], Callable[..., bytes], Callable[[Any], Any] | None]
@@ -51,25 +67,28 @@ class EventWriter:
         self._once = Once()
         if not self._is_as_left():
             for stage in run.state.get("sizes", ()):
-                (self._folder / self._relative(stage)).unlink(missing_ok=True)
+                self._path(stage).unlink(missing_ok=True)
             run.state.clear()
-            run.state.update(split=split, sizes={_MAIN: 0}, notes={}, resumed={}, time=run.started)
+            run.state.update(split=split, sizes={_MAIN: 0}, notes={}, time=run.started)
+            run.state["step"] = -(1 << 63)
             run.replay = True
+        self._highest = HighestSteps(run.state["step"])
+        self._sorted_originals: dict[str, list[int]] = {}
+        self._sort_after = (0.0, 0)
         with self._whole():
             for stage in run.state["sizes"]:
                 self._file(stage)
             self._note(notes.opening(run))
 
     def write(self, records: Sequence[Record]) -> None:
-        run, routes = self._run, self._routes
+        run = self._run
         with self._whole():
-            for record in records:
-                if type(record) is not Scalars:
-                    self._other(record)
-                    continue
-                step, _, time, _, _, names, values = record
-                for add, encode, pick in routes.get(names) or self._find_routes(names):
-                    add(encode(time, step, pick(values) if pick else values))
+            for is_point, group in groupby(records, lambda r: type(r) in (Scalars, Media)):
+                if is_point:
+                    self._points(cast("list[Scalars | Media]", list(group)))
+                else:
+                    for record in group:
+                        self._other(record)
             kinds = set(map(type, records))
             # Not before the first point: a TensorBoard that is running would miss `log_params`.
             noted = summaries.HPARAMS_TAG in run.state["notes"]
@@ -78,20 +97,66 @@ class EventWriter:
             if records:
                 run.state["time"] = records[-1].time
 
+    def flush(self) -> None:
+        self._withdraw_originals()
+        moment, size = self._sort_after
+        if time.monotonic() >= moment and sum(self._run.state["sizes"].values()) >= size:
+            self._sort()
+
     def close(self, status: str) -> None:
         run = self._run
         if status != "running":
+            self._withdraw_originals()
+            self._sort()
             ended = run.ended or run.state["time"]
             with self._whole():
                 self._note(notes.parameters(run))
                 self._note(notes.ending(run, status, ended), ended)
         self._release()
 
+    def _points(self, points: list[Scalars | Media]) -> None:
+        routes, state = self._routes, self._run.state
+        for point in points:
+            if isinstance(point, Media):
+                self._media(point)
+                continue
+            step, _, logged, _, _, names, values = point
+            for add, encode, pick in routes.get(names) or self._find_routes(names):
+                add(encode(logged, step, pick(values) if pick else values))
+        if (lowest := self._highest.note(points)) < state.get("unsorted", math.inf):
+            state["unsorted"] = lowest
+        state["step"] = self._highest.overall
+
+    def _sort(self) -> None:
+        state = self._run.state
+        if "unsorted" not in state:
+            return
+        started, before = time.monotonic(), sum(state["sizes"].values())
+        with self._whole():
+            step, progress = state.pop("unsorted"), self._run.progress
+            originals = {s: add_in_order(self._file(s), step, progress) for s in state["sizes"]}
+        self._sorted_originals = originals
+        self._withdraw_originals()
+        # Not again before as many bytes are new as were copied, so that the file grows linearly.
+        moment = started + (time.monotonic() - started) / _SORTING_SHARE
+        self._sort_after = (moment, 2 * sum(state["sizes"].values()) - before)
+
+    def _withdraw_originals(self) -> None:
+        """Only once their copies are stored. After a kill in between, the file is made anew."""
+        for stage, offsets in self._sorted_originals.items():
+            self._withdraw_at(stage, offsets)
+        self._sorted_originals = {}
+
     def _is_as_left(self) -> bool:
         try:
-            return self._run.state["split"] == self._split and all(
-                (self._folder / self._relative(stage)).stat().st_size >= size
-                for stage, size in self._run.state["sizes"].items()
+            state = self._run.state
+            return (
+                "step" in state
+                and state["split"] == self._split
+                and all(
+                    self._path(stage).stat().st_size >= size
+                    for stage, size in state["sizes"].items()
+                )
             )
         except (KeyError, FileNotFoundError):
             return False
@@ -104,9 +169,11 @@ class EventWriter:
         try:
             yield
             state["sizes"].update(self._store())
+            self._run.files = {self._path(stage): size for stage, size in state["sizes"].items()}
         except BaseException:
             state.clear()
             state.update(before)
+            self._highest = HighestSteps(self._highest.overall)
             self._release()
             raise
 
@@ -118,11 +185,14 @@ class EventWriter:
         self._described.clear()
         while self._files:
             stage, file = self._files.popitem()
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # the next opening cuts it back
                 file.close(self._run.state["sizes"].get(stage, 0))
 
     def _relative(self, stage: str) -> Path:
         return Path(self._rank, stage and path_part(stage), file_name(self._run))
+
+    def _path(self, stage: str) -> Path:
+        return self._folder / self._relative(stage)
 
     def _file(self, stage: str) -> EventFile:
         if stage not in self._files:
@@ -161,15 +231,16 @@ class EventWriter:
             self._routes[names] = routes
         return routes
 
-    def _other(self, record: Record) -> None:
-        state = self._run.state
-        if isinstance(record, Media):
-            self._media(record)
-        elif isinstance(record, Definition):
+    def _other(self, record: Entry) -> None:
+        if isinstance(record, Definition):
             self._routes.clear()
+        elif isinstance(record, Alert):
+            # At the highest step so far, as the default loader drops texts when steps go back.
+            step = max(0, self._run.state["step"])
+            text = Text(markdown_block(f"{record.level}: {record.text}"))
+            self._points([Media(step, 0, record.time, Level.FIT, {}, "_run/alerts", text)])
         elif isinstance(record, Resumed):
             self._withdraw(notes.STATUS_TAG, summaries.END_TAG)
-            state["resumed"] = state["sizes"] | self._store()
         elif isinstance(record, Rewind):
             self._rewind(record)
 
@@ -184,20 +255,27 @@ class EventWriter:
                 self._file(stage).add(summary_record(record.time, record.step, summary))
 
     def _rewind(self, record: Rewind) -> None:
+        """One of TensorBoard's loaders obeys `START`. For the other, summaries are withdrawn."""
         state = self._run.state
         if record.step <= 0:  # the step of the notes
             self._withdraw(*state["notes"])
         for stage in state["sizes"] | self._store():
-            resumed_at = state["resumed"].get(stage, 0)
-            self._file(stage).rewind(record.time, record.step, resumed_at, self._run.progress)
+            file, offsets = self._file(stage), []
+            for stored in file.summaries(record.step):
+                self._run.progress()
+                offsets.append(stored.offset)
+            self._withdraw_at(stage, offsets)
+            file.add(start_record(record.time, record.step))
+        state["step"] = min(self._highest.overall, record.step - 1)
+        self._highest = HighestSteps(state["step"])
         self._note(notes.opening(self._run))
         self._routes.clear()
         self._described.clear()
 
-    def _note(self, by_tag: Mapping[str, bytes], time: float | None = None) -> None:
+    def _note(self, by_tag: Mapping[str, bytes], at: float | None = None) -> None:
         file, offsets = self._file(_MAIN), self._run.state["notes"]
         for tag, summary in by_tag.items():
-            record = summary_record(time or self._run.started, 0, summary)
+            record = summary_record(at or self._run.started, 0, summary)
             if tag not in offsets or not file.holds(offsets[tag], record):
                 self._withdraw(tag)
                 offsets[tag] = file.store()
@@ -207,7 +285,12 @@ class EventWriter:
     def _withdraw(self, *tags: str) -> None:
         for tag in tags:
             if (offset := self._run.state["notes"].pop(tag, None)) is not None:
-                self._file(_MAIN).withdraw(offset)
+                self._withdraw_at(_MAIN, [offset])
+
+    def _withdraw_at(self, stage: str, offsets: list[int]) -> None:
+        if offsets:
+            self._run.files_edited = True
+            self._file(stage).withdraw(offsets)
 
 
 def _picker(indices: list[int], count: int) -> Callable[[Any], Any] | None:

@@ -1,0 +1,110 @@
+"""The files that a destination has written: their checksums, and which copy of a run has them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+from urllib.parse import quote
+from zlib import crc32
+
+from burn_telemetry._journal.files import write_json
+from burn_telemetry._journal.layout import RunFolder, names_in
+
+_CHUNK = 1 << 20
+
+
+class Outputs:
+    """Each file's delivered size and checksum. A path within the run is relative to its folder."""
+
+    def __init__(self, folder: RunFolder, stored: Mapping[str, Any]) -> None:
+        self._folder = folder
+        files = stored.get("files", {}).items()
+        self._files = {str(name): (int(size), int(checksum)) for name, (size, checksum) in files}
+        self._writer: int | None = stored.get("writer")
+
+    def stored(self) -> dict[str, Any]:
+        return {"files": self._files, "writer": self._writer}
+
+    def sizes(self) -> dict[Path, int]:
+        return {self._folder.path / name: size for name, (size, _) in self._files.items()}
+
+    @property
+    def within_run(self) -> bool:
+        """Whether there are files, and all are in the run's own folder."""
+        return bool(self._files) and not self._outside()
+
+    def update(self, sizes: Mapping[Path, int], root: Path, *, edited: bool) -> None:
+        """Reads back what is new in each file, or all of it if it was `edited` or has shrunk."""
+        files = {}
+        for path, size in sizes.items():
+            name = str(path.relative_to(root) if path.is_relative_to(root) else path)
+            known, checksum = self._files.get(name, (0, 0))
+            if edited or size < known:
+                known, checksum = 0, 0
+            files[name] = (size, _checksum(self._folder.path / name, known, size, checksum))
+        self._files = files
+        if self._writer is None and self._outside():
+            self._writer = self._stamp
+
+    def damaged(self) -> list[Path]:
+        """The files that are missing or changed. Raises `OSError` if it cannot tell."""
+        paths = ((self._folder.path / name, *known) for name, known in self._files.items())
+        return [
+            path
+            for path, size, checksum in paths
+            if _size(path) < size or _checksum(path, 0, size, 0) != checksum
+        ]
+
+    def take_over(self, label: str) -> Path | None:
+        """Makes this copy of the run the writer of its outside files, or names one that it cannot.
+
+        Bytes beyond the delivered size are normally cut off and written again. If another copy was
+        the last to write, they are that copy's, and this journal could not bring them back.
+        """
+        outside = self._outside()
+        if not outside:
+            return None
+        folder, stamp = next(iter(outside)).parent, self._stamp
+        prefix = f".{quote(label, safe='')}.writer"
+        marker = folder / prefix
+        writer = marker.read_text() if prefix in names_in(folder) else str(self._writer)
+        if writer != str(stamp):
+            if longer := next((p for p, size in outside.items() if _size(p) > size), None):
+                return longer
+            folder.mkdir(parents=True, exist_ok=True)
+            write_json(marker, stamp)
+        self._writer = stamp
+        return None
+
+    def _outside(self) -> dict[Path, int]:
+        return {Path(name): size for name, (size, _) in self._files.items() if os.path.isabs(name)}
+
+    @cached_property
+    def _stamp(self) -> int:
+        """Tells this folder from its copies: a change time is kept by a move, and by no copy."""
+        path = self._folder.journal / "original"
+        if _size(path) < 0:
+            path.touch()
+        return path.stat().st_ctime_ns
+
+
+def _size(path: Path) -> int:
+    """-1 unless it is a plain file."""
+    try:
+        found = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return -1
+    return found.st_size if S_ISREG(found.st_mode) else -1
+
+
+def _checksum(path: Path, start: int, end: int, checksum: int) -> int:
+    if start < end and _size(path) >= 0:
+        with path.open("rb") as file:
+            file.seek(start)
+            while data := file.read(min(_CHUNK, end - file.tell())):
+                checksum = crc32(data, checksum)
+    return checksum

@@ -1,0 +1,88 @@
+"""Which records one destination gets, and in what form."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from fnmatch import fnmatchcase
+from itertools import compress
+from typing import Any, cast
+
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import (
+    Alias,
+    Artifact,
+    ConfiguredDefinition,
+    Definition,
+    Entry,
+    Level,
+    Media,
+    Record,
+    Scalars,
+)
+
+
+class Selection:
+    """A destination's `level`, `include`, `exclude`, `kinds` and `also_takes`."""
+
+    def __init__(self, key: str, destination: Destination) -> None:
+        self._key = key
+        self._destination = destination
+        self._level = Level(cast("Any", destination.level))
+        self._asked = {*typing.get_args(Record), *destination.kinds, *destination.also_takes}
+        self._kinds = {kind.__name__.lower() for kind in self._asked if isinstance(kind, type)}
+        self._by_name = bool(destination.include or destination.exclude)
+        self._subset = functools.lru_cache(1024)(self._find_subset)
+        self._once = Once()
+
+    def apply(self, records: list[Entry]) -> list[Entry]:
+        plain = self._level is Level.BATCH and not self._by_name
+        kept = (r if plain and type(r) is Scalars else self._select(r) for r in records)
+        return [record for record in kept if record is not None]
+
+    def status(self, status: str) -> str:
+        return "interrupted" if status == "pruned" and status not in self._asked else status
+
+    def _select(self, record: Entry) -> Entry | None:
+        if type(record) not in self._asked:
+            # A newer kind goes as the kind that it refines, if there is one.
+            kind: Any = next((k for k in type(record).__mro__ if k in self._asked), None)
+            if kind is None:
+                return None
+            record = kind._make(record)
+        if isinstance(record, Scalars | Media) and record.level > self._level:
+            return None
+        if isinstance(record, Scalars):
+            names, mask = self._subset(record.names)
+            if len(names) == len(record.names):
+                return record
+            values = tuple(compress(record.values, mask))
+            return type(record)(*record[:5], names, values) if names else None
+        if isinstance(record, Media | Definition | Artifact) and not self._takes(record.name):
+            return None
+        if isinstance(record, Alias) and not self._takes(record.existing):
+            return None
+        if isinstance(record, Definition) and ConfiguredDefinition not in self._asked:
+            # A glob's definition comes again under each name that it matches.
+            return None if "*" in record.name or "?" in record.name else record
+        return None if isinstance(record, Media) and not self._shows(record) else record
+
+    def _shows(self, media: Media) -> bool:
+        kind = cast("dict[str, Any]", media.value).get("kind")
+        if kind not in self._kinds:
+            self._once.warn(
+                kind,
+                f"{self._key} cannot show {kind} values such as {media.name!r}; "
+                "they are kept in the run's journal.",
+            )
+        return kind in self._kinds
+
+    def _find_subset(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], list[bool]]:
+        mask = [self._takes(name) for name in names]
+        return tuple(compress(names, mask)), mask
+
+    def _takes(self, name: str) -> bool:
+        include, exclude = self._destination.include, self._destination.exclude
+        wanted = not include or any(fnmatchcase(name, glob) for glob in include)
+        return wanted and not any(fnmatchcase(name, glob) for glob in exclude)

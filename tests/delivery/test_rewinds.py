@@ -1,0 +1,161 @@
+"""A destination that obeys `Rewind` ends with the curves of `bt.load`."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import burn_telemetry as bt
+from burn_telemetry.records import Alert, Record, Rewind, Scalars
+from tests.destinations.files import curve, log_steps, start, sync
+from tests.probes import Probe
+from tests.readers import jsonl, memory, tensorboard
+
+
+def steps_of(probe):
+    kept = (r for r in probe.records if isinstance(r, Scalars | Rewind))
+    return [f"back to {r.step}" if isinstance(r, Rewind) else r.step for r in kept]
+
+
+def in_order(points):
+    return {name: sorted(found) for name, found in points.items() if found}
+
+
+def test_a_plain_restart_costs_one_rewind_and_no_point_twice():
+    probe = Probe()
+    with start(probe) as run:
+        log_steps(run, range(5))
+        run.close("preempted")
+    with start(probe) as run:
+        log_steps(run, range(2, 7))
+    assert steps_of(probe) == [0, 1, 2, 3, 4, "back to 2", 2, 3, 4, 5, 6]
+
+
+def test_a_rewind_of_some_names_is_followed_by_the_survivors():
+    probe = Probe()
+    with start(probe) as run:
+        for step in range(4):
+            run.log({"a": step, "b": -step}, step)
+        run.rewind(2, names=["a"])
+    *_, rewind, first, second = (r for r in probe.records if isinstance(r, Scalars | Rewind))
+    assert (rewind._fields, rewind.step) == (("time", "step"), 2)
+    assert [(r.step, r.names, r.values) for r in (first, second)] == [
+        (2, ("b",), (-2,)),
+        (3, ("b",), (-3,)),
+    ]
+
+
+def test_the_history_is_back_as_soon_as_a_restart_leaps_from_its_baseline():
+    with start(bt.Jsonl()) as run:
+        log_steps(run, range(100))
+        run.close("preempted")
+    with start(bt.Jsonl()) as run:
+        log_steps(run, [0], 1000)
+        log_steps(run, [90, 91], 1000)
+        assert run.flush(120)
+        live = jsonl.read("run").points["train/loss"]
+        assert live == curve([0], 1000) + curve(range(1, 90)) + curve([90, 91], 1000)
+
+
+@dataclass(kw_only=True)
+class Ledger(Probe):
+    follows_rewinds = False
+
+
+def test_one_that_cannot_take_points_back_gets_each_once():
+    ledger = Ledger()
+    for steps, status in [(range(4), "preempted"), ([0, 4], "finished")]:
+        with start(ledger) as run:
+            log_steps(run, steps)
+            run.close(status)
+    assert steps_of(ledger) == [0, 1, 2, 3, 0, 4]
+
+
+@dataclass(kw_only=True)
+class Asking(Probe):
+    also_takes = (Alert, "pruned")
+
+
+@dataclass(kw_only=True)
+class OlderChild(Asking):
+    def close(self, status):
+        super().close(status)
+
+
+def test_new_records_and_statuses_come_only_when_asked_for():
+    plain, asking, child = Probe(), Asking(), OlderChild()
+    with bt.Run([plain, asking, child], "run", close_timeout=120) as run:
+        with run.span("forward"):
+            run.log({"loss": 1.0})
+        run.alert("look")
+        run.rewind(0)
+        run.close("pruned")
+    for probe in (plain, child):
+        assert {type(record) for record in probe.records} == {Scalars, Rewind}
+        assert probe.status == "interrupted"
+    assert [r.text for r in asking.records if not isinstance(r, Record)] == ["look"]
+    assert asking.status == "pruned"
+
+
+def test_attached_values_arrive_live_and_through_sync(capsys):
+    with start(bt.Jsonl()) as run:
+        log_steps(run, range(5))
+        with bt.attach("run") as judge:
+            judge.log({"score": 0.5}, 2)
+        assert run.flush(120)
+        assert jsonl.read("run").points["score"] == [(2, 0.5)]
+    with bt.attach("run") as judge:
+        judge.log({"score": 0.75}, 4)
+        judge.log({"score": 0.25}, 2)
+    assert sync("run") == 0
+    held = jsonl.read("run")
+    assert (sorted(held.points["score"]), held.status) == ([(2, 0.25), (4, 0.75)], "finished")
+    assert sync("run") == 0
+    assert capsys.readouterr().out.endswith("up to date\n")
+
+
+_names = st.lists(st.sampled_from("abc"), min_size=1, unique=True)
+_step = st.integers(0, 12)
+_action = st.one_of(
+    st.tuples(st.just("log"), _names, _step, st.integers(1, 6)),
+    st.tuples(st.just("log"), _names, _step, st.just(1)),
+    st.tuples(st.just("rewind"), st.none() | _names, _step, st.just(0)),
+    st.tuples(st.just("attach"), _names, _step, st.just(1)),
+    st.tuples(st.sampled_from(["flush", "preempted", "finished"]), st.none(), st.none(), st.none()),
+)
+
+
+@pytest.mark.slow
+@settings(max_examples=40)
+@given(st.lists(_action, min_size=3, max_size=12))
+def test_any_history_ends_as_the_curves_of_load(actions):
+    def begin():
+        destinations = [bt.Jsonl(), bt.TensorBoard()]
+        return bt.Run(destinations, folder, "any", resume="always", close_timeout=120)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, value = Path(scratch, "run"), 0
+        run = begin()
+        for action, names, first, count in actions:
+            if action == "log":
+                for step in range(first, first + count):
+                    run.log(dict.fromkeys(names, value := value + 1), step)
+            elif action == "attach":
+                with bt.attach(folder) as judge:
+                    judge.log(dict.fromkeys(names, value := value + 1), first)
+            elif action == "rewind":
+                run.rewind(first, names)
+            elif action == "flush":
+                run.flush(120)
+            else:
+                run.close(action)
+                run = begin()
+        run.close()
+        assert sync(folder, "logger=jsonl", f"logger.jsonl.path={folder}/late.jsonl") == 0
+        wanted = in_order(memory.read(bt.load(folder)).points)
+        assert in_order(jsonl.read(folder).points) == wanted
+        assert in_order(jsonl.read(folder, "late.jsonl").points) == wanted
+        assert in_order(tensorboard.read(folder).points) == wanted

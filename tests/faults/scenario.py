@@ -1,0 +1,140 @@
+"""A job that uses everything: two ranks, two kinds of child, a restart, and `sync`.
+
+Every process is forked from one that has the imports and no run, which makes a pass cheap.
+"""
+
+import json
+import os
+import pickle
+import signal
+import sys
+import traceback
+from multiprocessing import Pipe
+
+import numpy as np
+
+import burn_telemetry as bt
+from burn_telemetry._cli.main import main
+
+#: The steps of each attempt. The second redoes one.
+STEPS = (range(4), range(3, 6))
+_PATIENCE = 100
+
+
+class Scenario:
+    """`folder` gets the runs in `root`, and beside them what each process did and said."""
+
+    def __init__(self, folder, injector, endpoint):
+        self.folder, self.root = folder, folder / "root"
+        self._injector, self._endpoint = injector, endpoint
+        self._notes = {}
+
+    def play(self):
+        for attempt in range(len(STEPS)):
+            ours, theirs = Pipe()
+            trainer = self.start(f"rank0-{attempt}", self._train, attempt, theirs)
+            theirs.close()
+            try:
+                handle = ours.recv_bytes()
+            except EOFError:
+                handle = None
+            if handle:
+                os.waitpid(self.start(f"rank1-{attempt}", self._other_rank, attempt), 0)
+                if not attempt:
+                    # Like a spawned child, it shares no memory with the run and gets it by pickle.
+                    child = self.start("spawned", lambda h: self._child(pickle.loads(h), 2), handle)
+                    os.waitpid(child, 0)
+                ours.send_bytes(b"go on")
+            os.waitpid(trainer, 0)
+        os.waitpid(self.start("sync", self.sync), 0)
+
+    def start(self, name, function, *arguments):
+        if pid := os.fork():
+            return pid
+        try:
+            signal.alarm(_PATIENCE)
+            self._notes = {"points": [], "artifacts": {}, "done": False}
+            self._store_notes(name)
+            said = os.open(self.folder / f"{name}.said", os.O_WRONLY | os.O_CREAT)
+            for stream in (1, 2):
+                os.dup2(said, stream)
+            if self._injector is not None:
+                self._injector.install(name)
+            try:
+                function(*arguments)
+            except BaseException:
+                self._notes["raised"] = traceback.format_exc()
+            operations = self._injector.operations if self._injector else []
+            self._notes.update(done=True, operations=list(operations))
+            self._store_notes(name)
+            sys.stdout.flush()
+        finally:
+            os._exit(0)
+
+    def sync(self, timeout=0.2):
+        self._notes["code"] = main(["sync", str(self.root), "--trust", f"--timeout={timeout}"])
+
+    def _store_notes(self, name):
+        (self.folder / f"{name}.json").write_text(json.dumps(self._notes))
+
+    def _open(self, rank, attempt):
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+        os.environ.update(TORCHELASTIC_RUN_ID="job", TORCHELASTIC_RESTART_COUNT=str(attempt))
+        # The SDK is imported but has no threads yet, so it needs no process of its own.
+        bt.Rerun.needs_own_process = False
+        destinations = [bt.Jsonl(ranks="all"), bt.TensorBoard(), bt.Rerun()]
+        destinations.append(bt.OTel(endpoint=self._endpoint))
+        try:
+            run = bt.Run(destinations, self.root / "run", "job", {"lr": 1}, close_timeout=0.3)
+        except bt.TelemetryError as error:
+            self._notes["refused"] = str(error)  # before training, so nothing is accepted
+            return None
+        self._notes.update(id=run.id, rank=rank)
+        return run
+
+    def _log(self, run, step, **values):
+        run.log(values, step)
+        self._notes["points"] += [[name, step, fingerprint(v)] for name, v in values.items()]
+
+    def _train(self, attempt, director):
+        if (run := self._open(0, attempt)) is None:
+            return
+        run.log_params({"attempt": attempt})
+        first, *steps = STEPS[attempt]
+        self._log(run, first, loss=100.0 * attempt + first + 0.5)
+        pixels = np.random.default_rng(attempt).integers(0, 256, (32, 32, 3), np.uint8)
+        self._log(run, 10 + attempt, image=bt.Image(pixels), text=f"attempt {attempt}")
+        self._log(run, 10 + attempt, spread=bt.Histogram(np.arange(999.0 + attempt)))
+        (weights := self.folder / "last.pt").write_text(f"weights {attempt}")
+        run.log_artifact(weights, overwrite=True)
+        run.alias("last.pt", "best")
+        self._notes["artifacts"] = dict.fromkeys(("last.pt", "best"), f"weights {attempt}")
+        run.flush()
+        if not attempt:
+            os.waitpid(self.start("forked", self._child, run, 1), 0)
+        director.send_bytes(pickle.dumps(run))
+        director.recv_bytes()
+        for step in steps:
+            self._log(run, step, loss=100.0 * attempt + step + 0.5)
+        run.close("finished" if attempt else "preempted")
+
+    def _other_rank(self, attempt):
+        if run := self._open(1, attempt):
+            self._log(run, attempt, load=2000.5 + attempt)
+            run.close("finished" if attempt else "preempted")
+
+    def _child(self, run, number):
+        self._notes.update(id=run.id, rank=0)
+        for step in range(2):
+            self._log(run, step, **{f"child{number}": 1000.5 * number + step})
+        pixels = np.random.default_rng(9 + number).integers(0, 256, (32, 32, 3), np.uint8)
+        self._log(run, 1, **{f"view{number}": bt.Image(pixels)})
+
+
+def fingerprint(value):
+    """What a value and its stored form have in common."""
+    if isinstance(value, bt.Image):
+        return int(value.data.sum())
+    if isinstance(value, bt.Histogram):
+        return int(sum(value.counts)) if value.values is None else len(value.values)
+    return value

@@ -1,0 +1,32 @@
+"""A seeded sample of the faults that `make soak` tries."""
+
+import re
+
+import pytest
+
+from tests.probes import ROOT
+from tests.programs import python
+
+pytestmark = pytest.mark.slow
+
+
+def test_no_fault_of_a_sample_loses_a_point_in_silence():
+    printed = python("-m", "tests.faults.harness", "--each=place", "--sample=16", cwd=ROOT)
+    assert int(re.search(r"(\d+) faults tried", printed)[1]) >= 8
+
+
+def test_the_harness_finds_a_swallowed_error():
+    careless = """
+import contextlib, sys
+from burn_telemetry._journal.files import AppendFile
+from tests.faults.harness import main
+
+def append(file, data, careful=AppendFile.append):
+    with contextlib.suppress(OSError):
+        careful(file, data)
+
+AppendFile.append = append
+sys.exit(main())
+"""
+    match = "--match=EIO once: write run/metrics.jsonl #2 in rank0-0"
+    assert "jsonl of rank 0 holds" in python("-c", careless, match, cwd=ROOT, code=1)
