@@ -47,7 +47,7 @@ def describe(redactor: HidesSecrets) -> dict[str, Any]:
         "command": redactor.command(_command()),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "git": dict(_git(app_folder())),
+        "git": dict(git_state(app_folder())),
         "packages": dict(_packages()),
         "slurm": {name.lower(): env[key] for name in _SLURM if (key := f"SLURM_{name}") in env},
         "cpus": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
@@ -129,7 +129,7 @@ def _not_the_app() -> list[Path]:
 
 
 @functools.lru_cache(32)
-def _git(folder: str) -> dict[str, Any]:
+def git_state(folder: str) -> dict[str, Any]:
     """Files that git does not track leave it clean, since a run's own output is among those."""
     try:
         lines = _ask_git(

@@ -34,8 +34,8 @@ def repository(folder, branch):
 
 
 def git_state(folder):
-    provenance._git.cache_clear()
-    return provenance._git(str(folder))
+    provenance.git_state.cache_clear()
+    return provenance.git_state(str(folder))
 
 
 def test_git_is_asked_about_the_app_not_the_launcher_or_the_working_folder(tmp_path):
