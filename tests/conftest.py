@@ -17,7 +17,9 @@ settings.load_profile("seeded")
 
 # No test may reach a real service or join the job that runs the tests.
 for name in list(os.environ):
-    if name.startswith(("OTEL_", "WANDB_", "MLFLOW_", "SLURM_", "TORCHELASTIC_")):
+    if name.startswith(
+        ("OTEL_", "WANDB_", "MLFLOW_", "SLURM_", "TORCHELASTIC_", "BURN_TELEMETRY_")
+    ):
         del os.environ[name]
 os.environ.update(
     WANDB_MODE="offline",
@@ -58,6 +60,11 @@ def pytest_sessionfinish(session):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
         reporter = session.config.pluginmanager.get_plugin("terminalreporter")
         reporter.write_line(f"\nThe tests left files in the checkout: {sorted(left)}", red=True)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    os.environ["BURN_TELEMETRY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)
