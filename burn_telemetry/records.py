@@ -1,6 +1,7 @@
 """The records that `Destination.write` receives, for authors of destinations."""
 
 from burn_telemetry._model.records import (
+    Alert,
     Alias,
     Artifact,
     Definition,
@@ -12,9 +13,12 @@ from burn_telemetry._model.records import (
     Resumed,
     Rewind,
     Scalars,
+    Span,
+    SpanTotals,
 )
 
 __all__ = [
+    "Alert",
     "Alias",
     "Artifact",
     "Definition",
@@ -26,4 +30,6 @@ __all__ = [
     "Resumed",
     "Rewind",
     "Scalars",
+    "Span",
+    "SpanTotals",
 ]

@@ -2,20 +2,132 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
+
+from burn_telemetry._journal.frames import type_codes
+from burn_telemetry._model.records import Scalars, SideScalars
 
 Array = NDArray[Any]
 
+#: A record's `order` is its attempt, shifted by this many bits, plus its offset in that journal.
+ATTEMPT_BITS = 44
+#: The bits of `Rows.flags`.
+LEVEL, SIDE, STATIC = 3, 4, 8
+FLOAT, SIGNED, UNSIGNED = b"dqQ"
+_DTYPES = {FLOAT: np.float64, SIGNED: np.int64, UNSIGNED: np.uint64}
 
-class Block(NamedTuple):
-    """Rows with the same names. `order` is each row's place among all records of the run."""
+
+class Key(NamedTuple):
+    name: str
+    is_counter: bool
+
+
+class Rows(NamedTuple):
+    """When each row was logged."""
 
     order: Array
     step: Array
     epoch: Array
     time: Array
-    counters: Mapping[str, Array]
-    values: Mapping[str, Array]
+    flags: Array
+
+
+class Cells(NamedTuple):
+    """Numbers as their 8 bytes and type codes, each with the index of its row."""
+
+    row: Array
+    bits: Array
+    types: Array
+
+
+class Block:
+    """Consecutive rows of a journal. Column `i` is `cells[starts[i]:starts[i + 1]]`, by row."""
+
+    def __init__(self, rows: Rows, keys: Sequence[Key], starts: Array, cells: Cells) -> None:
+        self.rows = rows
+        self.keys = keys
+        self.starts = starts
+        self.cells = cells
+
+    @classmethod
+    def gather(
+        cls, rows: Rows, keys: Sequence[Key], column: Array, cells: Cells, *, by_row: bool
+    ) -> Block:
+        """From cells in any order, each in its `column`. It is quicker if they come `by_row`."""
+        column = column.astype(np.min_scalar_type(len(keys)), copy=False)
+        order = np.argsort(column, kind="stable")
+        if not by_row:
+            places = (column[order].astype(np.int64) << 32) + cells.row[order]
+            order = order[np.argsort(places, kind="stable")]
+        starts = np.searchsorted(column[order], np.arange(len(keys) + 1, dtype=column.dtype))
+        return cls(rows, keys, starts, Cells(*(array[order] for array in cells)))
+
+    @classmethod
+    def of(cls, records: Sequence[tuple[int, Scalars]]) -> Block:
+        """From decoded rows, each with its order."""
+        columns: dict[tuple[str, bool], int] = {}
+        column, row, values = [], [], []
+        for index, (_, record) in enumerate(records):
+            keys = [(n, False) for n in record.names] + [(n, True) for n in record.counters]
+            column += [columns.setdefault(key, len(columns)) for key in keys]
+            row += [index] * len(keys)
+            values += [*record.values, *record.counters.values()]
+        types = type_codes(values)
+        bits = np.frombuffer(struct.Struct("<" + types).pack(*values), np.uint64)
+        cells = Cells(np.array(row), bits, np.frombuffer(types.encode(), np.uint8))
+        rows = rows_of(
+            (order, r.step, r.epoch, r.time, r.level | SIDE * isinstance(r, SideScalars))
+            for order, r in records
+        )
+        return cls.gather(rows, [*map(Key._make, columns)], np.array(column), cells, by_row=True)
+
+    def column(self, index: int) -> Cells:
+        span = slice(self.starts[index], self.starts[index + 1])
+        return Cells(*(array[span] for array in self.cells))
+
+
+def rows_of(rows: Iterable[tuple[int, int, int, float, int]]) -> Rows:
+    table = np.array(list(rows), "i8,i8,i8,f8,u1")
+    return Rows(*(table[field] for field in table.dtype.names or ()))
+
+
+def floats(bits: Array, types: Array) -> Array:
+    """The numbers as float64, which rounds integers beyond 2**53."""
+    values = bits.view(np.float64)
+    for code in (SIGNED, UNSIGNED):
+        if (chosen := types == code).any():
+            values = np.where(chosen, bits.view(_DTYPES[code]), values)
+    return values
+
+
+def exact(bits: Array, types: Array) -> list[Any]:
+    """The numbers as the ints and floats that were logged."""
+    return list(struct.Struct(b"<" + types.tobytes()).unpack(bits.tobytes()))
+
+
+def numbers(bits: Array, types: Array) -> Array:
+    """The numbers in one numeric dtype if that changes none of them, else as objects."""
+    if not len(types) or (types == types[0]).all():
+        return bits.view(_DTYPES[types[0] if len(types) else FLOAT])
+    values = floats(bits, types)
+    if np.abs(values[types != FLOAT]).max() < 2.0**53:
+        return values
+    return array_of(exact(bits, types))
+
+
+def array_of(items: Sequence[Any]) -> Array:
+    """As `numbers`, from ints and floats."""
+    array = np.array(items)
+    if array.dtype.kind == "f" and any(type(v) is int and float(v) != v for v in items):
+        unsigned = all(type(v) is int and v >= 0 for v in items)
+        return np.array(items, np.uint64) if unsigned else object_array(items)
+    return array
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    return np.fromiter(items, object, len(items))

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 
-def _draft(path: Path, data: Any) -> Path:
+def _draft(path: Path, data: bytes) -> Path:
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        draft.write_text(json.dumps(data), encoding="ascii")
+        draft.write_bytes(data)
     except OSError:
         draft.unlink(missing_ok=True)
         raise
@@ -21,6 +21,10 @@ def _draft(path: Path, data: Any) -> Path:
 
 
 def write_json(path: Path, data: Any) -> None:
+    write_bytes(path, json.dumps(data).encode())
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """Replaces `path` in one step."""
     draft = _draft(path, data)
     try:
@@ -32,7 +36,7 @@ def write_json(path: Path, data: Any) -> None:
 
 def create_json(path: Path, data: Any) -> bool:
     """Creates `path` unless it exists. Of several processes, exactly one gets True."""
-    draft = _draft(path, data)
+    draft = _draft(path, json.dumps(data).encode())
     try:
         # A hard link appears whole, and is atomic on NFS, where locks may not work.
         os.link(draft, path)
@@ -52,8 +56,16 @@ def create_json(path: Path, data: Any) -> bool:
 def read_json(path: Path) -> dict[str, Any] | None:
     """The object in `path`; None if the file is missing, unreadable or something else."""
     try:
+        return load_json(path)
+    except OSError:
+        return None
+
+
+def load_json(path: Path) -> dict[str, Any] | None:
+    """As `read_json`, but a file that is there and cannot be read raises `OSError`."""
+    try:
         data = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
         return None
     return data if isinstance(data, dict) else None
 
@@ -79,17 +91,21 @@ class AppendFile:
         flags |= getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
         self._file = os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
         self.path = path
+        self._torn = False
         self.size = min(size, os.fstat(self._file.fileno()).st_size)
         self.truncate(self.size)
 
     def append(self, data: bytes) -> None:
         """Writes all of `data` or, raising, none of it."""
         rest = memoryview(data)
+        if self._torn:
+            self.truncate(self.size)
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError:
-            # If the disk refuses this too, the next opening cuts the file back.
+            self._torn = True
+            # If the disk refuses this too, the next append or opening cuts the file back.
             with contextlib.suppress(OSError):
                 self.truncate(self.size)
             raise
@@ -97,7 +113,7 @@ class AppendFile:
 
     def truncate(self, size: int) -> None:
         self._file.truncate(size)
-        self.size = size
+        self.size, self._torn = size, False
 
     def close(self) -> None:
         self._file.close()

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from burn_telemetry._journal.files import create_json
+from burn_telemetry._process.heartbeat import this_process
 
 _SEGMENT = re.compile(r"r(\d+)-a(\d+)\.journal")
 _NUMBERED = re.compile(r"(\d{1,5})\.(journal|json|claim)")
@@ -21,6 +22,10 @@ class Segment(NamedTuple):
     rank: int
     attempt: int
     path: Path
+
+    @property
+    def label(self) -> str:
+        return f"attached/{self.path.name}" if self.attempt >= ATTACHED else self.path.name
 
     @property
     def heartbeat(self) -> Path:
@@ -50,7 +55,10 @@ class RunFolder:
 
     @property
     def summary(self) -> Path:
-        return self.journal / "summary.json"
+        return self.summary_of(0)
+
+    def summary_of(self, rank: int) -> Path:
+        return self.journal / (f"summary.r{rank}.json" if rank else "summary.json")
 
     @property
     def media(self) -> Path:
@@ -91,7 +99,7 @@ class RunFolder:
 
     def new_attached(self) -> Segment:
         """Reserves a journal for one more attached job."""
-        number = create_numbered(self.journal / "attached", "claim", {})
+        number = create_numbered(self.journal / "attached", "claim", this_process())
         return self.segment(0, ATTACHED + number)
 
     def artifact(self, name: str) -> Path:

@@ -1,18 +1,14 @@
-"""Decoding one journal: into records for destinations, or into columns for analysis."""
+"""Decoding the frames of one journal into records."""
 
 from __future__ import annotations
 
 import struct
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from burn_telemetry._journal import frames
-from burn_telemetry._journal.blocks import Block
 from burn_telemetry._journal.events import parse_event
 from burn_telemetry._journal.frames import (
     CHECKSUM,
@@ -40,7 +36,6 @@ MALFORMED = (*frames.MALFORMED, OSError)
 # A row of format 1 names one of this many latest shapes.
 _SHAPE_WINDOW = 1024
 _SIDE_KINDS = (Scalars, SideScalars)
-_DTYPES = {"d": "<f8", "q": "<i8", "Q": "<u8"}
 _prefix = itemgetter(slice(ROW_PREFIX))
 
 
@@ -54,6 +49,7 @@ class Reader:
         self._shapes: dict[bytes, Shape] = {}
         self._searched: set[bytes] = set()
         self._names: dict[bytes, str] = {}
+        self._likely_names: Iterable[str] = ()
         self._names_searched_at = 0
 
     def records(self, frames: list[bytes]) -> list[Record]:
@@ -61,6 +57,7 @@ class Reader:
 
     def entries(self, frames: list[bytes]) -> list[Any]:
         """The records of every kind. Raises `OSError` if a declaration cannot be looked up."""
+        self.forget_old_shapes()
         records: list[Entry] = []
         new = tuple.__new__
         for prefix, group in groupby(frames, _prefix):
@@ -79,32 +76,12 @@ class Reader:
 
     def events(self, frames: list[bytes]) -> Iterator[Any]:
         """The records that are not rows."""
+        self.forget_old_shapes()
         return filter(None, (self.decode(f) for f in frames if f[KIND_AT] not in (ROW, LOOSE_ROW)))
 
-    def columns(
-        self, frames: list[bytes], first: int
-    ) -> tuple[list[Block], list[tuple[int, Record]]]:
-        """Rows grouped by shape, and the other records, all numbered in order from `first`."""
-        events = []
-        groups: dict[Shape, list[int]] = defaultdict(list)
-        at = 0
-        for prefix, group in groupby(map(_prefix, frames)):
-            stretch = range(at, at := at + len(list(group)))
-            if shape := self._shapes.get(prefix) or self.find_shape(prefix):
-                groups[shape].extend(stretch)
-            else:
-                events += [
-                    (first + i, r) for i in stretch if (r := _released(self.decode(frames[i])))
-                ]
-        return [_block(shape, frames, rows, first) for shape, rows in groups.items()], events
-
     def problems(self, label: str) -> list[str]:
-        found = [f"{label}: bytes {a} to {b} are damaged" for a, b in self.scanner.damaged]
-        if self.scanner.tail_is_damaged():
-            found.append(f"{label}: the bytes from {self.scanner.offset} on are damaged")
-        if self.unreadable:
-            found.append(f"{label}: {self.unreadable} records cannot be decoded")
-        return found
+        scanner = self.scanner
+        return damage(label, scanner.damaged, scanner.damaged_tail(), self.unreadable)
 
     def decode(self, frame: bytes) -> Any:
         """The record in a frame that is not a row of a known shape, if it holds one."""
@@ -115,7 +92,8 @@ class Reader:
             if kind == EVENT:
                 return parse_event(json_payload(frame), self._folder)
             if kind == SHAPE:
-                self._remember(Shape.parse(frame))
+                shape = Shape.parse(frame)
+                self._shapes[shape.prefix] = shape
             elif kind == NAMES:
                 self._names.update((name_id(name), name) for name in parse_names(frame))
             elif kind == ROW:
@@ -142,6 +120,9 @@ class Reader:
 
     def find_name(self, identifier: bytes) -> str | None:
         source = self.scanner.source
+        if identifier not in self._names:
+            self._names.update((name_id(name), name) for name in self._likely_names)
+            self._likely_names = ()
         # Searching again only once the journal has doubled keeps the work linear.
         if identifier not in self._names and (size := source.size()) > 2 * self._names_searched_at:
             for frame in source.declarations():
@@ -150,10 +131,18 @@ class Reader:
             self._names_searched_at = size
         return self._names.get(identifier)
 
-    def _remember(self, shape: Shape) -> None:
-        self._shapes[shape.prefix] = shape
+    def forget_old_shapes(self) -> None:
+        """A journal of format 1 may have a shape for each row."""
         if len(self._shapes) > 4 * _SHAPE_WINDOW:
-            del self._shapes[next(iter(self._shapes))]
+            self._shapes = dict(list(self._shapes.items())[-2 * _SHAPE_WINDOW :])
+
+    def shapes(self) -> list[Shape]:
+        return list(self._shapes.values())[-_SHAPE_WINDOW:]
+
+    def expect(self, shapes: Iterable[Shape], names: Iterable[str]) -> None:
+        """Spares a reader that starts in the middle the search for these declarations."""
+        self._shapes.update((shape.prefix, shape) for shape in shapes)
+        self._likely_names = names
 
     def _loose_row(self, frame: bytes) -> Scalars:
         *_, level, side, counters, step, epoch, time = LOOSE_HEAD.unpack_from(frame)
@@ -175,31 +164,18 @@ class Reader:
         return _SIDE_KINDS[side](step, epoch, time, Level(level), clocks, names[:end], values[:end])
 
 
+def damage(
+    label: str, stretches: Iterable[Sequence[int]], tail: int | None, unreadable: int
+) -> list[str]:
+    found = [f"{label}: bytes {a} to {b} are damaged" for a, b in stretches]
+    if tail is not None:
+        found.append(f"{label}: the bytes from {tail} on are damaged")
+    if unreadable:
+        found.append(f"{label}: {unreadable} records cannot be decoded")
+    return found
+
+
 def _released(entry: Any) -> Any:
     if isinstance(entry, Start):
         return Resumed(entry.time, entry.attempt) if entry.attempt else None
     return entry if isinstance(entry, Record) else None
-
-
-def _block(shape: Shape, frames: list[bytes], rows: list[int], first: int) -> Block:
-    layout = [
-        ("prefix", f"V{ROW_PREFIX}"),
-        ("step", "<i8"),
-        ("epoch", "<i4"),
-        ("time", "<f8"),
-        ("cells", "<u8", (len(shape.types),)),
-        ("checksum", "<u4"),
-    ]
-    chosen = frames if len(rows) == len(frames) else [frames[i] for i in rows]
-    table = np.frombuffer(b"".join(chosen), np.dtype(layout))
-    cells = table["cells"]
-    columns = [cells[:, i].view(_DTYPES[code]) for i, code in enumerate(shape.types)]
-    count = len(shape.names)
-    return Block(
-        order=np.array(rows) + first,
-        step=table["step"],
-        epoch=table["epoch"],
-        time=table["time"],
-        counters=dict(zip(shape.counters, columns[count:], strict=True)),
-        values=dict(zip(shape.names, columns[:count], strict=True)),
-    )

@@ -97,6 +97,9 @@ class Scanner:
             return False
         return self._frame_at(self.offset, self.offset + rest) is None
 
+    def damaged_tail(self) -> int | None:
+        return self.offset if self.tail_is_damaged() else None
+
     def _recover(self, end: int) -> list[bytes]:
         """The next intact frame: one larger than a read, or the first after damage."""
         for start in range(self.offset, end, _CHUNK):

@@ -40,6 +40,7 @@ from burn_telemetry._model.values import Number
 SPILL_LIMIT = 16 << 20
 # The first few kinds of row get a shape at once, and later ones when they have come up often.
 _FIRST_SHAPES, _MOST_SHAPES, _OFTEN = 16, 256, 32
+_RETRY_BYTES = 64 << 10
 _MOST_NAMES = 1 << 18
 _NAMES_IN_A_FRAME = 4096
 _LOOSE_SIZE = LOOSE_HEAD.size + CHECKSUM.size
@@ -99,7 +100,7 @@ class Writer:
         self.unstored_end: dict[str, Any] | None = None
         self._folder = folder or RunFolder(path.parent.parent)
         self._relative = path.relative_to(self._folder.path)
-        self._side = side
+        self.side = self._side = side
         self._fd = self._kept_fd = -1
         self._inode = 0
         self._closed_size: int | None = None
@@ -149,7 +150,7 @@ class Writer:
             cells = struct.pack("<" + types, *values)
         except struct.error:  # an integer from 2**63 on
             cells = struct.pack("<" + (types := type_codes(values)), *values)
-        key = (names, counters, types, level, side or self._side)
+        key = (names, counters, types, level, side or self.side)
         shape = self._shapes.get(key)
         if shape is None and len(self._shapes) < _MOST_SHAPES:
             shape = self._shape_if_due(key)
@@ -167,23 +168,6 @@ class Writer:
         row = head + cells + ids + types.encode()
         self.append(row + CHECKSUM.pack(crc32(row)))
         return None
-
-    def shape(
-        self,
-        names: tuple[str, ...],
-        counters: tuple[str, ...],
-        values: Sequence[Number],
-        level: Level,
-    ) -> Shape:
-        key = (names, counters, type_codes(values), level, self._side)
-        return self._shapes.get(key) or self._declare_shape(key)
-
-    def append_row(
-        self, shape: Shape, step: int, epoch: int, time: float, values: Sequence[Number]
-    ) -> None:
-        self.append(seal(shape.row.pack(shape.prefix, step, epoch, time, *values)))
-
-    generation = 0
 
     def repeat_shapes(self) -> None:
         """Declares all again, far from a stretch of damage that takes both first declarations."""
@@ -208,9 +192,9 @@ class Writer:
                 self._open()
             os.lseek(self._fd, spill.start, os.SEEK_SET)
             base, held = spill.held
-            data = bytes(held[spill.start - base :])
-            while data:
-                data = data[os.write(self._fd, data) :]
+            at = spill.start - base
+            while at < len(held):
+                at += os.write(self._fd, held[at : at + _RETRY_BYTES])
             self._spill = None
             if spill.start > spill.disk_end:
                 self.dropped += spill.dropped

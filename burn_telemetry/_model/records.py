@@ -199,6 +199,7 @@ class Start(NamedTuple):
     format: int
     overrides: Sequence[str] = ()
     environment: Mapping[str, Any] = _EMPTY
+    objective: str | None = None
 
 
 @event("end")

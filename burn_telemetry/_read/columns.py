@@ -1,27 +1,48 @@
-"""A run's points as columns, and the rule by which a resumed run replaces earlier ones."""
+"""A run's points as columns, from which its curves are read."""
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from burn_telemetry._journal.blocks import Array, Block
-from burn_telemetry._model.records import (
-    Alias,
-    Artifact,
-    Definition,
-    Media,
-    Params,
-    Record,
-    Resumed,
-    Rewind,
-    Scalars,
+from burn_telemetry._journal.blocks import (
+    ATTEMPT_BITS,
+    FLOAT,
+    SIDE,
+    STATIC,
+    Array,
+    Block,
+    Rows,
+    array_of,
+    exact,
+    numbers,
+    object_array,
+    rows_of,
 )
+from burn_telemetry._journal.bulk import Part
+from burn_telemetry._journal.layout import ATTACHED
+from burn_telemetry._model.records import (
+    Definition,
+    Entry,
+    Media,
+    Resumed,
+    Rollback,
+    Scalars,
+    SideMedia,
+    Start,
+    StaticMedia,
+)
+from burn_telemetry._read.facts import Facts
+from burn_telemetry._read.rule import Rule
+
+_Kind = TypeVar("_Kind")
+_NAN_BITS = np.float64(np.nan).view(np.uint64)
 
 
 class Point(NamedTuple):
@@ -39,6 +60,7 @@ class Series:
     """All values of one name in the order they were logged; `series[-1]` is the most recent.
 
     `value` has dtype object unless all are numbers. A counter is NaN where it was not given.
+    `attempt` numbers the attempt that logged each point, and is -1 for an attached job.
     """
 
     name: str
@@ -47,6 +69,7 @@ class Series:
     epoch: Array
     time: Array
     counters: Mapping[str, Array]
+    attempt: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return len(self.step)
@@ -60,139 +83,203 @@ class Series:
         return (self[index] for index in range(len(self)))
 
 
+class Points(NamedTuple):
+    """All points of one name in the order logged, whether or not they are on its curve."""
+
+    rows: Rows
+    value: Array
+    counters: Mapping[str, Array]
+    #: As `Rule.left_at` gives it, and the places of the points on the curve.
+    left_at: Array | None
+    curve: Array | slice
+
+
 class Columns:
-    """Gathers records and blocks. `resolve` turns what a `Media` holds into its value."""
+    """Gathers the records of one rank. `resolve` turns what a `Media` holds into its value."""
 
     def __init__(self, resolve: Callable[[Any], Any] = lambda value: value) -> None:
         self.resolve = resolve
-        self.params: dict[str, Any] = {}
-        self.definitions: dict[str, Definition] = {}
-        self.artifacts: dict[str, Path] = {}
-        self.count = 0
-        self._blocks: dict[str, list[Block]] = defaultdict(list)
-        self._rows: dict[object, list[tuple[int, Scalars | Media]]] = defaultdict(list)
-        #: For each resume, where it is in the order and the step it went back to.
-        self._resumes: list[tuple[int, int | None]] = []
+        self.facts = Facts()
+        self.media: dict[str, list[tuple[int, Media]]] = defaultdict(list)
+        self._rule = Rule()
+        self._blocks: list[Block] = []
+        #: By name its blocks, each with the name's column there and the counters' columns.
+        self._numbers: dict[str, list[tuple[Block, int, dict[str, int]]]] = defaultdict(list)
+        self._rows: list[tuple[int, Scalars]] = []
+        self._attempt = self._count = 0
 
-    def add_block(self, block: Block) -> None:
-        for name in block.values:
-            self._blocks[name].append(block)
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.facts.params()
 
-    def add(self, order: int, record: Record) -> None:
-        if isinstance(record, Scalars):
-            self._rows[record.names, tuple(record.counters)].append((order, record))
-        elif isinstance(record, Media):
-            self._rows[record.name, tuple(record.counters)].append((order, record))
-        elif isinstance(record, Params):
-            self.params.update(record.values)
-        elif isinstance(record, Definition):
-            self.definitions[record.name] = record
-        elif isinstance(record, Artifact):
-            self.artifacts[record.name] = record.path
-        elif isinstance(record, Alias) and self.artifacts:
-            # It may stand for a file within an artifact, which has no record of its own.
-            name, path = next(iter(self.artifacts.items()))
-            self.artifacts[record.name] = path.parents[name.count("/")] / record.name
-        elif isinstance(record, Resumed):
-            self._resumes.append((order, None))
-        elif isinstance(record, Rewind) and self._resumes:
-            self._resumes[-1] = (self._resumes[-1][0], record.step)
+    @property
+    def definitions(self) -> dict[str, Definition]:
+        return self.facts.definitions().by_name(self.logged_names())
 
-    def extend(self, records: Sequence[Record]) -> None:
-        for order, record in enumerate(records, self.count):
-            self.add(order, record)
-        self.count += len(records)
+    @property
+    def artifacts(self) -> dict[str, Path]:
+        return self.facts.artifacts()
+
+    @property
+    def was_resumed(self) -> bool:
+        return self._rule.was_resumed
+
+    @property
+    def blocks(self) -> list[Block]:
+        self._settle()
+        return self._blocks
+
+    def events(self, kind: type[_Kind]) -> list[_Kind]:
+        """The records of any kind other than numbers and media."""
+        return self.facts.events(kind)
+
+    def add_part(self, part: Part) -> None:
+        if part.block is not None:
+            self._add_block(part.block)
+        for order, record in part.events:
+            self._add(order, record)
+
+    def extend(self, records: Sequence[Entry], attempt: int | None = None) -> None:
+        """Adds the decoded records of `attempt`; by default, of the one that started last."""
+        for record in records:
+            if attempt is None and isinstance(record, Start | Resumed):
+                self._attempt = record.attempt
+            elif isinstance(record, Rollback):
+                record = record._replace(attached=dict.fromkeys(record.attached, self._count + 1))
+            self._count += 1
+            journal = self._attempt if attempt is None else attempt
+            self._add((journal << ATTEMPT_BITS) + self._count, record)
 
     def snapshot(self) -> Columns:
         """A copy that later additions do not reach."""
         self._settle()
-        copy = Columns(self.resolve)
-        copy.params, copy.definitions = dict(self.params), dict(self.definitions)
-        copy.artifacts, copy._resumes = dict(self.artifacts), list(self._resumes)
-        copy._blocks.update({name: list(blocks) for name, blocks in self._blocks.items()})
-        return copy
+        frozen = Columns(self.resolve)
+        frozen.facts, frozen._rule = self.facts.copy(), copy.deepcopy(self._rule)
+        frozen._blocks = list(self._blocks)
+        frozen._numbers.update({name: list(found) for name, found in self._numbers.items()})
+        frozen.media.update({name: list(found) for name, found in self.media.items()})
+        return frozen
 
-    def names(self) -> list[str]:
+    def logged_names(self) -> list[str]:
+        """Every name, in the order of first use for numbers."""
+        return list(dict.fromkeys([*self.number_names(), *self.media]))
+
+    def number_names(self) -> list[str]:
         self._settle()
-        return sorted(n for n in self._blocks if not self._resumes or len(self.unresolved(n)))
+        return list(self._numbers)
 
-    def unresolved(self, name: str) -> Series:
+    def names(self, all: bool = False) -> list[str]:
+        """The names that have a curve; with `all`, every name ever logged."""
+        names = sorted(self.logged_names())
+        if all or not self._rule.can_empty_a_curve:
+            return names
+        return [name for name in names if len(self.unresolved(name))]
+
+    def number_curve(self, name: str) -> tuple[Array, Rows]:
+        """The numbers on the curve of `name`."""
+        rows, values, _, _, keep = self.points(name)
+        if values.dtype != object:
+            return values[keep], Rows(*(array[keep] for array in rows))
+        places = np.arange(len(values))[keep]
+        places = places[np.array([isinstance(v, int | float) for v in values[keep]], bool)]
+        return values[places].astype(float), Rows(*(array[places] for array in rows))
+
+    def unresolved(self, name: str, all: bool = False) -> Series:
         """The series of `name`, with its media not yet read."""
-        self._settle()
-        blocks = self._blocks.get(name) or [_block_of_nothing(name)]
-        order = np.concatenate([block.order for block in blocks])
-        step = np.concatenate([block.step for block in blocks])
-        keep = np.argsort(order, kind="stable")
-        if self._resumes:
-            keep = keep[self._as_one_curve(order[keep], step[keep])]
-        counters = {
-            counter: _join([b.counters.get(counter, np.full(len(b.step), np.nan)) for b in blocks])
-            for counter in dict.fromkeys(key for block in blocks for key in block.counters)
-        }
-        return Series(
-            name,
-            value=_join([block.values[name] for block in blocks])[keep],
-            step=step[keep],
-            epoch=np.concatenate([block.epoch for block in blocks], dtype=np.int64)[keep],
-            time=np.concatenate([block.time for block in blocks])[keep],
-            counters={counter: column[keep] for counter, column in counters.items()},
-        )
+        points = self.points(name)
+        rows, keep = points.rows, slice(None) if all else points.curve
+        attempt = rows.order[keep] >> ATTEMPT_BITS
+        attempt[attempt >= ATTACHED] = -1
+        counters = {counter: column[keep] for counter, column in points.counters.items()}
+        clocks = (rows.step[keep], rows.epoch[keep].astype(np.int64), rows.time[keep])
+        return Series(name, points.value[keep], *clocks, counters, attempt)
 
-    def _as_one_curve(self, order: Array, step: Array) -> Array:
-        """The places of the points that no resume has rewound past or logged again."""
-        valid = np.ones(len(order), bool)
-        attempt = np.zeros(len(order), int)
-        for resumed_at, rewound_to in self._resumes:
-            split = int(np.searchsorted(order, resumed_at))
-            attempt[split:] += 1
-            valid[:split] &= ~np.isin(step[:split], step[split:])
-            if rewound_to is not None:
-                valid[:split] &= step[:split] < rewound_to
-        kept = np.flatnonzero(valid)
-        # A point that a restart logs anew, such as a baseline, goes where the old one was.
-        falls = step[kept[1:]] < step[kept[:-1]]
-        if falls.any() and np.diff(attempt[kept])[falls].all():
-            return kept[np.argsort(step[kept], kind="stable")]
-        return kept
+    def points(self, name: str) -> Points:
+        self._settle()
+        pieces = [_Piece.of(*found) for found in self._numbers.get(name, ())]
+        media = self.media.get(name, [])
+        parts = [piece.rows for piece in pieces]
+        if media or not pieces:
+            parts.append(rows_of((at, r.step, r.epoch, r.time, media_flags(r)) for at, r in media))
+        rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        value = _joined([piece.value for piece in pieces], [r.value for _, r in media], True)
+        holders = [*(piece.counters for piece in pieces), *(r.counters for _, r in media)]
+        counters = {
+            counter: _joined(
+                [piece.counters.get(counter) or _absent(len(piece.rows.step)) for piece in pieces],
+                [record.counters.get(counter, np.nan) for _, record in media],
+                False,
+            )
+            for counter in dict.fromkeys(counter for holder in holders for counter in holder)
+        }
+        if (rows.order[1:] < rows.order[:-1]).any():
+            order = np.argsort(rows.order, kind="stable")
+            rows, value = Rows(*(array[order] for array in rows)), value[order]
+            counters = {counter: column[order] for counter, column in counters.items()}
+        left_at = self._rule.left_at(name, rows)
+        curve = slice(None) if left_at is None else self._rule.curve(rows, left_at)
+        return Points(rows, value, counters, left_at, curve)
+
+    def _add(self, order: int, record: Entry) -> None:
+        if isinstance(record, Scalars):
+            self._rows.append((order, record))
+        elif isinstance(record, Media):
+            self.media[record.name].append((order, record))
+        else:
+            self.facts.add(order, record)
+            self._rule.note(order, record)
+
+    def _add_block(self, block: Block) -> None:
+        self._blocks.append(block)
+        counters = {key.name: index for index, key in enumerate(block.keys) if key.is_counter}
+        for index, key in enumerate(block.keys):
+            if not key.is_counter:
+                self._numbers[key.name].append((block, index, counters))
 
     def _settle(self) -> None:
-        for rows in self._rows.values():
-            self.add_block(_block_of(rows))
-        self._rows.clear()
+        if self._rows:
+            self._add_block(Block.of(self._rows))
+            self._rows = []
 
 
-def _block_of(rows: list[tuple[int, Scalars | Media]]) -> Block:
-    order, records = zip(*rows, strict=True)
-    step, epoch, time, _, counters, _, values = zip(*records, strict=True)
-    first = records[0]
-    if isinstance(first, Media):
-        columns = {first.name: object_array(values)}
-    else:
-        columns = dict(zip(first.names, map(_numbers, zip(*values, strict=True)), strict=True))
-    clocks = {name: _numbers([row[name] for row in counters]) for name in first.counters}
-    return Block(np.array(order), np.array(step), np.array(epoch), np.array(time), clocks, columns)
+def media_flags(record: Media) -> int:
+    side, static = isinstance(record, SideMedia), isinstance(record, StaticMedia)
+    return record.level | SIDE * side | STATIC * static
 
 
-def _block_of_nothing(name: str) -> Block:
-    whole, real = np.empty(0, np.int64), np.empty(0)
-    return Block(whole, whole, whole, real, {}, {name: real})
+class _Piece(NamedTuple):
+    """One name in one block. Numbers are pairs of their bits and their types."""
+
+    rows: Rows
+    value: tuple[Array, Array]
+    counters: dict[str, tuple[Array, Array]]
+
+    @classmethod
+    def of(cls, block: Block, index: int, counter_columns: dict[str, int]) -> _Piece:
+        row, bits, types = block.column(index)
+        rows = block.rows
+        if len(row) < len(rows.step):
+            rows = Rows(*(array[row] for array in rows))
+        counters = {}
+        for name, column in counter_columns.items():
+            cells = block.column(column)
+            if len(cells.row) == len(block.rows.step):
+                counters[name] = (cells.bits[row], cells.types[row])
+                continue
+            at = np.minimum(np.searchsorted(cells.row, row), len(cells.row) - 1)
+            if (given := cells.row[at] == row).any():
+                given_types = np.where(given, cells.types[at], np.uint8(FLOAT))
+                counters[name] = (np.where(given, cells.bits[at], _NAN_BITS), given_types)
+        return cls(rows, (bits, types), counters)
 
 
-def object_array(items: Sequence[Any]) -> Array:
-    return np.fromiter(items, object, len(items))
+def _absent(count: int) -> tuple[Array, Array]:
+    return np.full(count, _NAN_BITS), np.full(count, FLOAT, np.uint8)
 
 
-def _numbers(items: Sequence[Any]) -> Array:
-    """The items in one numeric dtype if that changes none of them, else as objects."""
-    array = np.array(items)
-    if array.dtype.kind == "f" and any(type(v) is int and float(v) != v for v in items):
-        unsigned = all(type(v) is int and v >= 0 for v in items)
-        return np.array(items, np.uint64) if unsigned else object_array(items)
-    return array
-
-
-def _join(columns: list[Array]) -> Array:
-    dtypes = {column.dtype for column in columns}
-    if len(dtypes) == 1 or np.dtype(object) in dtypes:
-        return np.concatenate(columns)
-    return _numbers([item for column in columns for item in column.tolist()])
+def _joined(pieces: list[tuple[Array, Array]], more: list[Any], as_objects: bool) -> Array:
+    """The numbers of `pieces`, and then `more`."""
+    bits, types = map(np.concatenate, zip(*pieces or [_absent(0)], strict=True))
+    if not more:
+        return numbers(bits, types)
+    return (object_array if as_objects else array_of)([*exact(bits, types), *more])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os.path import realpath
 from pathlib import Path
@@ -12,9 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from burn_telemetry._journal.blocks import object_array
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.records import Alert, ArtifactUse
 from burn_telemetry._model.requirements import require_modules
-from burn_telemetry._read.columns import Columns, Series, object_array
+from burn_telemetry._model.values import Number
+from burn_telemetry._read.attempts import Attempt, attempts_in, attempts_of
+from burn_telemetry._read.columns import Columns, Series
+from burn_telemetry._read.facts import SpanStats
+from burn_telemetry._read.state import RunState, labels_of
+from burn_telemetry._read.stats import Divergence, decides_divergence, divergence, stats_of_curve
+from burn_telemetry._read.summary import summarize
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,8 +51,10 @@ class History:
         problems: Iterable[str] = (),
         *,
         error: str | None = None,
+        _state: RunState | None = None,
     ) -> None:
-        self.name = run.name
+        labels = _state.labels if _state else labels_of(run, ())
+        self.name = labels.name
         self.id = run.id
         self.dir = run.dir
         self.status = status
@@ -54,7 +64,12 @@ class History:
         self.overrides = run.overrides
         self.environment = run.environment
         self.sweep = run.sweep
-        self.tags = run.tags
+        self.tags = labels.tags
+        self.note = labels.note
+        #: What the job's function returned, if that was a number or several.
+        self.result: Number | Sequence[Number] | None = _state.result if _state else None
+        #: What the job said that it used, with `run.use_artifact`.
+        self.inputs: list[ArtifactUse] = columns.facts.inputs()
         self.params = columns.params
         self.definitions = columns.definitions
         #: Artifact or alias to its stored file or folder.
@@ -62,6 +77,8 @@ class History:
         #: Damage found while reading; everything intact around it is here.
         self.problems = list(problems)
         self._columns = columns
+        self._run = run
+        self._state = _state
 
     def __repr__(self) -> str:
         return f"<History {self.name!r}: {self.status}, {len(self.names)} names>"
@@ -76,10 +93,47 @@ class History:
         columns = self._columns
         return {n: columns.resolve(columns.unresolved(n).value.item(-1)) for n in self.names}
 
-    def series(self, name: str) -> Series:
-        """All values of `name`, with their steps, epochs, times and counters."""
-        series = self._columns.unresolved(name)
+    @cached_property
+    def attempts(self) -> list[Attempt]:
+        """One for each time that the job was started."""
+        if self._state is not None:
+            return attempts_of(self._state)
+        return attempts_in(self._columns.facts, self._run, self.status, self.error)
+
+    @cached_property
+    def diverged(self) -> Divergence | None:
+        """Where a loss or a metric with a goal turned non-finite and stayed so."""
+        objective, metrics = self._run.objective, {}
+        for name in self._columns.number_names():
+            if decides_divergence(name, self.definitions.get(name), objective):
+                values, rows = self._columns.number_curve(name)
+                if not np.isfinite(values[-1:]).all():
+                    metrics[name] = stats_of_curve(values, rows)
+        return divergence(metrics, self.definitions, objective)
+
+    @cached_property
+    def alerts(self) -> list[Alert]:
+        """The alerts of all ranks and of `watch`, oldest first."""
+        found = self._columns.events(Alert)
+        if state := self._state:
+            found += [note for note in state.notes if isinstance(note, Alert)]
+            for rank in sorted({segment.rank for segment in state.segments} - {self._run.rank}):
+                found += summarize(state.folder, state.segments, rank).alerts
+        return sorted(found, key=lambda alert: alert.time)
+
+    def spans(self) -> dict[str, SpanStats]:
+        """By name, the `count`, `total` seconds and `share` of the time of this rank's spans."""
+        return self._columns.facts.spans()
+
+    def series(self, name: str, all: bool = False) -> Series:
+        """The curve of `name`, with its steps, epochs, times and counters.
+
+        With `all`, also the points that were replaced, rewound or abandoned, in the order logged.
+        """
+        series = self._columns.unresolved(name, all)
         if not len(series):
+            if name in self._columns.logged_names():
+                raise ValueError(f"every point of {name!r} was rewound: all=True gives them")
             raise ValueError(unknown_name(name, self.names))
         if series.value.dtype != object:
             return series
@@ -116,5 +170,6 @@ def numbers_only(series: Series) -> Series:
         return series
     keep = np.array([isinstance(value, int | float) for value in series.value], bool)
     counters = {name: column[keep] for name, column in series.counters.items()}
+    attempt = series.attempt[keep]
     clocks = (series.step[keep], series.epoch[keep], series.time[keep])
-    return Series(series.name, series.value[keep].astype(float), *clocks, counters)
+    return Series(series.name, series.value[keep].astype(float), *clocks, counters, attempt)

@@ -3,25 +3,62 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from burn_telemetry._journal.files import read_json
-from burn_telemetry._journal.frames import EVENT, FORMAT_VERSION, KIND_AT, MAGIC, json_payload
-from burn_telemetry._journal.layout import RunFolder, Segment
-from burn_telemetry._journal.reader import MALFORMED
+from burn_telemetry._journal.files import load_json
+from burn_telemetry._journal.frames import (
+    EVENT,
+    FORMAT_VERSION,
+    KIND_AT,
+    MAGIC,
+    MALFORMED,
+    json_payload,
+)
+from burn_telemetry._journal.layout import RunFolder, Segment, names_in
+from burn_telemetry._journal.notes import read_notes
 from burn_telemetry._journal.scan import FileSource, Scanner
+from burn_telemetry._journal.writer import dropped_records
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
-from burn_telemetry._model.records import END_STATUSES, SweepJob
+from burn_telemetry._model.records import END_STATUSES, Entry, Label, Problem, Result, SweepJob
+from burn_telemetry._model.values import Number
 from burn_telemetry._process.heartbeat import is_alive
+from burn_telemetry._read.missing import missing_files
 
 #: The end record, with its traceback, is always within this many bytes of the journal's end.
 END_WINDOW = 128 << 10
 _END_MARK = b'{"type":"end"'
 _OWN_FOLDERS = ("journal", "artifacts", "events", "wandb", ".hydra")
+
+
+class Labels(NamedTuple):
+    """The run's name and tags with every edit applied, and the other labels."""
+
+    name: str
+    tags: tuple[str, ...] = ()
+    note: str | None = None
+    excluded: bool = False
+    #: Whether its training was complete, although it did not end as finished.
+    completed: bool = False
+
+
+def labels_of(run: RunIdentity, notes: Iterable[Entry]) -> Labels:
+    """An empty name or note takes an earlier one back."""
+    labels = Labels(run.name, tuple(run.tags))
+    for edit in notes:
+        if isinstance(edit, Label):
+            tags = dict.fromkeys([*labels.tags, *edit.tag])
+            labels = Labels(
+                labels.name if edit.name is None else edit.name or run.name,
+                tuple(tag for tag in tags if tag not in edit.untag),
+                labels.note if edit.note is None else edit.note or None,
+                labels.excluded if edit.excluded is None else edit.excluded,
+                labels.completed if edit.completed is None else edit.completed,
+            )
+    return labels
 
 
 @dataclass(frozen=True)
@@ -38,6 +75,20 @@ class RunState:
     folder: RunFolder
     segments: list[Segment]
     problems: list[str]
+    #: The start record that `info` is from.
+    start: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[Entry] = ()
+    #: Records that were lost, of which the journals themselves could not say so.
+    dropped: int = 0
+
+    @property
+    def labels(self) -> Labels:
+        return labels_of(self.info, self.notes)
+
+    @property
+    def result(self) -> Number | Sequence[Number] | None:
+        """What the job's function returned the last time that it did."""
+        return next((n.value for n in reversed(self.notes) if isinstance(n, Result)), None)
 
 
 def walk(root: Path) -> Iterator[tuple[Path, bool, list[str]]]:
@@ -56,20 +107,31 @@ def find_runs(root: Path) -> Iterator[Path]:
 
 def holds_run(path: Path) -> bool:
     folder = RunFolder(path)
-    return folder.identity.exists() or bool(folder.segments())
+    try:
+        return folder.identity.exists() or bool(folder.segments())
+    except OSError:
+        return os.path.isdir(folder.journal)  # reading it will say what is wrong
 
 
 def read_state(path: Path, rank: int = 0) -> RunState:
     """Raises `TelemetryError`, in one line, if there is no run that this version can read."""
+    try:
+        return _read_state(path, rank)
+    except OSError as error:
+        raise TelemetryError(f"cannot read the run in {path}: {error}") from error
+
+
+def _read_state(path: Path, rank: int) -> RunState:
     folder = RunFolder(path.absolute())
+    files = set(names_in(folder.journal))
     segments = folder.segments()
-    identity = read_json(folder.identity)
+    identity = load_json(folder.identity)
     if identity is None and not segments:
         raise TelemetryError(_no_run(path))
     own = [segment for segment in segments if segment.rank == rank]
     if rank and not own:
         raise TelemetryError(f"the run in {path} has no journal of rank {rank}")
-    start = next(filter(None, map(_start, reversed(own or segments))), {})
+    start = next(filter(None, map(start_of, reversed(own or segments))), {})
     version = max(_version(identity or {}), _version(start))
     if version > FORMAT_VERSION:
         raise TelemetryError(
@@ -83,7 +145,7 @@ def read_state(path: Path, rank: int = 0) -> RunState:
         info = _info(folder, {**start, **(identity or {})}, rank)
     except MALFORMED:
         raise TelemetryError(f"the run in {path} is damaged: its name and id are gone") from None
-    endings = {segment.rank: ending_of(segment) for segment in latest(segments)}
+    endings = {segment.rank: read_ending(segment) for segment in latest(segments)}
     if not endings:
         alive = is_alive(identity or {})
         endings[0] = {"status": "running" if alive else "killed", "live": alive}
@@ -91,7 +153,25 @@ def read_state(path: Path, rank: int = 0) -> RunState:
     live = any(ending["live"] for ending in endings.values())
     times = [ending["time"] for ending in endings.values() if "time" in ending]
     ended = max(times) if times and status != "running" else None
-    return RunState(info, status, error, ended, live, folder, segments, problems)
+    notes = read_notes(folder) if "notes" in files else []
+    losses = [*_unstored(segments, files), *(n for n in notes if isinstance(n, Problem))]
+    problems += [loss.text for loss in losses] + missing_files(folder, segments, files)
+    dropped = sum(loss.dropped for loss in losses)
+    return RunState(
+        info, status, error, ended, live, folder, segments, problems, start, notes, dropped
+    )
+
+
+def _unstored(segments: list[Segment], files: set[str]) -> Iterator[Problem]:
+    """The losses of writers whose end record is only in their heartbeat's file."""
+    for segment in segments:
+        heartbeat = segment.heartbeat.name in files and load_json(segment.heartbeat)
+        if heartbeat and isinstance(end := heartbeat.get("end"), dict):
+            count = end.get("dropped")
+            if not isinstance(count, int):
+                yield Problem(0.0, f"{segment.label}: the disk did not take its last records")
+            elif count:
+                yield dropped_records(count)
 
 
 def latest(segments: list[Segment]) -> list[Segment]:
@@ -102,9 +182,19 @@ def latest(segments: list[Segment]) -> list[Segment]:
 
 
 def ending_of(segment: Segment) -> dict[str, Any]:
-    """How one journal ended: `status` and `live`, and maybe `error` and `time`."""
+    """How one journal ended: `status` and `live`, and maybe `error` and `time`.
+
+    One that cannot be read now counts as running, so that nothing is done to it.
+    """
+    try:
+        return read_ending(segment)
+    except OSError:
+        return {"status": "running", "live": True}
+
+
+def read_ending(segment: Segment) -> dict[str, Any]:
     # The heartbeat is read first: a writer stores its end record before it removes the heartbeat.
-    heartbeat = read_json(segment.heartbeat) or {}
+    heartbeat = load_json(segment.heartbeat) or {}
     live = is_alive(heartbeat)
     for end in (_end(segment), heartbeat.get("end")):
         if isinstance(end, dict) and end.get("status") in END_STATUSES:
@@ -122,9 +212,9 @@ def overall(endings: dict[int, dict[str, Any]]) -> tuple[str, str | None]:
     statuses = {end["status"] for end in endings.values()}
     # A rank that was killed without a warning, while others lived on, has crashed.
     crashed = [r for r, end in endings.items() if end["status"] == "killed" and "error" not in end]
-    if crashed and len(statuses) > 1 and not statuses & {"failed", "interrupted"}:
+    if crashed and len(statuses) > 1 and not statuses & {"failed", "interrupted", "pruned"}:
         return "failed", f"rank {min(crashed)} died without closing its journal"
-    order = ("failed", "running", "interrupted", "preempted", "killed", "finished")
+    order = ("failed", "running", "interrupted", "preempted", "killed", "pruned", "finished")
     status = next(status for status in order if status in statuses)
     ranks = sorted(rank for rank, end in endings.items() if end["status"] == status)
     if status == "failed":  # the first to fail is the cause; the others fail for want of it
@@ -151,24 +241,24 @@ def _no_run(path: Path) -> str:
 
 
 def _info(folder: RunFolder, facts: dict[str, Any], rank: int) -> RunIdentity:
-    sweep = facts.get("sweep")
-    environment = dict(facts.get("environment", {}))
-    return RunIdentity(
+    info = RunIdentity(
         id=str(facts["id"]),
         name=str(facts["name"]),
         dir=folder.path,
         started=float(facts["started"]),
-        project=facts.get("project"),
-        tags=tuple(map(str, facts.get("tags", ()))),
-        config=dict(facts.get("config", {})),
-        overrides=tuple(map(str, facts.get("overrides", ()))),
-        environment=environment,
-        sweep=sweep and SweepJob(str(sweep["id"]), int(sweep["job"]), dict(sweep["values"])),
-        rank=rank,
-        world_size=int(facts.get("world_size", 1)),
-        host=str(environment.get("host", "")),
-        device=str(facts.get("device", "cpu")),
     )
+    # A field keeps its default unless the stored value is of the same kind.
+    for name, default in list(vars(info).items()):
+        value = facts.get(name)
+        if isinstance(default, tuple) and isinstance(value, list):
+            setattr(info, name, tuple(value))
+        elif default is None or type(value) is type(default):
+            setattr(info, name, value)
+    sweep = facts.get("sweep")
+    info.sweep = sweep and SweepJob(str(sweep["id"]), int(sweep["job"]), dict(sweep["values"]))
+    info.tags, info.overrides = tuple(map(str, info.tags)), tuple(map(str, info.overrides))
+    info.rank, info.host = rank, str(info.environment.get("host", ""))
+    return info
 
 
 def _event(frames: list[bytes], kind: str) -> dict[str, Any]:
@@ -176,10 +266,10 @@ def _event(frames: list[bytes], kind: str) -> dict[str, Any]:
     return event if event.get("type") == kind else {}
 
 
-def _start(segment: Segment) -> dict[str, Any]:
+def start_of(segment: Segment) -> dict[str, Any]:
     try:
         return _event(Scanner(FileSource(segment.path)).read(1, 16 << 10), "start")
-    except MALFORMED:
+    except (*MALFORMED, FileNotFoundError):
         return {}
 
 
@@ -194,6 +284,6 @@ def _end(segment: Segment) -> dict[str, Any]:
             head = mark - KIND_AT
             if head >= 0 and tail.startswith(MAGIC, head):
                 return _event(Scanner(source, offset + head).read(1), "end")
-    except MALFORMED:
-        pass
+    except (*MALFORMED, FileNotFoundError):
+        pass  # there is no end record to go by
     return {}

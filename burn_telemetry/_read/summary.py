@@ -1,197 +1,284 @@
-"""Each metric's last and extreme values, stored at close so that comparing runs is quick."""
+"""Each metric's last and extreme values, kept up to date so that comparing runs is quick."""
 
 from __future__ import annotations
 
 import contextlib
-import os
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-from zlib import crc32
+from typing import Any
 
 import numpy as np
 
-from burn_telemetry._journal.blocks import Array
-from burn_telemetry._journal.files import read_json, write_json
-from burn_telemetry._journal.layout import RunFolder, Segment
-from burn_telemetry._journal.reader import MALFORMED, Reader
+from burn_telemetry._journal.blocks import ATTEMPT_BITS, SIDE, Array
+from burn_telemetry._journal.bulk import read_parts
+from burn_telemetry._journal.files import write_bytes
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, names_in
+from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource, JournalSource
-from burn_telemetry._model.records import Definition, Params
-from burn_telemetry._model.values import Number
+from burn_telemetry._journal.writer import Writer
+from burn_telemetry._model.records import (
+    Alert,
+    ArtifactUse,
+    Definition,
+    Problem,
+    SideMedia,
+    Start,
+    StaticMedia,
+)
+from burn_telemetry._read import cache
+from burn_telemetry._read.checkpoint import Checkpoint, Sources
 from burn_telemetry._read.columns import Columns
-from burn_telemetry._read.history import numbers_only
-from burn_telemetry._read.load import read_columns
+from burn_telemetry._read.facts import Facts, SpanStats
+from burn_telemetry._read.journals import could_not_read, read_columns, with_attached
+from burn_telemetry._read.media_needs import missing_media
+from burn_telemetry._read.rule import redone_from
+from burn_telemetry._read.state import ending_of
+from burn_telemetry._read.stats import Divergence, Stats, divergence, stats_of_curve
 
-_SAMPLE = 32 << 10
+__all__ = [
+    "Follower",
+    "Stats",
+    "Summary",
+    "SummaryKeeper",
+    "store_summary",
+    "summarize",
+    "summary_of",
+]
 
-
-class Stats(NamedTuple):
-    """One metric. The extremes are over its finite values, and None if there are none."""
-
-    points: int
-    last: Number
-    last_step: int
-    last_time: float
-    min: Number | None
-    min_step: int | None
-    max: Number | None
-    max_step: int | None
-    first_step: int
+# A live run stores its summary after this many bytes or seconds, in at most this share of its time.
+_BYTES, _SECONDS, _SHARE = 512 << 10, 60.0, 0.1
 
 
 @dataclass
 class Summary:
-    """The numbers of rank zero."""
+    """The numbers of one rank; for rank zero, with those of attached jobs."""
 
     metrics: dict[str, Stats] = field(default_factory=dict)
+    #: By the name of a metric, with globs applied.
     definitions: dict[str, Definition] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
     #: The names of its other clocks.
     counters: set[str] = field(default_factory=set)
+    #: The trainer's lowest and highest step in each attempt.
+    attempt_steps: dict[int, tuple[int, int]] = field(default_factory=dict)
+    diverged: Divergence | None = None
+    #: Its events, apart from single spans and those that only move the clock.
+    facts: Facts = field(default_factory=Facts)
+
+    @property
+    def steps(self) -> int | None:
+        """The trainer's last step, and one more if it counts from 0."""
+        if not self.metrics or not self.attempt_steps:
+            return None
+        lasts = [m.trainer_step for m in self.metrics.values() if m.trainer_step is not None]
+        lows, highs = zip(*self.attempt_steps.values(), strict=True)
+        return int(max(lasts or highs[-1:]) + (min(lows) == 0))
+
+    @property
+    def dropped(self) -> int:
+        """How many records the journal says were lost. `RunState.dropped` counts the rest."""
+        return sum(problem.dropped for problem in self.facts.events(Problem))
+
+    @property
+    def alerts(self) -> list[Alert]:
+        return self.facts.events(Alert)
+
+    @property
+    def spans(self) -> dict[str, SpanStats]:
+        return self.facts.spans()
+
+    @property
+    def inputs(self) -> list[ArtifactUse]:
+        return self.facts.inputs()
 
 
-class SummaryBuilder:
-    """Builds the summary of one journal piece by piece, in constant memory."""
-
-    def __init__(self, folder: RunFolder, source: JournalSource) -> None:
-        self.summary = Summary()
-        self.reader = Reader(folder, source)
-        self._count = 0
-        self._latest: dict[str, int] = {}
-
-    def advance(self) -> None:
-        for frames in self.reader.scanner:
-            blocks, events = self.reader.columns(frames, self._count)
-            self._count += len(frames)
-            for block in blocks:
-                order = block.order.item(-1)
-                self.summary.counters.update(block.counters)
-                for name, values in block.values.items():
-                    self._merge(name, stats_of(values, block.step, block.time), order)
-            for _, record in events:
-                if isinstance(record, Definition):
-                    self.summary.definitions[record.name] = record
-                elif isinstance(record, Params):
-                    self.summary.params.update(record.values)
-
-    def _merge(self, name: str, new: Stats, order: int) -> None:
-        if old := self.summary.metrics.get(name):
-            last = new if order > self._latest[name] else old
-            low = new if old.min is None or (new.min is not None and new.min < old.min) else old
-            high = new if old.max is None or (new.max is not None and new.max > old.max) else old
-            first_step = min(old.first_step, new.first_step)
-            new = Stats(old.points + new.points, *last[1:4], *low[4:6], *high[6:8], first_step)
-        self.summary.metrics[name] = new
-        self._latest[name] = max(order, self._latest.get(name, 0))
-
-
-def stats_of(values: Array, step: Array, time: Array) -> Stats:
-    last = (len(values), values.item(-1), step.item(-1), time.item(-1))
-    first_step = int(step.min())
-    finite = np.isfinite(values)
-    if not finite.all():
-        values, step = values[finite], step[finite]
-    if not len(values):
-        return Stats(*last, None, None, None, None, first_step)
-    low, high = int(values.argmin()), int(values.argmax())
-    extremes = (values.item(low), step.item(low), values.item(high), step.item(high))
-    return Stats(*last, *extremes, first_step)
+def summarize(folder: RunFolder, segments: list[Segment], rank: int = 0) -> Summary:
+    return Follower(folder, rank).summary(segments)
 
 
 class Follower:
-    """Summarizes one run again and again, reading only what is new."""
+    """Summarizes one run again and again, reading only what no stored summary covers."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, rank: int = 0) -> None:
         self._folder = folder
-        self._summary_builder: SummaryBuilder | None = None
-        self._known: tuple[list[list[int]], Summary] | None = None
+        self._rank = rank
+        self._checkpoint: Checkpoint | None = None
 
     def summary(self, segments: list[Segment]) -> Summary:
-        segments = [segment for segment in segments if segment.rank == 0]
+        folder = self._folder
+        own = [segment for segment in segments if segment.rank == self._rank]
         try:
-            marks = _marks(segments)
-            if self._known is None or self._known[0] != marks:
-                self._known = marks, _stored(self._folder, marks) or self._read(segments)
+            every = own if self._rank else with_attached(folder, own)
+            if names_in(folder.inbox) and _left_child_logs(folder, every):
+                return summary_of(*read_columns(folder, own))
+            checkpoint = self._up_to_date({s.attempt: FileSource(s.path) for s in every})
+            progress = checkpoint.progress
+            problems = checkpoint.problems(self._rank) + progress.facts.problems()
+            problems += missing_media(folder, progress.media_needs)
+        except OSError as error:
+            self._checkpoint = None
+            return Summary(problems=[could_not_read("the journal", error)])
+        ranges = {a: (low, high) for a, low, high in progress.ranges[0] or progress.ranges[1]}
+        names = [*progress.highest, *progress.attached_names]
+        summary = Summary(dict(progress.metrics), {}, problems, {}, set(progress.counters), ranges)
+        return _with_facts(summary, progress.facts.copy(), names, progress.objective)
+
+    def store_in_run(self) -> None:
+        if self._checkpoint is not None:
+            _store_in_run(self._folder, self._rank, self._checkpoint)
+
+    def _up_to_date(self, sources: Sources) -> Checkpoint:
+        folder, best = self._folder, self._checkpoint
+        in_run = folder.summary_of(self._rank)
+        in_cache = cache.cache_file("summary", in_run)
+        if best is None or not best.fits(sources):
+            best = Checkpoint(folder)
+            for path in (in_cache, in_run):
+                found = Checkpoint.stored(folder, path) if best.behind(sources) else None
+                if found and found.behind(sources) < best.behind(sources) and found.fits(sources):
+                    best = found
+        if best.behind(sources) or best.progress.stale:
+            _settle(folder, best, sources)
+            cache.store(in_cache, [best.dump()])
+        self._checkpoint = best
+        return best
+
+
+class SummaryKeeper:
+    """Stores the summary of a rank while it is written, so that a kill leaves little to read."""
+
+    def __init__(self, folder: RunFolder, segment: Segment, writer: Writer) -> None:
+        self._folder = folder
+        self._segment = segment
+        self._writer = writer
+        self._checkpoint: Checkpoint | None = None
+        self._stored_size = 0
+        self._stored_at = self._rests_until = time.monotonic()
+
+    def advance(self) -> None:
+        """Call it about once a second. It does nothing while little is new."""
+        started, new = time.monotonic(), self._writer.size() - self._stored_size
+        overdue = new and not self._segment.rank and started > self._stored_at + _SECONDS
+        if started >= self._rests_until and (new > _BYTES or overdue):
+            self._store(last=False)
+            self._stored_at = time.monotonic()
+            self._rests_until = started + (self._stored_at - started) / _SHARE
+
+    def finish(self) -> None:
+        """Call it once the journal has its end record."""
+        if not self._segment.rank or self._writer.size() > _BYTES:
+            self._store(last=True)
+
+    def _store(self, *, last: bool) -> None:
+        folder, (rank, attempt, _) = self._folder, self._segment
+        if self._writer.failing:
+            return
+        try:
+            size = self._writer.size()
+            earlier = [s for s in folder.segments(rank) if s.attempt < attempt] if attempt else []
+            sources: dict[int, JournalSource] = {s.attempt: FileSource(s.path) for s in earlier}
+            sources[attempt] = self._writer
+            checkpoint = self._checkpoint = self._checkpoint or resumed(folder, rank, sources)
+            if last and not rank:
+                sources |= {s.attempt: FileSource(s.path) for s in folder.attached()}
+                _settle(folder, checkpoint, sources)
+            else:
+                checkpoint.advance(sources)
+            _store_in_run(folder, rank, checkpoint)
+            self._stored_size = size
         except OSError:
-            return _summarize_whole(self._folder, segments)
-        return self._known[1]
-
-    def _read(self, segments: list[Segment]) -> Summary:
-        if len(segments) != 1:
-            # Which points a resume has replaced is only known with all of them at hand.
-            return _summarize_whole(self._folder, segments)
-        builder = self._summary_builder = self._summary_builder or SummaryBuilder(
-            self._folder, FileSource(segments[0].path)
-        )
-        builder.advance()
-        builder.summary.problems = builder.reader.problems(segments[0].path.name)
-        return builder.summary
+            self._checkpoint = None  # it is only a cache, and the next call starts afresh
 
 
-def summarize(folder: RunFolder, segments: list[Segment]) -> Summary:
-    """The stored summary if it still matches the journals, or else one read from them."""
-    return Follower(folder).summary(segments)
+def resumed(folder: RunFolder, rank: int, sources: Sources) -> Checkpoint:
+    """The checkpoint in the run's folder if it fits these journals, or else a new one."""
+    found = Checkpoint.stored(folder, folder.summary_of(rank))
+    return found if found and found.fits(sources, quickly=True) else Checkpoint(folder)
 
 
-def _summarize_whole(folder: RunFolder, segments: list[Segment]) -> Summary:
-    return summary_of(*read_columns(folder, segments))
+def store_summary(folder: RunFolder, summary: object = None) -> None:
+    """Brings the summary in the run's folder up to date. Only for a run that nobody is writing."""
+    follower = Follower(folder)
+    with contextlib.suppress(OSError):  # it is only a cache
+        follower.summary(folder.segments())
+        follower.store_in_run()
 
 
 def summary_of(columns: Columns, problems: list[str]) -> Summary:
-    summary = Summary({}, columns.definitions, problems, columns.params)
-    for name in columns.names():
-        if len(series := numbers_only(columns.unresolved(name))):
-            summary.metrics[name] = stats_of(series.value, series.step, series.time)
-            summary.counters.update(series.counters)
+    """From a whole run in memory."""
+    ranges = {a: (int(steps[0]), int(steps[-1])) for a, steps in _steps(columns, False).items()}
+    ranges = ranges or {a: (int(s[0]), int(s[-1])) for a, s in _steps(columns, True).items()}
+    counters = {key.name for block in columns.blocks for key in block.keys if key.is_counter}
+    summary = Summary(_metrics(columns), {}, problems, {}, counters, ranges)
+    objectives = [start.objective for start in columns.events(Start) if start.objective]
+    return _with_facts(summary, columns.facts, columns.names(all=True), [None, *objectives][-1])
+
+
+def _with_facts(
+    summary: Summary, facts: Facts, names: Iterable[str], objective: str | None
+) -> Summary:
+    summary.facts, summary.params = facts, facts.params()
+    summary.definitions = facts.definitions().by_name(names)
+    summary.diverged = divergence(summary.metrics, summary.definitions, objective)
     return summary
 
 
-def store_summary(folder: RunFolder, summary: Summary) -> None:
-    """Only for a run that nobody is writing. It is a cache, so a failure does not matter."""
-    with contextlib.suppress(OSError):
-        stored: dict[str, Any] = {
-            "journals": _marks(folder.segments(0)),
-            "metrics": summary.metrics,
-            "definitions": list(summary.definitions.values()),
-            "problems": summary.problems,
-            "params": summary.params,
-            "counters": sorted(summary.counters),
-        }
-        write_json(folder.summary, stored)
+def _settle(folder: RunFolder, checkpoint: Checkpoint, sources: Sources) -> None:
+    checkpoint.advance(sources)
+    if checkpoint.progress.stale:
+        # Which points have left their curves is only known with all of them at hand.
+        columns = Columns()
+        for attempt, source in sorted(sources.items()):
+            end = checkpoint.marks[attempt].offset
+            for part in read_parts(Reader(folder, source), attempt, end):
+                columns.add_part(part)
+        checkpoint.progress.metrics, checkpoint.progress.stale = _metrics(columns), False
 
 
-def _stored(folder: RunFolder, marks: list[list[int]]) -> Summary | None:
-    with contextlib.suppress(*MALFORMED):
-        stored = read_json(folder.summary) or {}
-        if stored["journals"] == marks:
-            return Summary(
-                {name: _checked(Stats(*row)) for name, row in stored["metrics"].items()},
-                {row[1]: Definition(*row) for row in stored["definitions"]},
-                list(map(str, stored["problems"])),
-                dict(stored["params"]),
-                set(map(str, stored["counters"])),
-            )
-    return None
+def _store_in_run(folder: RunFolder, rank: int, checkpoint: Checkpoint) -> None:
+    write_bytes(folder.summary_of(rank), checkpoint.dump())
 
 
-def _checked(stats: Stats) -> Stats:
-    no_extremes = stats[4:8] == (None,) * 4
-    if not set(map(type, stats[:4] + stats[8:] if no_extremes else stats)) <= {int, float}:
-        raise ValueError("a summary holds only numbers")
-    return stats
+def _left_child_logs(folder: RunFolder, segments: list[Segment]) -> bool:
+    owners = {name.partition(".")[0] for name in names_in(folder.inbox) if name.endswith("journal")}
+    return any(s.path.stem in owners and not ending_of(s)["live"] for s in segments)
 
 
-def _marks(segments: list[Segment]) -> list[list[int]]:
-    """Each journal's size, and a checksum of its start, middle and end.
+def _metrics(columns: Columns) -> dict[str, Stats]:
+    redone = redone_from(_steps(columns, False)) if columns.was_resumed else {}
+    metrics = {}
+    for name in columns.number_names():
+        values, rows = columns.number_curve(name)
+        if len(values):
+            flagged = np.zeros(len(values), bool)
+            for attempt, step in redone.items():
+                flagged |= (rows.order >> ATTEMPT_BITS == attempt) & (rows.step >= step)
+            metrics[name] = stats_of_curve(values, rows, flagged & (rows.flags & SIDE == 0))
+    return metrics
 
-    Unlike a modification time they survive a copy, and their cost does not grow with the run.
-    """
-    marks = []
-    for segment in segments:
-        with segment.path.open("rb", buffering=0) as file:
-            size, checksum = file.seek(0, os.SEEK_END), 0
-            for offset in sorted({max(0, (size - _SAMPLE) * half // 2) for half in range(3)}):
-                file.seek(offset)
-                checksum = crc32(file.read(_SAMPLE), checksum)
-        marks.append([size, checksum])
-    return marks
+
+def _steps(columns: Columns, side: bool) -> dict[int, Array]:
+    """The distinct steps of each attempt: the trainer's, or those of side rows."""
+    found: dict[int, list[Any]] = {}
+    for rows in (block.rows for block in columns.blocks):
+        attempts = rows.order >> ATTEMPT_BITS
+        for attempt in np.unique(attempts).tolist():
+            chosen = ((rows.flags & SIDE > 0) == side) & (attempts == attempt)
+            found.setdefault(attempt, []).append(rows.step[chosen])
+    for order, record in (pair for pairs in columns.media.values() for pair in pairs):
+        if isinstance(record, SideMedia) == side and not isinstance(record, StaticMedia):
+            found.setdefault(order >> ATTEMPT_BITS, []).append([record.step])
+    steps = {a: np.unique(np.concatenate(p)) for a, p in sorted(found.items()) if a < ATTACHED}
+    return {attempt: distinct for attempt, distinct in steps.items() if len(distinct)}
+
+
+class SummaryBuilder:
+    summary = None
+
+    def __init__(self, folder: RunFolder, source: JournalSource) -> None:
+        pass
+
+    def advance(self) -> None:
+        pass

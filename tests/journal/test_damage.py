@@ -11,6 +11,7 @@ import burn_telemetry as bt
 from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry._journal.frames import EVENT, HEAD, MAGIC, ROW, SHAPE, json_frame, seal
 from tests.probes import Probe
+from tests.read.test_golden import GOLDEN
 
 STEPS = 60
 
@@ -121,8 +122,8 @@ def test_the_run_opens_without_its_identity_file(tmp_path):
 
 
 def test_a_media_file_is_never_unpickled(tmp_path):
-    with bt.Run(dir="run") as run:
-        run.log({"weights": np.zeros((40, 40)), "loss": 1.0})
-    (stored,) = (tmp_path / "run/journal/media").iterdir()
+    shutil.copytree(GOLDEN / "v1", "run", symlinks=True)
+    (stored,) = (tmp_path / "run/journal/media").glob("*.npy")
     np.save(stored, np.array([json.JSONDecoder], object), allow_pickle=True)
-    assert bt.load("run").last == {"weights": None, "loss": 1.0}
+    last = bt.load("run").last
+    assert (last["tensor"], last["text"]) == (None, "héllo")

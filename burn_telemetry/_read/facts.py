@@ -1,0 +1,157 @@
+"""The events of a run by their kind, and what follows from them."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from burn_telemetry._journal.blocks import ATTEMPT_BITS
+from burn_telemetry._journal.layout import ATTACHED
+from burn_telemetry._model.definitions import Definitions
+from burn_telemetry._model.records import (
+    Alias,
+    Artifact,
+    ArtifactFacts,
+    ArtifactKept,
+    ArtifactRemoved,
+    ArtifactUse,
+    Definition,
+    Entry,
+    Params,
+    Problem,
+    SpanTotals,
+)
+
+_Kind = TypeVar("_Kind")
+
+
+class SpanStats(NamedTuple):
+    """All spans of one name. `total` is in seconds, and `share` is its part of the wall time."""
+
+    count: int  # type: ignore[assignment]
+    total: float
+    share: float
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._by_kind: dict[type, list[tuple[int, Any]]] = defaultdict(list)
+
+    def add(self, order: int, record: Entry) -> None:
+        self._by_kind[type(record)].append((order, record))
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        return (pair for pairs in self._by_kind.values() for pair in pairs)
+
+    def copy(self) -> Facts:
+        copy = Facts()
+        copy._by_kind.update({kind: list(pairs) for kind, pairs in self._by_kind.items()})
+        return copy
+
+    def ordered(self, *kinds: type) -> list[tuple[int, Any]]:
+        chosen = [pairs for kind, pairs in self._by_kind.items() if issubclass(kind, kinds)]
+        return sorted((pair for pairs in chosen for pair in pairs), key=lambda pair: pair[0])
+
+    def events(self, kind: type[_Kind]) -> list[_Kind]:
+        """The records of that kind: the run's own in the order logged, then attached jobs'."""
+        return [record for _, record in self.ordered(kind)]
+
+    def params(self) -> dict[str, Any]:
+        return {k: v for record in self._own_last(Params) for k, v in record.values.items()}
+
+    def definitions(self) -> Definitions:
+        return Definitions(self._own_last(Definition))
+
+    def inputs(self) -> list[ArtifactUse]:
+        return list({(use.time, use.path): use for use in self.events(ArtifactUse)}.values())
+
+    def spans(self) -> dict[str, SpanStats]:
+        whole = _sum_spans([r for order, r in self.ordered(SpanTotals) if not is_attached(order)])
+        return {
+            name: SpanStats(int(count), total, total / whole.seconds if whole.seconds else 0.0)
+            for name, (count, total) in whole.totals.items()
+        }
+
+    def artifacts(self) -> dict[str, Path]:
+        """Each artifact or alias that should be there, and its file or folder."""
+        return self._artifacts()[0]
+
+    def artifact_facts(self) -> dict[str, ArtifactFacts]:
+        return self._artifacts()[1]
+
+    def problems(self) -> list[str]:
+        """What the run recorded, and the artifacts that have gone since."""
+        paths, facts = self._artifacts()
+        missing = [
+            f"the artifact {name!r} is missing"
+            for name, path in paths.items()
+            if not (name in facts and facts[name].reference) and not os.path.exists(path)
+        ]
+        return [*dict.fromkeys(problem.text for problem in self.events(Problem)), *missing]
+
+    def compact(self) -> None:
+        """Sums up the kinds that a run repeats without end. No answer above changes."""
+        for kind, merge in ((Params, _merge_params), (SpanTotals, _sum_spans)):
+            journals: dict[int, list[tuple[int, Any]]] = defaultdict(list)
+            for pair in self._by_kind.pop(kind, ()):
+                journals[pair[0] >> ATTEMPT_BITS if is_attached(pair[0]) else 0].append(pair)
+            for pairs in journals.values():
+                self.add(pairs[-1][0], merge([record for _, record in pairs]))
+
+    def _own_last(self, kind: type[_Kind]) -> list[_Kind]:
+        """So that an attached job adds facts, and changes none of the run's."""
+        pairs = sorted(self.ordered(kind), key=lambda pair: not is_attached(pair[0]))
+        return [record for _, record in pairs]
+
+    def _artifacts(self) -> tuple[dict[str, Path], dict[str, ArtifactFacts]]:
+        paths: dict[str, Path] = {}
+        facts: dict[str, ArtifactFacts] = {}
+        root = None
+        for _, record in self.ordered(
+            Artifact, Alias, ArtifactFacts, ArtifactKept, ArtifactRemoved
+        ):
+            name = record.name
+            if isinstance(record, Artifact):
+                paths[name], root = record.path, record.path.parents[name.count("/")]
+                facts.pop(name, None)
+            elif isinstance(record, ArtifactFacts):
+                given = {k: v for k, v in record._asdict().items() if v is not None}
+                facts[name] = facts.get(name, record)._replace(**given)
+                if record.reference:
+                    paths[name] = Path(record.reference)
+            elif isinstance(record, ArtifactRemoved):
+                paths.pop(name, None)
+                facts.pop(name, None)
+            else:
+                # An alias may stand for a file within an artifact, which has no record of its own.
+                is_alias = isinstance(record, Alias)
+                new, old = (name, record.existing) if is_alias else (record.kept_as, name)
+                facts.pop(new, None)
+                if old in facts:
+                    facts[new] = facts[old]._replace(name=new)
+                if old in facts and facts[old].reference and old in paths:
+                    paths[new] = paths[old]
+                elif root is not None:
+                    paths[new] = root / new
+        return paths, facts
+
+
+def is_attached(order: int) -> bool:
+    return order >> ATTEMPT_BITS >= ATTACHED
+
+
+def _merge_params(records: list[Params]) -> Params:
+    return Params(records[-1].time, {k: v for r in records for k, v in r.values.items()})
+
+
+def _sum_spans(records: list[SpanTotals]) -> SpanTotals:
+    totals: dict[str, list[float]] = {}
+    for record in records:
+        for name, pair in record.totals.items():
+            sums = totals.get(name, (0, 0.0))
+            totals[name] = [old + new for old, new in zip(sums, (*pair, 0, 0), strict=False)]
+    time, step = records[-1][:2] if records else (0.0, 0)
+    return SpanTotals(time, step, sum(record.seconds for record in records), totals)

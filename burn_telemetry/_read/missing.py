@@ -1,0 +1,39 @@
+"""The files that a run's folder should have, going by its other files."""
+
+from __future__ import annotations
+
+import re
+
+from burn_telemetry._journal.files import load_json, read_json
+from burn_telemetry._journal.layout import RunFolder, Segment, names_in, numbered
+from burn_telemetry._process.heartbeat import is_alive
+
+_CLAIM = re.compile(r"a(\d+)\.claim")
+_RANK_FILE = re.compile(r".*\.r(\d+)\.json")
+
+
+def missing_files(folder: RunFolder, segments: list[Segment], files: set[str]) -> list[str]:
+    """`files` are the names in its `journal/`."""
+    problems = []
+    cursors = [n for n in names_in(folder.cursors) if not n.startswith(".")] * ("cursors" in files)
+    ranks = {int(match[1]) for match in map(_RANK_FILE.fullmatch, [*cursors, *files]) if match}
+    present = {segment.rank for segment in segments}
+    for rank in sorted((ranks | {0} if "summary.json" in files else ranks) - present):
+        problems.append(f"the journal of rank {rank} is missing")
+    if 0 in present:
+        claims = {int(match[1]): match[0] for match in map(_CLAIM.fullmatch, files) if match}
+        for attempt, creator in sorted(({0: "run.json"} | claims).items()):
+            name = f"r0-a{attempt}.journal"
+            if name in files:
+                continue
+            overtaken = any(segment.attempt > attempt for segment in segments)
+            if overtaken or not is_alive(read_json(folder.journal / creator) or {}):
+                problems.append(f"{name} is missing, or that attempt died as it started")
+    if "attached" in files:
+        attached = folder.journal / "attached"
+        journals = numbered(attached, "journal")
+        for number in sorted(set(numbered(attached, "claim")) - set(journals)):
+            if not is_alive(read_json(attached / f"{number}.claim") or {}):
+                problems.append(f"attached/{number}.journal is missing")
+    damaged = [name for name in sorted(cursors) if load_json(folder.cursors / name) is None]
+    return problems + [f"journal/cursors/{name} is damaged" for name in damaged]

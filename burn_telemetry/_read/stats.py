@@ -1,0 +1,154 @@
+"""What a ranking needs to know about a curve, and whether a run has diverged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from burn_telemetry._journal.blocks import (
+    FLOAT,
+    SIDE,
+    SIGNED,
+    UNSIGNED,
+    Array,
+    Block,
+    Rows,
+    exact,
+    floats,
+)
+from burn_telemetry._model.records import Definition
+from burn_telemetry._model.values import Number
+
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# What is called a loss and overflows in healthy training.
+_NO_LOSS = {"grad", "grads", "gradient", "scale", "scaler", "scaling"}
+
+
+class Stats(NamedTuple):
+    """One metric. The extremes are over its finite values, and None if there are none."""
+
+    points: int
+    last: Number
+    last_step: int
+    last_time: float
+    min: Number | None
+    min_step: int | None
+    max: Number | None
+    max_step: int | None
+    first_step: int
+    #: The step from which no value has been finite, if the last one is not.
+    non_finite_since: int | None = None
+    #: The step of its last point that has the trainer's step.
+    trainer_step: int | None = None
+    #: Whether that extreme is an earlier attempt's, from steps that a later one did again.
+    min_redone: bool = False
+    max_redone: bool = False
+
+    def then(self, new: Stats) -> Stats:
+        """For this curve with another after it."""
+        low = new if self.min is None or (new.min is not None and new.min < self.min) else self
+        high = new if self.max is None or (new.max is not None and new.max > self.max) else self
+        stayed = new.min is None and self.non_finite_since is not None
+        return Stats(
+            self.points + new.points,
+            *new[1:4],
+            *low[4:6],
+            *high[6:8],
+            min(self.first_step, new.first_step),
+            (self if stayed else new).non_finite_since,
+            (self if new.trainer_step is None else new).trainer_step,
+            low.min_redone,
+            high.max_redone,
+        )
+
+
+class Divergence(NamedTuple):
+    """`name` turned non-finite at `step`, and stayed so."""
+
+    name: str
+    step: int
+
+
+def decides_divergence(name: str, definition: Definition | None, objective: str | None) -> bool:
+    """Whether it is a loss or has a goal."""
+    if name == objective or (definition is not None and definition.goal):
+        return True
+    words = {word.lower() for word in _WORDS.findall(name)}
+    return any(word.endswith(("loss", "losses")) for word in words) and not words & _NO_LOSS
+
+
+def divergence(
+    metrics: Mapping[str, Stats], definitions: Mapping[str, Definition], objective: str | None
+) -> Divergence | None:
+    found = [
+        Divergence(name, stats.non_finite_since)
+        for name, stats in metrics.items()
+        if stats.non_finite_since is not None
+        and decides_divergence(name, definitions.get(name), objective)
+    ]
+    return min(found, key=lambda each: (each.step, each.name), default=None)
+
+
+def stats_of_curve(values: Array, rows: Rows, redone: Array | None = None) -> Stats:
+    """`redone` marks the points that a later attempt has redone the steps of."""
+    starts, row = np.array([0, len(values)]), np.arange(len(values))
+    return _stats(values, lambda at: values[at].tolist(), starts, rows, row, redone)[0]
+
+
+def stats_of_block(block: Block) -> list[Stats]:
+    """For each of its columns."""
+    row, bits, types = block.cells
+    values = floats(bits, types)
+    if (np.abs(values[types != FLOAT]) >= 2.0**53).any():
+        values = values.astype(np.longdouble)
+        for code, dtype in ((SIGNED, np.int64), (UNSIGNED, np.uint64)):
+            values[types == code] = bits.view(dtype)[types == code]
+    return _stats(values, lambda at: exact(bits[at], types[at]), block.starts, block.rows, row)
+
+
+def _stats(
+    values: Array,
+    logged: Callable[[Array], list[Any]],
+    starts: Array,
+    rows: Rows,
+    row: Array,
+    redone: Array | None = None,
+) -> list[Stats]:
+    """For all curves at once, which lie end to end in `values`."""
+    firsts, lasts, counts = starts[:-1], starts[1:] - 1, np.diff(starts)
+    step, finite = rows.step[row], np.isfinite(values)
+
+    def where(chosen: Array, items: list[Any]) -> list[Any]:
+        return [item if ok else None for ok, item in zip(chosen.tolist(), items, strict=True)]
+
+    def last_where(mask: Array) -> Array:
+        """For each curve the last such place, or the one before its first."""
+        if mask.all():
+            return lasts
+        places = np.r_[-1, np.flatnonzero(mask)]
+        latest: Array = places[np.searchsorted(places, lasts, "right") - 1].clip(firsts - 1)
+        return latest
+
+    last_finite, last_own = last_where(finite), last_where((rows.flags & SIDE == 0)[row])
+    extremes, flags = [], []
+    for pick, worst in ((np.minimum, np.inf), (np.maximum, -np.inf)):
+        usable = values if finite.all() else np.where(finite, values, worst)
+        places = np.flatnonzero(usable == pick.reduceat(usable, firsts).repeat(counts))
+        at, found = places[np.searchsorted(places, firsts)], last_finite >= firsts
+        extremes += [where(found, logged(at)), where(found, step[at].tolist())]
+        flags.append((found & (False if redone is None else redone[at])).tolist())
+    fields = [
+        counts.tolist(),
+        logged(lasts),
+        step[lasts].tolist(),
+        rows.time[row[lasts]].tolist(),
+        *extremes,
+        np.minimum.reduceat(step, firsts).tolist(),
+        where(last_finite < lasts, step[np.minimum(last_finite + 1, lasts)].tolist()),
+        where(last_own >= firsts, step[last_own].tolist()),
+        *flags,
+    ]
+    return list(map(Stats._make, zip(*fields, strict=True)))
