@@ -108,7 +108,7 @@ class Job:
     def _resumable(self, folder: Path, resume: str) -> RunAttempt | None:
         if self.is_child:  # its fingerprint has the parent's id, so the parent was continued
             state = attempts.own_run(folder, self.fingerprint)
-            return state and attempts.requeued(state.info.dir, state.info.id)
+            return attempts.requeued(state.info.dir, state.info.id) if state else None
         if folder == self._searched:
             return None
         state = None

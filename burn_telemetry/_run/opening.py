@@ -101,7 +101,7 @@ def open_run(
         logging=redactor.config(job.logging),
         sweep=sweep and sweep._replace(values=redactor.config(sweep.values)),
         objective=settings.objective,
-        parent=first and first.id,
+        parent=first.id if first else None,
         child={"start": job.start} if job.start else {},
     )
     return _open(wanted, job, destinations, settings, redactor)

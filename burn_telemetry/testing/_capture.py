@@ -86,7 +86,7 @@ class _Listener(Memory):
         if not any(memory is self for memory in self.recording.memories):
             self.recording.memories.append(self)
 
-    def write(self, records: Sequence[Record]) -> None:
+    def write(self, records: Sequence[Any]) -> None:
         super().write(records)
         logged = [record for record in records if type(record) not in (Start, End)]
         self.count += len(logged)
