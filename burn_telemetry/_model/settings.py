@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.metrics import check_metrics
 from burn_telemetry._model.options import check_options, option, require_positive
 
 
@@ -62,6 +63,8 @@ class Telemetry:
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.metrics, Mapping):
+            self.metrics = check_metrics(self.metrics)
         check_options(self)
         require_positive(self, "system_metrics")
         for glob, count in self.keep_artifacts.items():

@@ -12,6 +12,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from multiprocessing.util import Finalize
 from typing import Any
 
 from burn_telemetry._capture.redact import Redactor
@@ -83,12 +84,14 @@ class ChildProcess:
         recorder = Recorder(
             log, MediaStore(folder, background=False), self.redactor, self.settings.strict
         )
-        recorder.step, recorder.epoch = self.clock
+        recorder.clock.step, recorder.clock.epoch = self.clock
+        # For the last values on a device. Unlike atexit, this also runs when a worker ends.
+        Finalize(self, recorder.settle, (self.settings.close_timeout,), exitpriority=0)
         return recorder
 
     @cached_property
     def metering(self) -> Metering:
-        return Metering(self.recorder, set())
+        return Metering(self.recorder, (), self.settings.metrics, in_child=True)
 
     @cached_property
     def lineage(self) -> Lineage:
@@ -116,5 +119,6 @@ def _unpickled(identity: RunIdentity, segment: Segment, *rest: Any) -> ChildProc
     known = _last_unpickled[1]
     known.redactor, known.clock = new.redactor, new.clock
     if recorder := vars(known).get("recorder"):
-        recorder.redactor, (recorder.step, recorder.epoch) = new.redactor, new.clock
+        recorder.redactor = new.redactor
+        recorder.clock.step, recorder.clock.epoch = new.clock
     return known

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,6 +37,11 @@ def open_runs() -> list[Run]:
     return cast("list[Run]", registry.open_runs())
 
 
+@contextlib.contextmanager
+def _no_span() -> Iterator[None]:
+    yield
+
+
 class _NoRun(Run):
     name = id = ""
     dir = Path(os.devnull)
@@ -47,12 +54,18 @@ class _NoRun(Run):
         pass
 
     log = log_params = define = update = report = end_epoch = expect = _ignore
-    alias = alert = close = __exit__ = _ignore
+    rewind = alias = alert = close = __exit__ = _ignore
 
     def log_artifact(self, path: str | os.PathLike[str], *args: Any, **options: Any) -> Path:
         return Path(path)
 
     use_artifact = log_artifact
+
+    def span(self, name: str) -> Any:
+        return _no_span()
+
+    def timed(self, iterable: Any, name: str) -> Any:
+        return iterable
 
     def child(self, /, **keywords: Any) -> Run:
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import sys
@@ -9,12 +10,13 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from burn_telemetry._capture.numbers import whole_number
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan
+from burn_telemetry._model.notices import warn
+from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan, Rollback
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
 from burn_telemetry._run import registry
@@ -23,7 +25,9 @@ from burn_telemetry._run.job import Job
 from burn_telemetry._run.opening import as_mapping, by_key, open_child, open_run
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.session import Session
+from burn_telemetry._run.spans import OpenSpan
 
+_Item = TypeVar("_Item")
 _ALERT_LEVELS = ("info", "warning", "error")
 _LONGEST_ALERT = 10_000
 
@@ -154,7 +158,7 @@ class Run:
         reduce: str | None = None,
         warmup: int = 0,
     ) -> None:
-        """Describes a metric. What is not given stays as it was.
+        """Describes a metric, or all that match a glob. What is not given stays as it was.
 
         `format` is a format spec such as ".3f", and `goal` is "min" or "max". `reduce` says what
         its meter reports: "mean" (the default), "sum", "min", "max", "last", or "rate", the sum per
@@ -181,6 +185,34 @@ class Run:
         The aggregate of a meter that `report` also logs is named `<name>_epoch`.
         """
         self._session.metering.end_epoch(across_ranks)
+
+    def rewind(self, step: int, names: str | Iterable[str] | None = None) -> None:
+        """Takes what was logged so far at `step` and later out of the curves, as after a rollback.
+
+        `names` are globs that limit it. Without them, the next step is `step`. The points stay
+        readable with `series(name, all=True)`.
+        """
+        session, step = self._session, whole_number("step", step)
+        globs = None if names is None else [names] if isinstance(names, str) else list(names)
+        if not all(isinstance(glob, str) for glob in globs or ()):
+            raise TypeError(f"names must be strings, such as ['train/*'], not {globs!r}")
+        if session.settings.attach is not None:
+            warn("an attached job never takes points from its run, so rewind does nothing here.")
+            return
+        if isinstance(session, Session):
+            session.journal.child_logs.collect()
+        attached: dict[str, int] = {}
+        with contextlib.suppress(OSError):  # attached scores then stay, which hides nothing
+            attached = session.folder.attached_sizes()
+        session.recorder.rewind(Rollback(time.time(), step, globs, attached))
+
+    def span(self, name: str) -> OpenSpan:
+        """Times a phase on the host, not on the device: a context manager, or a decorator."""
+        return self._session.recorder.spans.span(name)
+
+    def timed(self, iterable: Iterable[_Item], name: str) -> Iterable[_Item]:
+        """The same items, with a span around each wait for the next."""
+        return self._session.recorder.spans.timed(iterable, name)
 
     def expect(self, *, steps: int | None = None, epochs: int | None = None) -> None:
         """Says how long training will be, so that the console can show the time left."""

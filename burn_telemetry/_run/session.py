@@ -53,7 +53,7 @@ class Session:
         self.journal = journal = OpenJournal(identity, segment, redactor, settings.strict)
         self.folder = journal.folder
         self.recorder, past = journal.recorder, journal.past
-        self.metering = Metering(self.recorder, past.names if past else set())
+        self.metering = Metering(self.recorder, past.names if past else (), settings.metrics)
         self.lineage = Lineage(self.folder, self.recorder, background=True)
         self.artifacts = Artifacts(
             self.folder,
