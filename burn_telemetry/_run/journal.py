@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from pathlib import Path
+from collections.abc import Mapping
 
 from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._delivery.cursor import describe
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.child_logs import Merger, adopt_orphans
 from burn_telemetry._journal.events import start_frame
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.held import HeldFolder
-from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
+from burn_telemetry._journal.layout import ATTACHED, Segment
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._journal.writer import Writer
@@ -32,7 +34,12 @@ _LONGEST_ERROR = END_WINDOW // 12 - 100
 
 class OpenJournal:
     def __init__(
-        self, identity: RunIdentity, segment: Segment, redactor: Redactor, strict: bool
+        self,
+        identity: RunIdentity,
+        segment: Segment,
+        served: Mapping[str, Destination],
+        redactor: Redactor,
+        strict: bool,
     ) -> None:
         self.folder = folder = HeldFolder(identity.dir, identity.id)
         self.segment = segment
@@ -46,13 +53,14 @@ class OpenJournal:
         earlier = [s for s in folder.segments(segment.rank) if s.attempt < segment.attempt]
         for ended in () if self.attached else filter(_died_open, earlier):
             adopt_orphans(folder, ended)
+        described = describe(served, folder, redactor)
         self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
-        writer.append(start_frame(identity, segment.attempt))
+        writer.append(start_frame(identity, segment.attempt, destinations=described))
         self.past = Past(folder, earlier) if earlier else None
         self.recorder = Recorder(writer, MediaStore(folder), redactor, strict, self.past)
         self.child_logs = Merger(folder, segment, writer)
         #: This rank's journals by attempt.
-        self.sources: dict[int, JournalSource] = {s.attempt: _Earlier(folder, s) for s in earlier}
+        self.sources: dict[int, JournalSource] = {s.attempt: FileSource(s.path) for s in earlier}
         self.sources[segment.attempt] = writer
 
     def _own(self) -> Segment:
@@ -101,17 +109,6 @@ class OpenJournal:
             warn_of_loss(
                 f"{lost} records were dropped from the journal, as the disk did not take them."
             )
-
-
-class _Earlier(FileSource):
-    """An earlier attempt's journal, wherever the run's folder is now."""
-
-    def __init__(self, folder: RunFolder, segment: Segment) -> None:
-        self._folder, self._segment = folder, segment
-
-    @property
-    def path(self) -> Path:  # type: ignore[override]
-        return self._folder.journal / self._segment.path.name
 
 
 def _died_open(segment: Segment) -> bool:

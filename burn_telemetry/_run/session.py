@@ -50,7 +50,8 @@ class Session:
         self.redactor = redactor
         #: How often `run.child` was given each set of keywords.
         self.children: Counter[str] = Counter()
-        self.journal = journal = OpenJournal(identity, segment, redactor, settings.strict)
+        served = {k: d for k, d in destinations.items() if not segment.rank or d.ranks == "all"}
+        self.journal = journal = OpenJournal(identity, segment, served, redactor, settings.strict)
         self.folder = journal.folder
         self.recorder, past = journal.recorder, journal.past
         self.metering = Metering(self.recorder, past.names if past else (), settings.metrics)
@@ -64,7 +65,7 @@ class Session:
             past.artifacts if past else (),
         )
         self._dispatcher = dispatcher = Dispatcher(
-            {k: d for k, d in destinations.items() if not segment.rank or d.ranks == "all"},
+            served,
             identity,
             journal.sources,
             patience=settings.close_timeout,
