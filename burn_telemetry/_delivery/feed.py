@@ -30,6 +30,8 @@ from burn_telemetry._model.records import (
     Scalars,
     Start,
 )
+from burn_telemetry._read.curves import Curves
+from burn_telemetry._read.past import Past
 
 _BATCH_BYTES = 512 << 10
 # Media are read into memory a batch at a time, and one video can be large.
@@ -137,13 +139,9 @@ class Feed:
             yield held, None
             held = batch
         attached = bool(self._attached_offsets)
-        if (
-            self._follows
-            and self.most < 0
-            and (
-                again := self.rewinder.mend(
-                    self._read_curves, self._position, last=last, attached=attached
-                )
+        if self._follows and (
+            again := self.rewinder.mend(
+                self._read_curves, self._position, last=last, attached=attached
             )
         ):
             for batch in self._in_batches(again):
@@ -155,9 +153,9 @@ class Feed:
         while some := list(islice(entries, self.most)):
             yield from self._loaded(self._selection.apply(some))
 
-    def _read_curves(self) -> Any:
+    def _read_curves(self) -> Curves:
         self._run.progress()
-        raise NotImplementedError
+        return Curves(self._folder, self._sources, self._position, self._attached_offsets)
 
     def _loaded(self, records: list[Entry]) -> Iterator[list[Entry]]:
         """`records` with their media read, in one batch or as many as memory needs."""
@@ -182,6 +180,11 @@ class Feed:
         yield batch
 
     def _enter(self, attempt: int) -> None:
+        if self._adds_rewinds:
+            earlier = [
+                self._folder.segment(self._run.rank, a) for a in self._sources if a < attempt
+            ]
+            self.rewinder.resume(Past(self._folder, earlier).highest if earlier else {})
         self._attempt, self._reader = attempt, Reader(self._folder, self._sources[attempt])
 
     def _attached_readers(self) -> dict[int, Reader]:

@@ -15,8 +15,7 @@ from typing import Any
 
 from burn_telemetry._delivery.bookmark import Position
 from burn_telemetry._model.records import Entry, Media, Rewind, Rollback, Scalars, StaticMedia
-
-Curves = Any
+from burn_telemetry._read.curves import Curves
 
 # Each costs a reading of the journals. After these, an attempt's curves are mended at its end.
 _MOST_READINGS = 6

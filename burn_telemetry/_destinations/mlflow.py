@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from burn_telemetry import Destination, Image, RunInfo, Table, Text
-from burn_telemetry.records import Alias, Artifact, Media, Params, Record, Scalars
+from burn_telemetry.records import Alert, Alias, Artifact, Media, Params, Record, Scalars
 
 _STATES = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED"}
 _opening = threading.Lock()  # two threads that set up one SQLite store would damage it
@@ -32,7 +32,7 @@ class MLflow(Destination):
     kinds = (Text, Image, Table)
     requires: ClassVar[Mapping[str, str]] = {"mlflow": "burn-telemetry[mlflow]"}
     address_options = ("tracking_uri", "experiment")
-    also_takes = ("pruned",)
+    also_takes = (Alert, "pruned")
     follows_rewinds = False
 
     def __post_init__(self) -> None:
@@ -74,6 +74,8 @@ class MLflow(Destination):
                 self._log_media(record)
             elif isinstance(record, Alias):
                 self._tag(f"alias/{record.name}", record.existing)
+            elif isinstance(record, Alert):
+                self._tag(f"alert/{record.kind}", f"{record.level}: {record.text}")
             elif isinstance(record, Artifact) and record.path.exists():
                 folder = Path("artifacts", record.name).parent.as_posix()
                 self._client.log_artifact(self._id, str(record.path), folder)
