@@ -1,4 +1,4 @@
-"""Kills runs at random moments, and runs a long sweep in one process. Fails on a loss or a leak."""
+"""Kills runs at random, runs a long sweep in one process, and fails each file operation in turn."""
 
 from __future__ import annotations
 
@@ -154,6 +154,7 @@ def main() -> None:
             kills(root),
             sweep(root / "sweep", "console+memory+jsonl+tensorboard+rerun+otel", JOBS, endpoint),
             sweep(root / "wandb", "wandb", WANDB_JOBS),
+            subprocess.run([sys.executable, "-m", "tests.faults.harness"]).returncode == 0,
         ]
     if not all(passed):
         sys.exit("the soak found a loss or a leak")
