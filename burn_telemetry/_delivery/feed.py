@@ -12,7 +12,7 @@ from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._delivery.sources import FolderSource
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._journal.frames import MALFORMED
-from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._journal.layout import ATTACHED, RunFolder
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource
@@ -68,6 +68,7 @@ class Feed:
         self._adds_rewinds = self._follows or (self._takes_rewinds and Rollback not in asked)
         self._media = MediaStore(folder)
         self._once = Once()
+        run.attached_job = None
         self.rewinder = Rewinder(start.rewinds)
         self._attached: dict[int, Reader] = {}
         self._attached_offsets = dict(start.attached)
@@ -98,7 +99,9 @@ class Feed:
             while (entries := self._read(reader, limit)) is not None:
                 self._attached_offsets[number] = reader.scanner.offset
                 self.rewinder.note_attached()
+                self._run.attached_job = number - ATTACHED
                 yield from self._serve([e for e in entries if isinstance(e, _FROM_ATTACHED)])
+                self._run.attached_job = None
         yield from self._serve([], last=last)
 
     def survivors(self) -> Iterator[list[Entry]]:

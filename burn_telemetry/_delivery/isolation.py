@@ -24,7 +24,15 @@ from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.supervisor import Subprocess
 
 # The parts of `RunInfo` that the worker changes, and those that the destination changes.
-_FROM_WORKER = ("definitions", "params", "error", "ended", "resending", "files_edited")
+_FROM_WORKER = (
+    "definitions",
+    "params",
+    "error",
+    "ended",
+    "resending",
+    "attached_job",
+    "files_edited",
+)
 _FROM_HELPER = ("state", "replay", "files", "files_edited")
 _MOST_NOTICES = 1000
 

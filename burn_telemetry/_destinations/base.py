@@ -36,6 +36,8 @@ class RunInfo(RunIdentity):
     files: dict[Path, int] = field(default_factory=dict)
     #: Set it after changing bytes that were already delivered, which is then no damage.
     files_edited: bool = False
+    #: While `write` has the records of an attached job: its number.
+    attached_job: int | None = None
     #: While refused records are sent again: the `part` that their `DeliveryError` named.
     resending: str | None = None
 

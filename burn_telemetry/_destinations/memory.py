@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._journal.layout import ATTACHED
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import EVENTS, Record, SideScalars
 from burn_telemetry._model.values import Archetype
@@ -51,8 +52,9 @@ class Memory(Destination):
         run.replay = True
 
     def write(self, records: Sequence[Record]) -> None:
+        job = self._run and self._run.attached_job
         with self._lock:
-            self._columns.extend(records)
+            self._columns.extend(records, None if job is None else ATTACHED + job)
 
     def close(self, status: str) -> None:
         self._status = status

@@ -100,6 +100,16 @@ def test_new_records_and_statuses_come_only_when_asked_for():
     assert asking.status == "pruned"
 
 
+def test_memory_knows_which_points_are_attached():
+    with start(held := bt.Memory()) as run:
+        with bt.attach("run") as judge:
+            judge.log({"score": 0.5}, 2)
+            judge.log({"score": 0.25}, 3)
+        assert run.flush(120)
+        run.log({"score": 1.0}, 2)
+    assert memory.read(held.history).points == {"score": [(2, 1.0), (3, 0.25)]}
+
+
 def test_attached_values_arrive_live_and_through_sync(capsys):
     with start(bt.Jsonl()) as run:
         log_steps(run, range(5))
@@ -133,7 +143,7 @@ _action = st.one_of(
 @given(st.lists(_action, min_size=3, max_size=12))
 def test_any_history_ends_as_the_curves_of_load(actions):
     def begin():
-        destinations = [bt.Jsonl(), bt.TensorBoard()]
+        destinations = [bt.Jsonl(), bt.TensorBoard(), bt.Memory()]
         return bt.Run(destinations, folder, "any", resume="always", close_timeout=120)
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -158,4 +168,6 @@ def test_any_history_ends_as_the_curves_of_load(actions):
         wanted = in_order(memory.read(bt.load(folder)).points)
         assert in_order(jsonl.read(folder).points) == wanted
         assert in_order(jsonl.read(folder, "late.jsonl").points) == wanted
+        if "attach" not in [action for action, *_ in actions]:
+            assert memory.read(run.destinations["memory"].history) == memory.read(bt.load(folder))
         assert in_order(tensorboard.read(folder).points) == wanted

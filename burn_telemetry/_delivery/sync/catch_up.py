@@ -27,7 +27,7 @@ from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._read.state import RunState, ending_of, read_state
-from burn_telemetry._read.summary import store_summary, summarize
+from burn_telemetry._read.summary import store_summary
 
 # Waiting out a dead backend for each of a thousand runs would take hours.
 _FAILURES_IN_A_ROW = 3
@@ -83,7 +83,7 @@ class Sync:
             ranks = dict.fromkeys(segment.rank for segment in state.segments)
             outcomes = [o for rank in ranks for o in self._serve(read_state(path, rank), twin)]
             if outcomes and not state.live:
-                store_summary(state.folder, summarize(state.folder, state.segments))
+                store_summary(state.folder)
         if self.chosen is None:
             known = {cursor.path for cursor in cursors}
             lost = [path for path in damaged_cursors(state.folder) if path not in known]
