@@ -217,11 +217,13 @@ class Dispatcher:
             waiter.put(None)
 
     def _share(self, position: Position) -> str:
-        sizes = {attempt: source.size() for attempt, source in self._sources.items()}
-        total = sum(sizes.values())
-        # The start record is most of a short run's journal, and passing it delivers nothing.
-        with contextlib.suppress(OSError):  # the share is then a little too high
-            total -= sum(map(len, Scanner(self._sources[min(sizes)]).read(1)))
+        try:
+            sizes = {attempt: source.size() for attempt, source in self._sources.items()}
+            # The start record is most of a short run's journal, and passing it delivers nothing.
+            start = Scanner(self._sources[min(sizes)]).read(1)
+        except OSError:
+            return "an unknown share"
+        total = sum(sizes.values()) - sum(map(len, start))
         return f"{max(0, 100 - math.ceil(100 * backlog(sizes, position) / max(1, total)))}%"
 
     def _show(self, workers: list[Worker]) -> None:
@@ -238,11 +240,13 @@ class Dispatcher:
 
     def _command(self, workers: list[Worker], *flags: str) -> str:
         path = self._folder.path
-        trust = any(
-            not judges_its_options(worker.cursor.target) or worker.destination.needs_trust(path)
-            for worker in workers
-            if not worker.cursor.transient
-        )
+        trust = False
+        with contextlib.suppress(OSError):  # the disk is failing; sync will ask for it if need be
+            trust = any(
+                not judges_its_options(worker.cursor.target) or worker.destination.needs_trust(path)
+                for worker in workers
+                if not worker.cursor.transient
+            )
         return shlex.join(["burn-telemetry", "sync", str(path), *flags, *["--trust"] * trust])
 
     def _report(self, worker: Worker, error: BaseException) -> str:

@@ -23,7 +23,7 @@ def findings(folder, fault):
         elif not note["done"] and name != "judge":
             yield f"{name} hung or died"
         elif "Traceback" in said[name]:
-            yield f"{name} printed a traceback: {said[name]}"
+            yield f"{name} printed a traceback"
 
     stored = {}
     for path in find_runs(folder / "root"):

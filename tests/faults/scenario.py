@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 from multiprocessing import Pipe
+from pathlib import Path
 
 import numpy as np
 
@@ -62,8 +63,11 @@ class Scenario:
                 self._injector.install(name)
             try:
                 function(*arguments)
-            except BaseException:
-                self._notes["raised"] = traceback.format_exc()
+            except BaseException as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                ours = [f for f in frames if "/burn_telemetry/" in f.filename] or frames
+                calls = " > ".join(f"{Path(f.filename).stem}.{f.name}" for f in ours)
+                self._notes["raised"] = f"{type(error).__name__} from {calls}"
             operations = self._injector.operations if self._injector else []
             self._notes.update(done=True, operations=list(operations))
             self._store_notes(name)
