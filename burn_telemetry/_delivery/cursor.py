@@ -38,6 +38,7 @@ class Cursor:
         self.options: dict[str, Any] = dict(description["options"])
         self.address = str(description["address"])
         self._description = description
+        self._name = f"{quote(self.key, safe='')}.r{self.rank}.json"
         #: Whether its file has been read. One that could not be must not be replaced.
         self.loaded = False
         self.saved = True
@@ -70,7 +71,7 @@ class Cursor:
 
     @property
     def path(self) -> Path:
-        return self.folder.cursors / f"{quote(self.key, safe='')}.r{self.rank}.json"
+        return self.folder.cursors / self._name
 
     @property
     def position(self) -> Position:
@@ -125,6 +126,7 @@ class Cursor:
         self.saved = False
         with contextlib.suppress(OSError):
             self.load().update_outputs()
+            folder = RunFolder(self.folder.path)
             self._by_address[self.address] = {
                 **asdict(self.bookmark),
                 **self.outputs.stored(),
@@ -134,10 +136,12 @@ class Cursor:
                 "rejected": self.rejected,
                 "refusals": list(map(asdict, self.refusals)),
                 "trouble": self.trouble,
-                "dir": str(self.folder.path),
+                "dir": str(folder.path),
             }
-            self.folder.cursors.mkdir(exist_ok=True)
-            write_json(self.path, {**self._description, "progress": self._by_address})
+            folder.cursors.mkdir(exist_ok=True)
+            write_json(
+                folder.cursors / self._name, {**self._description, "progress": self._by_address}
+            )
             self.saved = True
 
     def update_outputs(self) -> None:

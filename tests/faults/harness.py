@@ -5,8 +5,11 @@ python -m tests.faults.harness [--each {fault,operation,place}] [--sample N] [--
 
 import argparse
 import contextlib
+import gc
+import importlib
 import json
 import os
+import pkgutil
 import random
 import shutil
 import signal
@@ -21,6 +24,8 @@ from tests.faults.injection import ERRORS, Fault, Injector, Operation
 from tests.faults.judge import findings
 from tests.faults.scenario import Scenario
 
+_IMPORTED_LATE = ("burn_telemetry._cli.", "burn_telemetry._delivery.")
+
 
 class Harness:
     def __init__(self, folder, port):
@@ -29,8 +34,12 @@ class Harness:
         for destination in (bt.TensorBoard(), bt.Rerun(), bt.OTel(endpoint=self._endpoint("warm"))):
             require_modules("the harness", destination.requires, load=True)
         with bt.Run([bt.Jsonl(), bt.TensorBoard()], folder / "other", close_timeout=120) as other:
-            other.log({"loss": -1.0, "image": bt.Image([[0.0, 1.0]])})
+            other.log({"loss": -1.0, "text": "not to be changed"})
         self._other = _contents(other.dir)
+        for module in pkgutil.walk_packages(bt.__path__, "burn_telemetry."):
+            if module.name.startswith(_IMPORTED_LATE):
+                importlib.import_module(module.name)
+        gc.freeze()
 
     def operations(self):
         """Those of a pass with no fault, which must find nothing."""
@@ -144,6 +153,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--each", choices=("fault", "operation", "place"), default="fault")
     parser.add_argument("--sample", type=int, help="try only this many, chosen by --seed")
+    parser.add_argument("--skip", type=int, default=0, help="leave out the first so many")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--match", default="", help="only faults whose description holds this")
     parser.add_argument("--jobs", type=int, default=2 * os.cpu_count())
@@ -156,8 +166,9 @@ def main():
         faults = [f for f in faults_of(operations, args.each, args.seed) if args.match in str(f)]
         random.Random(args.seed).shuffle(faults)
         print(f"{len(operations)} file operations, {len(faults)} faults", flush=True)
+        chosen = faults[args.skip :][: args.sample]
         tried = missed = failed = 0
-        for fault, reached, found, kept in harness.verdicts(faults[: args.sample], args.jobs):
+        for fault, reached, found, kept in harness.verdicts(chosen, args.jobs):
             tried, missed, failed = tried + reached, missed + (not reached), failed + bool(found)
             if found:
                 print(f"FOUND {fault} (see {kept})", *found, sep="\n    ", flush=True)
