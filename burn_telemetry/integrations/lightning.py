@@ -11,9 +11,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.records import Level
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _shared
+from burn_telemetry.integrations._lightning_hooks import Hooks, logging_step
+from burn_telemetry.integrations._phases import Phases
+from burn_telemetry.integrations._resuming import TRAINER_STEP, rewind
 
 __all__ = ["TelemetryLogger"]
 
@@ -43,10 +47,16 @@ class TelemetryLogger(_Logger):
         self._trainer: weakref.ref[Any] | None = None
         self._monitor: str | None = None
         self._planned = False
+        #: The monitored metric and its mode, until it is known under which name that is logged.
+        self._goal: tuple[str, str] | None = None
+        #: For the names that count evaluation batches: where they go on after a checkpoint is
+        #: loaded, and how far that is from Lightning's count.
+        self._next_steps: dict[str, int] = {}
+        self._offsets: dict[str, int] = {}
 
     @property
     def experiment(self) -> Any:
-        """The run, as in `self.logger.experiment.log({"samples": bt.Image(batch)}, step)`."""
+        """The run, as in `self.logger.experiment.log_artifact(path)`."""
         return self._logging_run() or _fabric._DummyExperiment()
 
     # Lightning keeps its files in save_dir/name/version, which is thus the run's own folder.
@@ -71,23 +81,56 @@ class TelemetryLogger(_Logger):
         return self.save_dir
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        run = self._logging_run()
+        """Takes every kind of value. Under a `Trainer`, `step` defaults to that of `self.log`."""
+        run, trainer = self._logging_run(), self._trainer and self._trainer()
         if run is None:
-            return
-        epoch, level = None, "batch"
-        trainer = None if self._trainer is None else self._trainer()
-        if trainer is not None:
-            epoch = trainer.current_epoch
-            # Nothing public tells a batch's values from an epoch's.
-            if getattr(trainer._logger_connector, "_first_loop_iter", True) is None:
-                level = "epoch"
-            if not self._planned and trainer.training:
-                self._plan(run, trainer)
+            return None
+        epoch = None if trainer is None else trainer.current_epoch
         # Lightning adds its epoch to the metrics. What `self.log` is given arrives as a float.
-        if type(metrics.get("epoch")) is int:
+        if has_epoch := type(metrics.get("epoch")) is int:
             metrics = dict(metrics)
             epoch = metrics.pop("epoch")
-        run.log(metrics, step, epoch=epoch, level=level)
+        if trainer is None:
+            return run.log(metrics, step, epoch=epoch)
+        # Nothing public tells a batch's values from an epoch's.
+        in_batch = getattr(trainer._logger_connector, "_first_loop_iter", True) is not None
+        level, own = Level.BATCH if in_batch else Level.EPOCH, logging_step(trainer)
+        if not self._planned and trainer.training:
+            self._plan(run, trainer)
+        if self._goal:
+            # With both `on_step` and `on_epoch`, "loss" is monitored and "loss_epoch" is logged.
+            names = (self._goal[0], f"{self._goal[0]}_epoch")
+            self._define_goal(run, next((name for name in names if name in metrics), None))
+        if step is None or has_epoch:
+            return run.log(metrics, own if step is None else step, epoch=epoch, level=level)
+        if _is_evaluation_batch(trainer, metrics):
+            return self._log_evaluation_batch(run, trainer, metrics, step)
+        # A logged "step" takes the place of the trainer's.
+        counters = None if step == own else {TRAINER_STEP: own}
+        return run.log(metrics, step, epoch=epoch, level=level, counters=counters)
+
+    def _log_evaluation_batch(
+        self, run: Run, trainer: Any, metrics: Mapping[str, Any], batch: int
+    ) -> None:
+        """Its step counts evaluation batches, from 0 again after a checkpoint is loaded."""
+        recorder, counters = internal.recorder_of(run), {TRAINER_STEP: logging_step(trainer)}
+        by_step: dict[int, dict[str, Any]] = {}
+        for name, value in metrics.items():
+            if name in self._next_steps:
+                self._offsets[name] = self._next_steps.pop(name) - batch
+            by_step.setdefault(batch + self._offsets.get(name, 0), {})[name] = value
+        recorder.check_open()
+        for step, values in by_step.items():
+            recorder.note(values, Level.BATCH, step, trainer.current_epoch, counters)
+        recorder.raise_failure()
+
+    def _define_goal(self, run: Run, name: str | None) -> None:
+        if self._goal and name:
+            run.define(name, goal=self._goal[1])
+            self._goal = None
+
+    def _resume(self, step: int) -> None:
+        self._next_steps = rewind(self._target.run, step)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         if run := self._logging_run():
@@ -99,34 +142,50 @@ class TelemetryLogger(_Logger):
         if trainer is None or run is None:
             return
         self._trainer, self._planned = weakref.ref(trainer), False
+        self._offsets = {}
+        Hooks.join(trainer, Phases(run), self._resume)
         for callback in (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks):
             if monitor := _monitored(callback):
-                run.define(monitor, goal=callback.mode)
+                self._goal = (monitor, callback.mode)
                 break
         self._monitor = next(filter(None, map(_monitored, trainer.checkpoint_callbacks)), None)
 
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
-        callback, monitor = checkpoint_callback, _monitored(checkpoint_callback)
+        self._note_best(checkpoint_callback)
+        latest = os.fspath(checkpoint_callback._last_checkpoint_saved)
+        self._checkpoints.saved(self._target.run, latest)
+
+    def _note_best(self, callback: Any) -> None:
+        monitor = _monitored(callback)
         self._monitor = self._monitor or monitor
-        decides_best = monitor is not None and monitor == self._monitor
-        self._checkpoints.saved(
-            self._target.run,
-            latest=os.fspath(callback._last_checkpoint_saved),
-            best=callback.best_model_path if decides_best else None,
-        )
+        path, score = (getattr(callback, f"best_model_{key}", None) for key in ("path", "score"))
+        if monitor and monitor == self._monitor and path and score is not None:
+            best = _checkpoints.Best(path, monitor, callback.mode, score)
+            self._checkpoints.consider(self._target.run, best)
 
     def finalize(self, status: str) -> None:
         """Called after each of `fit` and `test`, so the run's status is not decided here."""
         error = sys.exc_info()[1] if status == "failed" else None
+        trainer = self._trainer and self._trainer()
+        if trainer is not None:
+            Hooks.leave(trainer)
         try:
             run = self._target.run
         except TelemetryError:
             return  # Lightning is reporting that no run is open
+        if self._goal and status == "success":  # the program may log that metric to the run itself
+            known = internal.recorder_of(run).clock.reached
+            self._define_goal(run, self._goal[0] if self._goal[0] in known else None)
         if type(error).__name__ == "SIGTERMException":
             # This exits with code 0, and the steps logged on the way may look like going on.
             internal.note_signal(run, signal.SIGTERM)
         # After a signal there is no time to copy large files, and Ctrl-C is switched off.
         elif status == "success" or isinstance(error, Exception):
+            # After a restart, the best may be a checkpoint that an earlier attempt saved.
+            for callback in (
+                trainer.checkpoint_callbacks if trainer and trainer.is_global_zero else ()
+            ):
+                self._note_best(callback)
             self._checkpoints.store(run)
 
     def _logging_run(self) -> Run | None:
@@ -140,6 +199,12 @@ class TelemetryLogger(_Logger):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_trainer": None}
+
+
+def _is_evaluation_batch(trainer: Any, metrics: Mapping[str, Any]) -> bool:
+    """Whether `self.log` made these in an evaluation step. Callbacks call a logger themselves."""
+    in_batch = getattr(trainer._logger_connector, "_first_loop_iter", None) is not None
+    return bool(in_batch and trainer.evaluating and metrics.keys() <= trainer.logged_metrics.keys())
 
 
 def _monitored(callback: Any) -> str | None:

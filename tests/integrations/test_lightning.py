@@ -1,4 +1,5 @@
 import csv
+import json
 import pickle
 from argparse import Namespace
 from pathlib import Path
@@ -12,7 +13,9 @@ from lightning.pytorch.loggers import CSVLogger
 
 import burn_telemetry as bt
 from burn_telemetry.integrations.lightning import TelemetryLogger
-from tests.integrations.lightning_parts import QUIET, Steps, loader
+from tests.integrations.lightning_parts import QUIET, VAL_LOSS, Steps, loader
+from tests.probes import notices
+from tests.programs import python
 
 pytestmark = [
     pytest.mark.slow,
@@ -155,6 +158,129 @@ def test_a_resumed_run_is_one_curve():
     history = bt.load("run")
     assert history.series("train/loss_step").step.tolist() == list(range(12))
     assert history.series("val/loss").epoch.tolist() == [0, 1, 2]
+
+
+class PerBatch(Model):
+    """It validates on three times as many batches as it trains on."""
+
+    crash_at = None
+
+    def training_step(self, batch, index):
+        if self.trainer.global_step == self.crash_at:
+            raise MemoryError
+        return super().training_step(batch, index)
+
+    def validation_step(self, batch, index):
+        self.log("val_loss", VAL_LOSS[self.current_epoch], on_step=True, on_epoch=True)
+
+    def val_dataloader(self):
+        return loader(12)
+
+
+def fit_per_batch(crash_at=None, ckpt_path=None, **saving):
+    model, saver = PerBatch(), ModelCheckpoint("saved", "{step}", save_top_k=-1, **saving)
+    model.crash_at = crash_at
+    callbacks = [saver, LearningRateMonitor("epoch")]
+    trainer = L.Trainer(logger=TelemetryLogger(), max_epochs=3, callbacks=callbacks, **QUIET)
+    trainer.fit(model, loader(), ckpt_path=ckpt_path)
+    assert trainer.callbacks == callbacks[::-1]
+
+
+def steps(folder):
+    history = bt.load(folder)
+    return {name: history.series(name).step.tolist() for name in history.names}
+
+
+@pytest.mark.parametrize("restart", [True, False])
+@pytest.mark.parametrize(
+    ("saving", "checkpoint"),
+    [({}, 4), ({"save_on_train_epoch_end": False}, 4), ({"every_n_train_steps": 2}, 6)],
+)
+def test_after_a_checkpoint_is_loaded_each_clock_goes_on_where_it_was(restart, saving, checkpoint):
+    run = bt.Run(dir="run")
+    with pytest.raises(MemoryError):
+        fit_per_batch(crash_at=10, **saving)
+    if restart:
+        run.close("failed")
+        run = bt.Run(dir="run")
+    with run:
+        fit_per_batch(ckpt_path=f"saved/step={checkpoint}.ckpt", **saving)
+    found = steps("run")
+    assert found["train/loss_step"] == list(range(12))
+    assert found["val_loss_step"] == list(range(36))
+    assert found["val_loss_epoch"] == [3, 7, 11]
+    assert len(bt.load("run").series("train/loss_step", all=True)) == 10 + 12 - checkpoint
+
+
+def test_a_metric_logged_by_step_and_epoch_is_ranked_by_epoch_at_the_trainers_steps():
+    with bt.Run(dir="run"):
+        fit_per_batch(monitor="val_loss")
+    assert {n: d.goal for n, d in bt.load("run").definitions.items()} == {"val_loss_epoch": "min"}
+    (row,) = json.loads(python("-m", "burn_telemetry", "ls", "--json", "."))
+    assert row["steps"] == 12
+
+
+def test_fitting_again_from_the_start_is_said(caplog):
+    logger = TelemetryLogger()
+    with bt.Run(dir="run"):
+        for _ in range(3):
+            fit(logger, max_epochs=1)
+    assert ["went back" in said and "child" in said for said in notices(caplog)] == [True]
+
+
+def test_best_is_the_best_of_the_whole_run_and_earlier_versions_stay():
+    class Worse(Model):
+        def validation_step(self, batch, index):
+            self.log("val/loss", 2.0 + self.current_epoch)
+
+    for model, folder in ((Model(), "a"), (Worse(), "b")):
+        with bt.Run(dir="run", resume="always"):
+            fit(model=model, callbacks=[ModelCheckpoint(folder, "model", monitor="val/loss")])
+    artifacts = bt.load("run").artifacts
+    names = ("best", "checkpoints/model.v1.ckpt", "latest", "checkpoints/model.ckpt")
+    assert [epoch_of(artifacts[name]) for name in names] == [1, 1, 0, 0]
+
+
+def test_values_given_to_the_logger_get_the_steps_of_self_log_with_two_optimizers():
+    class Two(Model):
+        automatic_optimization = False
+
+        def training_step(self, batch, index):
+            loss = super().training_step(batch, index)
+            self.logger.log_metrics({"direct": loss, "image": bt.Image(torch.rand(2, 2))})
+            self.manual_backward(loss)
+            for optimizer in self.optimizers():
+                optimizer.step()
+
+        def configure_optimizers(self):
+            return [torch.optim.SGD([weights], 0.1) for weights in self.parameters()]
+
+    with bt.Run(dir="run"):
+        fit(
+            model=Two(),
+            max_epochs=2,
+            callbacks=[ModelCheckpoint("saved", "{epoch}", save_top_k=-1)],
+        )
+        fit(model=Two(), ckpt_path="saved/epoch=0.ckpt")
+    found = steps("run")
+    assert found["direct"] == found["image"] == found["train/loss_step"] == list(range(12))
+
+
+def test_the_phases_are_spans():
+    with bt.Run(dir="run"):
+        fit(num_sanity_val_steps=0).test(dataloaders=loader(), ckpt_path="best", verbose=False)
+    spans = bt.load("run").spans()
+    counts = dict.fromkeys(("data", "step", "forward", "backward", "optimizer"), 12)
+    assert {name: found.count for name, found in spans.items()} == {
+        **counts,
+        "validation": 3,
+        "test": 1,
+    }
+    assert (
+        sum(spans[name].total for name in ("forward", "backward", "optimizer"))
+        <= spans["step"].total
+    )
+    assert sum(spans[name].share for name in ("data", "step", "validation", "test")) <= 1.01
 
 
 def test_the_pytorch_lightning_package_works_too():

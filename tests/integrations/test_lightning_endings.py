@@ -21,6 +21,7 @@ def test_sigterm_in_a_sweep_is_preempted_although_lightning_exits_with_zero():
     assert bt.load("sweep/1").series("train/loss_step").step.tolist() == list(range(6))
 
 
+@pytest.mark.matrix
 def test_sigterm_is_preempted_although_more_steps_are_logged_after_it():
     python(APP, "signal=SIGTERM", "at=validation", "hydra.run.dir=run")
     history = bt.load("run")
@@ -36,6 +37,7 @@ def test_ctrl_c_is_interrupted_although_lightning_exits_with_one():
     assert history.series("train/loss_step").step.tolist() == list(range(5))
 
 
+@pytest.mark.matrix
 def test_slurm_auto_requeue_still_works():
     scontrol = Path("bin/scontrol")
     scontrol.parent.mkdir()
@@ -63,7 +65,7 @@ def test_slurm_auto_requeue_still_works():
     assert len(steps) > len(first.series("train/loss_step"))
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+@pytest.mark.parametrize("strategy", ["ddp", pytest.param("ddp_spawn", marks=pytest.mark.matrix)])
 def test_two_ranks_make_one_run_with_each_point_once(strategy):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}

@@ -13,6 +13,7 @@ from transformers import (
 
 import burn_telemetry as bt
 from burn_telemetry.integrations.transformers import TelemetryCallback
+from tests.probes import notices
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -97,6 +98,29 @@ def test_checkpoints_become_artifacts(keep, steps):
     assert history.definitions["eval/score"].goal == "max"
     restored = BertForSequenceClassification.from_pretrained(history.artifacts["latest"])
     assert torch.equal(restored.classifier.weight, trainer.model.classifier.weight)
+
+
+def test_loading_a_checkpoint_rewinds_and_best_stays_the_best_of_the_run(caplog):
+    def train(scores, **arguments):
+        options = {"eval_strategy": "epoch", "save_strategy": "epoch"}
+        trainer = make_trainer(metric_for_best_model="score", **options)
+        trainer.compute_metrics = lambda _: {"score": scores.pop(0)}
+        trainer.train(**arguments)
+        return trainer.model.classifier.weight
+
+    with bt.Run(dir="run"):
+        best = train([0.1, 0.2, 0.9])
+        train([0.3, 0.4], resume_from_checkpoint="out/checkpoint-2")
+    history = bt.load("run")
+    assert history.series("train/loss").step.tolist() == [1, 2, 3, 4, 5, 6]
+    assert history.series("eval/score").value.tolist() == [0.1, 0.3, 0.4]
+    assert history.artifacts["best"] != history.artifacts["latest"]
+    restored = BertForSequenceClassification.from_pretrained(history.artifacts["best"])
+    assert torch.equal(restored.classifier.weight, best)
+    assert notices(caplog) == []
+    counts = {name: found.count for name, found in history.spans().items()}
+    phases = dict.fromkeys(("data", "step", "forward_backward", "optimizer"), 10)
+    assert counts == {**phases, "evaluation": 5, "checkpoint": 5}
 
 
 def test_the_hub_token_is_not_stored():

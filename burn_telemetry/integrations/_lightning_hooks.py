@@ -1,0 +1,73 @@
+"""The hooks of Lightning's training loop that a logger is not told of."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from burn_telemetry.integrations._phases import Phases
+
+
+class Hooks:
+    """A callback that has no state, so checkpoints do not mention it."""
+
+    def __init__(self, phases: Phases, on_resume: Callable[[int], None], base: type) -> None:
+        self.phases, self._on_resume, self._base = phases, on_resume, base
+
+    @classmethod
+    def join(cls, trainer: Any, phases: Phases, on_resume: Callable[[int], None]) -> None:
+        """Adds one to `trainer`, as a `Callback` of the package that the trainer is from."""
+        cls.leave(trainer)
+        own = next(c for c in reversed(type(trainer).__mro__) if c.__name__ == "Trainer")
+        base = importlib.import_module(own.__module__.rsplit(".", 2)[0]).Callback
+        hooks = type("TelemetryHooks", (cls, base), {})(phases, on_resume, base)
+        trainer.callbacks = [*trainer.callbacks, hooks]
+
+    @classmethod
+    def leave(cls, trainer: Any) -> None:
+        for callback in trainer.callbacks:
+            if isinstance(callback, cls):
+                callback.phases.end()
+        trainer.callbacks = [other for other in trainer.callbacks if not isinstance(other, cls)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._base, ()
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        if trainer.ckpt_path is not None:
+            self._on_resume(_first_step_after_checkpoint(trainer))
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self.phases.end()
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.phases.ended("data")
+        self.phases.begin("step")
+        self.phases.begin("forward")
+
+    def on_before_backward(self, *_: Any) -> None:
+        self.phases.switch("backward")
+
+    def on_after_backward(self, *_: Any) -> None:
+        self.phases.switch("optimizer")
+
+    def on_validation_start(self, *_: Any) -> None:
+        self.phases.begin("validation")
+
+    def on_test_start(self, *_: Any) -> None:
+        self.phases.begin("test")
+
+    on_train_batch_end = on_validation_end = on_test_end = on_train_epoch_start
+
+
+def logging_step(trainer: Any) -> int:
+    """The step of `self.log`. Unlike it, `global_step` counts the steps of each optimizer."""
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
+def _first_step_after_checkpoint(trainer: Any) -> int:
+    """A checkpoint from inside an epoch is saved before its last batch is counted."""
+    counted, updates = logging_step(trainer), trainer.global_step
+    is_counted = updates % counted == 0 and updates % (counted + 1) != 0 if counted else not updates
+    return counted if is_counted else counted + 1
