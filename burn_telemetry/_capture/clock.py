@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from burn_telemetry._capture.steps import LARGEST
@@ -62,9 +62,7 @@ class Clock:
                 "curve now holds both stretches. After a rollback, call run.rewind(step) first. "
                 "For a separate training, such as a fold, use run.child(fold=1).",
             )
-        if self.meet(names) or behind is not None:
-            for observe in self.observers:
-                observe(at, names)
+        self.meet(names, at, back=behind is not None)
         self.reached.update(dict.fromkeys(names, at))
         if self.steps_since_signal is not None and at != self.step:
             self.steps_since_signal.add(at)
@@ -83,14 +81,16 @@ class Clock:
         at = max(self.step, 0) if step is None else step
         return Moment(at, self.epoch if epoch is None else epoch, time.time(), level)
 
-    def meet(self, names: Collection[str]) -> bool:
-        """Returns whether any of the names is new."""
+    def meet(self, names: Sequence[str], step: int | None = None, *, back: bool = False) -> None:
+        """Takes note of new names. Observers hear only of a call that is at a `step`."""
         new = [name for name in names if name not in self.reached]
         for name in new:
             self.reached[name] = _NO_STEP
             if self.on_new_name:
                 self.on_new_name(name)
-        return bool(new)
+        if step is not None and (new or back):
+            for observe in self.observers:
+                observe(step, names)
 
     def end_epoch(self, moment: Moment) -> None:
         self._last_steps[moment.epoch] = moment.step

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -22,6 +22,11 @@ def check_name(name: object) -> str:
         raise ValueError(f"a name must have 1 to {MAX_NAME} characters, not {len(name)}")
     # A lone surrogate, as from a file name, cannot be written by any backend.
     return str.__str__(name) if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
+def are_plain_names(names: Iterable[object]) -> bool:
+    """Whether all of them would be stored as they are."""
+    return all(type(name) is str and name.isascii() and 0 < len(name) <= MAX_NAME for name in names)
 
 
 def entries(data: Mapping[Any, Any], skip: Skip) -> dict[str, Any]:

@@ -215,7 +215,7 @@ class Metering:
             ranks = gathered or [take()]
             names = dict.fromkeys(name for windows in ranks for name in windows)
             results = {n: as_number(combine(w[n] for w in ranks if n in w)) for n in names}
-            recorder.clock.meet(results)
+            recorder.clock.meet(list(results))
             recorder.store(moment, results, counters or {})
 
         with recorder.lock:

@@ -12,6 +12,7 @@ from zlib import crc32
 from burn_telemetry._capture.backlog import Backlog
 from burn_telemetry._capture.call import Call
 from burn_telemetry._capture.clock import Clock, Moment
+from burn_telemetry._capture.entries import are_plain_names
 from burn_telemetry._capture.failures import Failures
 from burn_telemetry._capture.images import darkness
 from burn_telemetry._capture.plain import plain
@@ -40,11 +41,14 @@ from burn_telemetry._model.values import Archetype, Image, Number
 from burn_telemetry._run.spans import Spans
 
 _MOST_ROUTES = 4096
+# After so many rows without a shape, looking for a route first costs more than it saves.
+_LOOSE_STREAK = 8
 # With the longest names and the most counters, the names of such a row still fit in one frame.
 _WIDEST_ROW = 4096
 _LEVELS: dict[object, Level] = {
     key: level for level in Level for key in (level, level.name.lower())
 }
+_PLAIN = frozenset((int, float))
 _checksum = CHECKSUM.pack
 _now = time.time
 
@@ -60,9 +64,9 @@ class Recorder:
         self.lock = writer.lock
         self.redactor = redactor
         self.closed = False
-        self.clock = Clock(in_order=not writer._side)
+        self.clock = Clock(in_order=not writer.side)
         self.observers = self.clock.observers
-        self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer._side)
+        self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer.side)
         self.on_rewind: Callable[[Rollback], None] | None = None
         if past:
             self.resume(past.step, past.epoch, past.epoch_at)
@@ -70,6 +74,7 @@ class Recorder:
         #: By a call's level, names and types: its packer, its prefix, what unwraps its tensors,
         #: and its last step.
         self._routes: dict[object, list[Any]] = {}
+        self._loose_streak = 0
         self._backlog = Backlog(self.lock)
         self.wait_for_devices = self._backlog.settle
         self._failures = failures = Failures(redactor, strict, self._routes.clear)
@@ -111,6 +116,10 @@ class Recorder:
             clock = self.clock
             at = clock.step + 1 if step is None else step
             during = clock.epoch if epoch is None else epoch
+            if self._loose_streak > _LOOSE_STREAK and not static:
+                if self._log_plain_numbers(data, at, during, level, counters):
+                    return
+                self._loose_streak = 0
             try:
                 values = data.values()
                 if counters is None:
@@ -142,27 +151,31 @@ class Recorder:
     def _log_plain_numbers(
         self, data: Any, at: int, during: int, level: Any, counters: Any
     ) -> bool:
-        """Stores a call of known names with Python's own numbers, in any combination."""
-        reached = self.clock.reached
+        """Stores a call that holds only Python's own numbers, in any combination."""
+        clock, writer = self.clock, self.writer
+        if self._is_watched():
+            return False
         try:
             names, values, clocks = tuple(data), tuple(data.values()), ()
             if counters is not None:
                 clocks, values = tuple(counters), (*values, *counters.values())
-            if (
-                self._is_watched()
-                or len(values) > _WIDEST_ROW
-                or not (data.keys() <= reached.keys() and self.writer.names.issuperset(clocks))
-                or at < reached[names[0]]
-            ):
+            if len(values) > _WIDEST_ROW:
                 return False
-            shape = self.writer.append_numbers(
-                at, during, _now(), _LEVELS[level], names, clocks, values
-            )
+            if not writer.names.issuperset(names + clocks):
+                if clocks or not (are_plain_names(names) and _PLAIN.issuperset(map(type, values))):
+                    return False
+                clock.meet(names, at)
+            if at < clock.reached[names[0]]:
+                return False
+            shape = writer.append_numbers(at, during, _now(), _LEVELS[level], names, clocks, values)
         except Exception:  # nothing is stored, and the careful path says what is wrong
             return False
-        self.clock.step = reached[names[0]] = at
-        self.clock.epoch = during
-        if shape:
+        clock.step = clock.reached[names[0]] = at
+        clock.epoch = during
+        if shape is None:
+            self._loose_streak += 1
+        else:
+            self._loose_streak = 0
             self._learn(shape, data, level, counters)
         return True
 
@@ -243,7 +256,7 @@ class Recorder:
                 *moment, names[part], tuple(counters), row, kind is SideMedia
             )
         if len(numbers) < len(values):
-            kind = SideMedia if kind is Media and self.writer._side else kind
+            kind = SideMedia if kind is Media and self.writer.side else kind
             for name, value in values.items():
                 if name not in numbers:
                     if kind is StaticMedia and isinstance(value, Archetype):

@@ -134,7 +134,8 @@ def test_timed_stands_in_for_its_loader_and_holds_no_batch():
         loader = run.timed(Loader(), "data")
         assert (len(loader), loader.sampler) == (2, "its own")
         assert [len(list(loader)) for _ in range(2)] == [2, 2]
-        assert weakref.ref(next(loader))() is None
+        batch = weakref.ref(next(loader))
+        assert batch() is None
         assert not hasattr(run.timed(iter([]), "data"), "__len__")
     assert totals()["data"][0] == 5
 
