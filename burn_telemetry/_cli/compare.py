@@ -10,78 +10,136 @@ from pathlib import Path
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._compare.criterion import choose
-from burn_telemetry._compare.discovery import Entry, Finder
-from burn_telemetry._compare.keys import differences, text_of
-from burn_telemetry._compare.leaderboard import render
+from burn_telemetry._compare import formats, leaderboard
+from burn_telemetry._compare.diff import diff, source_diff
+from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.keys import text_of
 from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.tables import chosen_columns, leaderboard_table
 from burn_telemetry._compare.terminal import Column, Terminal, line
+from burn_telemetry._compare.verdict import Verdict, verdict_of
 from burn_telemetry._model.errors import TelemetryError
+
+_MOST_DIFF_LINES = 200
+_RANKING_FLAGS = ("metric", "goal", "by", "over", "stat", "each")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     viewing.add_folders(parser)
     viewing.add_ranking(parser)
+    viewing.add_columns(parser)
     parser.add_argument(
         "--top", type=viewing.positive(int), metavar="N", help="show only the first N lines"
     )
     parser.add_argument(
         "--diff",
         nargs="*",
+        action="extend",
         metavar="RUN",
-        help="show how the configs of these runs differ, each given by name, folder or id; "
-        "the best of the others fill up to two",
+        help="show how these runs differ in config, logging and code, each given by name, folder "
+        "or id; the best of the others fill up to two",
     )
-    viewing.add_json(parser)
+    viewing.add_formats(parser)
     viewing.add_watch(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    finder = Finder(*args.dirs)
     view = partial(_leaderboard if args.diff is None else _differences, args)
-    return viewing.present(args, lambda quiet: finder.read(quiet=quiet), view)
-
-
-def _ranking(args: argparse.Namespace, entries: list[Entry]) -> Ranking:
-    return Ranking(entries, choose(entries, args.metric, args.goal, args.by), args.over)
+    return viewing.present(args, viewing.finder(args).read, view)
 
 
 def _leaderboard(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
-    ranking = _ranking(args, entries)
-    return viewing.View(lambda: ranking.facts()[: args.top], partial(render, ranking, top=args.top))
+    ranking = viewing.ranking(args, entries)
+    verdict = verdict_of(ranking)
+
+    def data() -> object:
+        rows = viewing.with_columns(ranking.facts(), chosen_columns(ranking, args.columns))
+        if verdict.lead:
+            within_noise = verdict.p is None or verdict.p >= 0.05
+            rows[0]["lead"] = {"text": verdict.lead, "p": verdict.p, "within_noise": within_noise}
+        if ranking.ranked:
+            rows[0] |= {"winner": verdict.winner, "recipe": verdict.recipe}
+        return rows[: args.top]
+
+    def lines(terminal: Terminal) -> list[Text]:
+        if not entries:
+            return [line("No run matches the filter.")]
+        return leaderboard.render(ranking, terminal, args.top, args.columns)
+
+    forms = {
+        "csv": lambda: formats.csv_table(leaderboard_table(ranking, args.columns), args.top),
+        "markdown": lambda: _markdown(args, ranking, verdict),
+    }
+    return viewing.View(data, lines, forms, verdict.notes)
+
+
+def _markdown(args: argparse.Namespace, ranking: Ranking, verdict: Verdict) -> str:
+    parts = [formats.markdown_text(f"{verdict.heading}.")]
+    if ranking.criterion is None:
+        parts.append(formats.markdown(leaderboard.last_values(ranking.entries[: args.top])))
+    elif ranking.ranked:
+        parts.append(formats.markdown(leaderboard.ranked_columns(ranking, args.top, args.columns)))
+    left_out = ranking.unranked[: args.top] if ranking.criterion else []
+    texts = [f"Not ranked: {run.entry.name}: {run.cause}" for run in left_out]
+    texts += [f"Flagged: {run.entry.name}: {flag}" for run in ranking.ranked for flag in run.flags]
+    parts.append("\n".join(f"- {formats.markdown_text(text)}" for text in texts))
+    parts += [formats.markdown_text(text) for text in (verdict.outcome, verdict.lead) if text]
+    return "\n\n".join(filter(None, parts))
 
 
 def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
-    chosen = [_find(word, entries) for word in args.diff]
-    if len(chosen) < 2:
-        others = [entry for entry in entries if entry.state]
-        if len(others) > 2:
-            ranking = _ranking(args, entries)
-            leaders = [group.members[0] for group in ranking.groups] or ranking.ranked
-            others = [standing.entry for standing in leaders]
-        chosen = [entry for entry in others if entry not in chosen][: 2 - len(chosen)] + chosen
+    chosen, unused = [_find(word, entries) for word in args.diff], ["top", "columns"]
+    others = [entry for entry in entries if entry.id]
+    if len(chosen) < 2 < len(others):
+        ranking = viewing.ranking(args, entries)
+        leaders = [each.members[0] for each in ranking.groups or ranking.jobs]
+        others = [standing.entry for standing in leaders]
+    else:
+        unused += _RANKING_FLAGS
+    viewing.tell_unused(args, unused, "on this --diff")
+    chosen = [e for e in others if e not in chosen][: max(0, 2 - len(chosen))] + chosen
     if len(chosen) < 2:
         raise TelemetryError("there are no two ranked runs to compare: name them after --diff")
-    keys = differences(chosen)
+    sections = diff(chosen)
+    twins = len({entry.name for entry in chosen}) < len(chosen)
+    titles = [entry.where if twins else entry.name for entry in chosen]
 
     def data() -> object:
         return [
-            entry.facts({key: entry.config[key] for key in keys if key in entry.config})
-            for entry in chosen
+            entry.facts(sections["config"][index] | _own_keys(entry, sections["logging"][index]))
+            | {name: rows[index] for name, rows in sections.items() if name != "config"}
+            for index, entry in enumerate(chosen)
         ]
+
+    keys = [
+        (name, key)
+        for name, rows in sections.items()
+        for key in dict.fromkeys(key for row in rows for key in row)
+    ]
+    columns = [Column("key", [f"{'package ' * (name == 'packages')}{key}" for name, key in keys])]
+    for index, title in enumerate(titles):
+        rows = [(sections[name][index], key) for name, key in keys]
+        columns.append(Column(title, [text_of(r[k]) if k in r else "(not set)" for r, k in rows]))
 
     def lines(terminal: Terminal) -> list[Text]:
-        twins = len({entry.name for entry in chosen}) < len(chosen)
-        titles = [entry.where if twins else entry.name for entry in chosen]
         if not keys:
             return [line(f"The configs of {' and '.join(titles)} are the same.")]
-        columns = [
-            Column(title, [text_of(e.config[k]) if k in e.config else "(not set)" for k in keys])
-            for title, e in zip(titles, chosen, strict=True)
-        ]
-        return terminal.table([Column("key", keys), *columns])
+        changed = source_diff(*chosen) if len(chosen) == 2 and any(sections["code"]) else []
+        styles = {"+": "green", "-": "red", "@": "dim"}
+        source = [line(text, styles.get(text[:1], "")) for text in changed[:_MOST_DIFF_LINES]]
+        if len(changed) > len(source):
+            source.append(line(f"and {len(changed) - len(source)} more lines", "dim"))
+        return [*terminal.table(columns), *([line()] if source else []), *source]
 
-    return viewing.View(data, lines)
+    forms = {
+        "csv": lambda: formats.csv_table({column.title: column.cells for column in columns}),
+        "markdown": lambda: formats.markdown(columns),
+    }
+    return viewing.View(data, lines, forms)
+
+
+def _own_keys(entry: Entry, values: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in values.items() if key in entry.config}
 
 
 def _find(word: str, entries: list[Entry]) -> Entry:
@@ -94,6 +152,6 @@ def _find(word: str, entries: list[Entry]) -> Entry:
     if len(found) > 1:
         folders = ", ".join(entry.where for entry in found[:10])
         raise TelemetryError(f"several runs are called {word!r}: give one's folder ({folders})")
-    if found[0].state is None:
+    if found[0].id is None:
         raise TelemetryError(f"{word!r} has no config: {found[0].cause}")
     return found[0]

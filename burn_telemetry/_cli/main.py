@@ -16,18 +16,38 @@ from collections.abc import Sequence
 
 from burn_telemetry import __version__
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.notices import printable
+from burn_telemetry._model.notices import printable, warn
 
 PROGRAM = "burn-telemetry"
 COMMANDS = {
     "ls": "list every run below a folder",
     "show": "one run: status, error, config, curves, and what each destination has taken",
     "compare": "rank the runs below a folder by a metric",
+    "edit": "tag, annotate, rename or exclude runs",
+    "reproduce": "rebuild a run's code in a new folder, and print its command",
     "report": "write one self-contained HTML page about the runs below a folder",
     "export": "write every point to a CSV or Parquet file",
     "sync": "deliver what destinations have not yet taken, or send stored runs to new ones",
     "check": "try a logging config before a launch",
 }
+
+
+class _StoreLast(argparse.Action):
+    """As argparse's default action, but it says so when a flag overrules an earlier one."""
+
+    _given: object = None
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        value: object,
+        flag: str | None = None,
+    ) -> None:
+        if flag and self._given not in (None, value):
+            warn(f"{flag} is given more than once: {value} is used, not {self._given}")
+        self._given = value
+        setattr(namespace, self.dest, value)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,6 +81,7 @@ def _dispatch(argv: list[str]) -> int:
     # Only the chosen command is imported, so `ls` never pays for Hydra or an SDK.
     module = importlib.import_module(f"{__package__}.{name}")
     parser = commands.choices[name]
+    parser.register("action", None, _StoreLast)
     module.add_arguments(parser)
     # Intermixed, so that a flag may stand between two overrides.
     args = parser.parse_intermixed_args(argv[1:], argparse.Namespace(parser=parser))

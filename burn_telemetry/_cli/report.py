@@ -7,9 +7,7 @@ import os
 from pathlib import Path
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._compare.criterion import likeliest
-from burn_telemetry._compare.discovery import Entry, Finder
-from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.sweep import warn_of_damage
 from burn_telemetry._report.page import render
 
@@ -35,9 +33,9 @@ def run(args: argparse.Namespace) -> int:
     path = Path(os.path.expanduser(args.output))
     if path.suffix.lower() not in (".html", ".htm"):
         args.parser.error(f"the output must end in .html, not {args.output!r}")
-    finder = Finder(*args.dirs)
+    finder = viewing.finder(args)
     entries = finder.read()
-    ranking = Ranking(entries, likeliest(entries, args.metric, args.goal, args.by), args.over)
+    ranking = viewing.ranking(args, entries, guess=True)
     with viewing.replacing(path) as draft:
         page = render(ranking, args.title or _title(finder.roots, entries), args.curves)
         draft.write_bytes(page.encode())

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import shlex
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
@@ -14,21 +12,21 @@ from rich.text import Text
 from burn_telemetry._cli import viewing
 from burn_telemetry._cli.curves import draw
 from burn_telemetry._compare.criterion import matching, metric_names
-from burn_telemetry._compare.discovery import Entry, Finder, NoRuns, entry_of
+from burn_telemetry._compare.details import Details, RunReader
+from burn_telemetry._compare.diff import logging_sources
+from burn_telemetry._compare.discovery import existing_folder
+from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import numbers_of
-from burn_telemetry._compare.keys import is_about_logging, text_of
-from burn_telemetry._compare.leaderboard import format_of
-from burn_telemetry._compare.progress import track
-from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, clock, line
+from burn_telemetry._compare.keys import is_about_logging, name_of, text_of
+from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, line
+from burn_telemetry._compare.wording import format_of, last_step
 from burn_telemetry._delivery.backlog import Delivery, deliveries
-from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.formatting import number
-from burn_telemetry._read.load import read_columns
-from burn_telemetry._read.state import RunState, find_runs, holds_run, read_state
-from burn_telemetry._read.summary import summary_of
+from burn_telemetry._model.formatting import byte_size, clock, local_time, number
+from burn_telemetry._read.state import RunState
 
 _CURVES = 4
+_TEXTS, _TEXTS_ASKED_FOR, _TEXT_LINES = 3, 50, 10
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _PACKAGES = ("torch", "jax", "tensorflow", "lightning", "transformers", "numpy", "hydra-core")
 
@@ -40,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="GLOB",
-        help=f"the metrics to list and draw; may be repeated (default: draw {_CURVES})",
+        help=f"the metrics and texts to show; may be repeated (default: draw {_CURVES})",
     )
     parser.add_argument("--rank", type=int, default=0, help="whose values to show (default: 0)")
     viewing.add_json(parser)
@@ -48,110 +46,78 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    shown = _Shown(args)
-    return viewing.present(args, shown.read, lambda _: shown.view())
+    reader = RunReader(existing_folder(args.run), args.rank)
+    return viewing.present(args, reader.read, lambda _: _view(reader.details, args.metric))
 
 
-def _run_folder(path: Path) -> Path:
-    if holds_run(path):
-        return path
-    below = list(itertools.islice(find_runs(path), 2))
-    if len(below) == 1:
-        return below[0]
-    if below:
-        raise TelemetryError(f"{path} holds several runs: name one, such as {below[0]}")
-    raise NoRuns(f"there is no run in {path}")
+def _view(details: Details, patterns: Sequence[str]) -> viewing.View:
+    names = matching(patterns, [*metric_names([details.entry]), *details.media])
+    most = _TEXTS_ASKED_FOR if patterns else _TEXTS
+    return viewing.View(
+        lambda: details.facts(names, most),
+        lambda terminal: _lines(details, names, bool(patterns), terminal),
+    )
 
 
-class _Shown:
-    """The latest reading of one run."""
+def _lines(details: Details, names: list[str], asked: bool, terminal: Terminal) -> list[Text]:
+    entry, info = details.entry, details.state.info
+    metrics = [name for name in names if name in entry.summary.metrics]
+    drawn = [name for name in metrics if entry.summary.metrics[name].points > 1]
+    curves = numbers_of(details.columns, drawn if asked else drawn[:_CURVES])
+    error = entry.error.rstrip().expandtabs().split("\n") if entry.error else []
+    config = flatten(info.config, ".")
+    logging = {key: value for key, value in config.items() if is_about_logging(key, [config])}
+    # What changes comes first, as a watched screen shows only the top.
+    sections = [
+        ("Damage", [line(problem, "yellow") for problem in entry.problems]),
+        ("Alerts", _alerts(details.alerts())),
+        ("Error", [line(text) for text in error] if len(error) > 1 else []),
+        ("Attempts", _attempts(details.attempts(), terminal)),
+        ("Destinations", _destinations(details.state, terminal)),
+        ("Metrics", terminal.table(_metrics(entry, metrics))),
+        *(("", draw(series, terminal, format_of([entry], series.name))) for series in curves),
+        ("Phases", terminal.table(_phases(details.spans()))),
+        ("Text", list(_texts(details.texts(names, _TEXTS_ASKED_FOR if asked else _TEXTS)))),
+        ("Media", _pairs({name: f"{count} logged" for name, count in details.media.items()})),
+        ("Artifacts", _pairs({name: _artifact(a) for name, a in details.artifacts().items()})),
+        ("Inputs", list(_inputs(details.inputs()))),
+        ("Config", _pairs({k: v for k, v in config.items() if k not in logging})),
+        ("Parameters", _pairs(entry.summary.params)),
+        ("Logging", _pairs(logging_sources(info) | _options(logging))),
+        ("Environment", _pairs(_environment(info.environment))),
+    ]
+    title = line(f"{entry.name}  ", "bold").append(entry.status, STATUS_STYLES[entry.status])
+    lines = [title, *_pairs({key: value for key, value in _header(details).items() if value})]
+    for heading, body in sections:
+        if body:
+            lines += [line(), *([line(heading, "bold underline")] if heading else []), *body]
+    return lines
 
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._args = args
-        self._path = Finder(args.run).roots[0]
 
-    def read(self, quiet: bool) -> list[Entry]:
-        path, rank = _run_folder(self._path), self._args.rank
-        self._state = state = read_state(path, rank)
-        own = [segment for segment in state.segments if segment.rank == rank]
-        self._columns, problems = read_columns(
-            state.folder, track(own, "reading journals", quiet=quiet)
-        )
-        self._entry = entry_of(state, summary_of(self._columns, problems), str(path))
-        return [self._entry]
-
-    def view(self) -> viewing.View:
-        names = matching(self._args.metric, metric_names([self._entry]))
-        return viewing.View(
-            lambda: self._data(names), lambda terminal: self._lines(names, terminal)
-        )
-
-    def _data(self, names: list[str]) -> dict[str, Any]:
-        entry, info, summary = self._entry, self._state.info, self._entry.summary
-        described = ("ended", "error", "project", "tags", "rank", "world_size", "config")
-        metrics = {name: summary.metrics[name]._asdict() for name in names}
-        for name, definition in summary.definitions.items():
-            metrics.get(name, {}).update(unit=definition.unit, goal=definition.goal)
-        return {
-            **entry.facts(entry.sweep.values if entry.sweep else {}),
-            **{name: getattr(info, name) for name in described},
-            "params": summary.params,
-            "environment": info.environment,
-            "metrics": metrics,
-            "media": self._media(),
-            "artifacts": {name: str(path) for name, path in self._columns.artifacts.items()},
-            "destinations": [
-                {"key": d.cursor.key, "rank": d.cursor.rank, "complete": d.complete}
-                | {"backlog_bytes": d.behind, "journal_bytes": d.total}
-                | {"closed": d.cursor.closed, "refused": d.cursor.rejected}
-                for d in deliveries(self._state)
-            ],
-        }
-
-    def _media(self) -> dict[str, int]:
-        """How many values there are of each name that is not a number."""
-        names = (n for n in self._columns.names() if n not in self._entry.summary.metrics)
-        return {name: len(self._columns.unresolved(name)) for name in names}
-
-    def _lines(self, names: list[str], terminal: Terminal) -> list[Text]:
-        entry, info = self._entry, self._state.info
-        title = line(f"{entry.name}  ", "bold").append(entry.status, STATUS_STYLES[entry.status])
-        facts = {
-            "cause": entry.cause,
-            "id": entry.id,
-            "dir": entry.where,
-            "project": info.project,
-            "tags": ", ".join(info.tags),
-            "sweep": entry.sweep and f"{entry.sweep.id}, job {entry.sweep.job}",
-            "rank": info.world_size > 1 and f"{info.rank} of {info.world_size}",
-            "started": viewing.local_time(info.started),
-            "duration": clock(entry.duration),
-            "steps": number(entry.steps),
-            "overrides": shlex.join(entry.overrides),
-        }
-        drawn = [name for name in names if entry.summary.metrics[name].points > 1]
-        curves = numbers_of(self._columns, drawn if self._args.metric else drawn[:_CURVES])
-        error = entry.error.rstrip().expandtabs().split("\n") if entry.error else []
-        artifacts, config = self._columns.artifacts.items(), flatten(info.config, ".")
-        # What changes comes first, as a watched screen shows only the top.
-        sections = [
-            ("Damage", [line(problem, "yellow") for problem in entry.problems]),
-            ("Error", [line(text) for text in error] if len(error) > 1 else []),
-            ("Destinations", _destinations(self._state, terminal)),
-            ("Metrics", terminal.table(_metrics(entry, names))),
-            *(("", draw(series, terminal, format_of([entry], series.name))) for series in curves),
-            ("Media", _pairs({name: f"{n} logged" for name, n in self._media().items()})),
-            ("Artifacts", _pairs({name: str(path) for name, path in artifacts})),
-            ("Config", _pairs({k: v for k, v in config.items() if not is_about_logging(k)})),
-            ("Parameters", _pairs(entry.summary.params)),
-            ("Logging", _pairs(_logging(config))),
-            ("Environment", _pairs(_environment(info.environment))),
-        ]
-        lines = [title, *_pairs({key: value for key, value in facts.items() if value})]
-        for heading, body in sections:
-            if body:
-                lines += [line(), *([line(heading, "bold underline")] if heading else []), *body]
-        return lines
+def _header(details: Details) -> dict[str, Any]:
+    entry, info = details.entry, details.state.info
+    is_troubled = entry.diverged or entry.status not in ("finished", "running", "pruned")
+    return {
+        "cause": entry.cause,
+        "more": is_troubled and f"burn-telemetry why {shlex.quote(entry.where)}",
+        "id": entry.id,
+        "dir": entry.where,
+        "first name": entry.name != info.name and info.name,
+        "project": info.project,
+        "tags": ", ".join(entry.tags),
+        "note": entry.note,
+        "rankings": "excluded" if entry.excluded else entry.completed and "marked as completed",
+        "sweep": entry.sweep and f"{entry.sweep.id}, job {entry.sweep.job}",
+        "child": entry.parent and f"{name_of(entry.child)} of the run {entry.parent}",
+        "rank": info.world_size > 1 and f"{info.rank} of {info.world_size}",
+        "started": local_time(info.started),
+        "duration": clock(entry.duration),
+        "steps": number(entry.steps),
+        "last step": last_step(entry),
+        "objective": entry.objective,
+        "result": ", ".join(map(number, entry.result)),
+        "overrides": shlex.join([*entry.options, *entry.overrides]),
+    }
 
 
 def _pairs(values: Mapping[str, Any]) -> list[Text]:
@@ -163,11 +129,82 @@ def _pairs(values: Mapping[str, Any]) -> list[Text]:
     ]
 
 
-def _logging(config: Mapping[str, Any]) -> dict[str, str]:
+def _alerts(alerts: Sequence[Mapping[str, Any]]) -> list[Text]:
+    lines = [line(f"{len(alerts) - 20} earlier ones (--json lists them)", "dim")][
+        : len(alerts) > 20
+    ]
+    for alert in alerts[-20:]:
+        at = "".join(f", {key} {alert[key]}" for key in ("step", "rank") if alert[key] is not None)
+        lines.append(line(f"{alert['kind']}{at}: {alert['text']}", "yellow"))
+    return lines
+
+
+def _attempts(attempts: Sequence[Mapping[str, Any]], terminal: Terminal) -> list[Text]:
+    def cells(key: str, text: Any = str) -> list[str]:
+        return [text(each[key]) if each[key] else "" for each in attempts]
+
+    columns = [
+        Column("#", [str(each["number"]) for each in attempts], True),
+        Column("status", cells("status")),
+        Column("started", cells("started", local_time), spare=3),
+        Column("host", cells("host")),
+        Column("commit", cells("commit", lambda commit: commit[:10]), spare=1),
+        Column("steps", cells("steps", lambda ends: f"{ends[0]} to {ends[1]}"), True),
+        Column("overrides", cells("overrides", shlex.join), spare=2),
+        Column("cause", cells("cause")),
+    ]
+    return terminal.table(columns) if len(attempts) > 1 else []
+
+
+def _phases(spans: Mapping[str, Mapping[str, float]]) -> list[Column]:
+    return [
+        Column("name", list(spans)),
+        Column("count", [number(span["count"]) for span in spans.values()], True),
+        Column("seconds", [number(span["total"], digits=3) for span in spans.values()], True),
+        Column("share", [number(span["share"], ".0%") for span in spans.values()], True),
+    ]
+
+
+def _texts(texts: Mapping[str, Sequence[Mapping[str, Any]]]) -> Iterator[Text]:
+    for name, latest in texts.items():
+        for each in latest:
+            first, *rest = each["text"].rstrip().expandtabs().split("\n")
+            yield Text.assemble(line(f"{name}, step {each['step']}  ", "dim"), line(first[:1000]))
+            yield from (line(f"  {text[:1000]}") for text in rest[:_TEXT_LINES])
+            if len(rest) > _TEXT_LINES:
+                yield line(f"  and {len(rest) - _TEXT_LINES} more lines (--json has them)", "dim")
+
+
+def _artifact(facts: Mapping[str, Any]) -> str:
+    parts = [
+        f"by reference: {facts['reference']}" if facts.get("reference") else facts["path"],
+        "" if facts["size"] is None else byte_size(facts["size"]),
+        _digest(facts.get("digest")),
+        name_of(facts.get("metadata") or {}),
+    ]
+    return "  ".join(filter(None, parts))
+
+
+def _digest(digest: str | None) -> str:
+    return f"digest {digest.rpartition(':')[2][:12]}" if digest else ""
+
+
+def _inputs(inputs: Sequence[Mapping[str, Any]], indent: str = "") -> Iterator[Text]:
+    for used in inputs:
+        what = used["path"]
+        if used["run"]:
+            what = f"{used['name']} of {used['run']} ({used['run_id']}, in {used['dir']})"
+        elif used["run_id"]:
+            what = f"{used['name']} of the run {used['run_id']}, which is no longer at {what}"
+        yield line(f"{indent}{what}  {_digest(used['digest'])}".rstrip())
+        yield from _inputs(used["inputs"], f"  {indent or 'from '}")
+
+
+def _options(logging: Mapping[str, Any]) -> dict[str, str]:
     """One line a node, with the options that are set: there are dozens."""
     nodes: dict[str, list[str]] = {}
-    for key, value in config.items():
-        if is_about_logging(key) and value not in _EMPTY:
+    for key, value in logging.items():
+        if value not in _EMPTY:
             node, _, name = key.rpartition(".")
             nodes.setdefault(node or name, []).append(f"{name}={text_of(value)}")
     return {node: " ".join(options) for node, options in nodes.items()}
@@ -205,6 +242,14 @@ def _metrics(entry: Entry, names: list[str]) -> list[Column]:
     ]
 
 
+def _in_short(delivery: Delivery, live: bool) -> str:
+    if delivery.cursor.refusals:
+        return "refused records"
+    if delivery.cursor.trouble and not delivery.complete:
+        return "failing" if live else "behind"
+    return delivery.describe(live)
+
+
 def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
     found = deliveries(state)
     taken = [100 * (d.total - d.behind) // d.total if d.total else 0 for d in found]
@@ -212,20 +257,15 @@ def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
         Column("name", [d.cursor.key for d in found]),
         Column("rank", [str(d.cursor.rank) * (state.info.world_size > 1) for d in found], True),
         Column("taken", [f"{share}%" for share in taken], True, spare=1),
-        Column("backlog", [viewing.byte_size(d.behind) for d in found], True),
-        Column("state", [_delivery_state(d, state.live) for d in found]),
+        Column("backlog", [byte_size(d.behind) for d in found], True),
+        Column("state", [_in_short(d, state.live) for d in found]),
     ]
     lines = terminal.table(columns)
+    for each in found:  # not in the table, which would cut a backend's reason
+        if (words := each.describe(state.live)) != _in_short(each, state.live):
+            lines.append(line(f"{each.cursor.key}: {words}", "yellow"))
     if not state.live and not all(d.complete or d.cursor.transient for d in found):
-        command = f"burn-telemetry sync {shlex.quote(str(state.folder.path))}"
+        again = " --retry-refused" * any(d.cursor.refusals for d in found)
+        command = f"burn-telemetry sync {shlex.quote(str(state.folder.path))}{again}"
         lines.append(line(f"To deliver the rest: {command}", "yellow"))
     return lines
-
-
-def _delivery_state(delivery: Delivery, live: bool) -> str:
-    refused = f", refused {delivery.cursor.rejected} records" if delivery.cursor.rejected else ""
-    if delivery.complete or live:
-        return ("complete" if delivery.complete else "delivering") + refused
-    if delivery.cursor.transient:
-        return "ended with its process"
-    return ("behind" if delivery.behind else "lacks the final status") + refused

@@ -8,15 +8,21 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from burn_telemetry._compare.discovery import Entry, NoRuns
+from burn_telemetry._compare.discovery import Finder, NoRuns
+from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.ranking import Ranking, rank
+from burn_telemetry._compare.statistics import STATS
 from burn_telemetry._compare.terminal import Terminal, line
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.formatting import byte_size
+from burn_telemetry._model.notices import Once
 
 _INTERVAL = 2.0
 
@@ -26,12 +32,57 @@ class View(NamedTuple):
 
     data: Callable[[], Any]
     lines: Callable[[Terminal], list[Text]]
+    #: By the value of `--format`.
+    forms: Mapping[str, Callable[[], str]] = MappingProxyType({})
+    #: What `lines` says beside its table. With the other forms it goes to stderr.
+    notes: Sequence[str] = ()
 
 
 def add_folders(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "dirs", nargs="+", metavar="DIR", help="a sweep, a run, or any folder above them"
     )
+    add_where(parser)
+
+
+def add_where(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="FILTER",
+        help="only the runs that meet it, such as 'lr>=1e-3', model=vit,resnet, status=failed or "
+        "tag=baseline; if repeated, all must hold",
+    )
+
+
+def finder(args: argparse.Namespace) -> Finder:
+    """For the flags of `add_folders`."""
+    return Finder(*args.dirs, where=args.where)
+
+
+def add_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns",
+        action="append",
+        default=[],
+        metavar="KEYS",
+        help="the keys to show, such as 'lr,model.depth,min(val/loss),tag'",
+    )
+
+
+def with_columns(
+    rows: list[dict[str, Any]], columns: Mapping[str, Sequence[Any]]
+) -> list[dict[str, Any]]:
+    for row, cells in zip(rows, zip(*columns.values(), strict=True), strict=False):
+        row["columns"] = dict(zip(columns, cells, strict=True))
+    return rows
+
+
+def add_formats(parser: argparse.ArgumentParser) -> None:
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print strict JSON")
+    forms.add_argument("--format", choices=("markdown", "csv"), help="print the table like this")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -43,20 +94,22 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--interval",
         type=positive(float),
-        default=_INTERVAL,
         metavar="SECONDS",
         help=f"the time between updates (default: {_INTERVAL:g})",
     )
 
 
 def add_ranking(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--metric", metavar="M", help="what to rank by")
+    parser.add_argument(
+        "--metric",
+        action="append",
+        default=[],
+        metavar="M",
+        help="what to rank by; if repeated, the others are shown beside the first",
+    )
     parser.add_argument("--goal", choices=("min", "max"), help="in place of the declared goal")
     parser.add_argument(
-        "--by",
-        choices=("best", "last"),
-        default="best",
-        help="the value that counts (default: best)",
+        "--by", choices=("best", "last"), help="the value that counts (default: best)"
     )
     parser.add_argument(
         "--over",
@@ -65,6 +118,39 @@ def add_ranking(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="average the runs that differ only in this key, such as seed; may be repeated",
     )
+    parser.add_argument("--stat", choices=STATS, help="how to average (default: mean)")
+    parser.add_argument(
+        "--each", action="store_true", help="rank a job's children one by one, not together"
+    )
+
+
+def ranking(args: argparse.Namespace, entries: Sequence[Entry], *, guess: bool = False) -> Ranking:
+    """For the flags of `add_ranking`. With `guess`, an open choice of metric is no error."""
+    options = {name: getattr(args, name) for name in ("goal", "by", "over", "stat", "each")}
+    found = rank(entries, args.metric, guess=guess, **options)
+    if not found.over and not found.child_keys:
+        tell_unused(args, ["stat"], "without --over")
+    if found.criterion and found.criterion.returned is not None and len(found.criteria) == 1:
+        tell_unused(args, ["by"], "on what a job returned")
+    if not any(entry.child for entry in entries):
+        tell_unused(args, ["each"], "as no job has children")
+    return found
+
+
+def tell(args: argparse.Namespace, text: str) -> None:
+    """On stderr, and once however long the command watches."""
+    vars(args).setdefault("told", Once()).warn(text, text)
+
+
+def tell_unused(args: argparse.Namespace, names: Iterable[str], why: str) -> None:
+    for name in names:
+        if getattr(args, name):
+            tell(args, f"--{name} has no effect {why}")
+
+
+def interval(args: argparse.Namespace) -> float:
+    """For the flags of `add_watch`."""
+    return float(args.interval or _INTERVAL)
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -88,7 +174,14 @@ def strict(data: Any) -> Any:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(strict(data), allow_nan=False), flush=True)
+    print(_json_text(data), flush=True)
+
+
+def _json_text(data: Any) -> str:
+    try:
+        return json.dumps(data, allow_nan=False)
+    except ValueError:  # going through all of it first would take longer than the dump
+        return json.dumps(strict(data), allow_nan=False)
 
 
 def fail_if_too_new(entries: Iterable[Entry]) -> None:
@@ -108,16 +201,26 @@ def present(
     `read` is told whether to keep its progress to itself.
     """
     terminal = Terminal()
+    if not args.watch:
+        tell_unused(args, ["interval"], "without --watch")
     entries, shown = _watch(args, read, view, terminal) if args.watch else (read(False), None)
-    final = view(entries)
-    if shown is None or shown != _form(args, final, terminal):
-        print_json(final.data()) if args.json else terminal.show(final.lines(terminal))
+    if (form := _form(args, view(entries), terminal)) != shown:
+        _print(form, terminal)
     fail_if_too_new(entries)
     return 0
 
 
-def _form(args: argparse.Namespace, view: View, terminal: Terminal) -> Any:
-    return strict(view.data()) if args.json else view.lines(terminal)
+def _form(args: argparse.Namespace, view: View, terminal: Terminal) -> str | list[Text]:
+    name = "json" if args.json else getattr(args, "format", None)
+    if name is None:
+        return view.lines(terminal)
+    for note in view.notes:
+        tell(args, note)
+    return _json_text(view.data()) if args.json else view.forms[name]()
+
+
+def _print(form: str | list[Text], terminal: Terminal) -> None:
+    print(form, flush=True) if isinstance(form, str) else terminal.show(form)
 
 
 def _watch(
@@ -129,9 +232,8 @@ def _watch(
     """Returns the runs as they ended, and what stays printed."""
     from rich.live import Live
 
-    in_place = (
-        terminal.console.is_terminal and not terminal.console.is_dumb_terminal and not args.json
-    )
+    is_text = not args.json and not getattr(args, "format", None)
+    in_place = is_text and terminal.console.is_terminal and not terminal.console.is_dumb_terminal
     shown: Any = None
     first = was_over = True
     with contextlib.ExitStack() as stack:
@@ -140,7 +242,7 @@ def _watch(
             started, over, entries = time.monotonic(), False, []
             try:
                 entries = read(not first)
-                over = not any(map(_is_pending, entries))
+                over = not any(map(is_pending, entries))
                 # Twice in a row, as a sweeper that plans as it goes rests between two jobs.
                 if over and was_over:
                     return entries, None if in_place else shown
@@ -148,21 +250,21 @@ def _watch(
             except TelemetryError as error:  # the first run or the metric may be yet to come
                 if not entries and not isinstance(error, NoRuns):
                     raise
-                form = [] if args.json else [line(f"waiting: {error}", "dim")]
-            if in_place:
+                form = "[]" if args.json else [line(f"waiting: {error}", "dim")]
+            if in_place and not isinstance(form, str):
                 live = live or stack.enter_context(
                     Live(console=terminal.console, auto_refresh=False, transient=True)
                 )
                 live.update(Text("\n").join(form), refresh=True)
             elif form != shown:
-                print_json(form) if args.json else terminal.show([*form, line()])
+                _print(form if isinstance(form, str) else [*form, line()], terminal)
             shown, first, was_over = form, False, over
             # Never more than a fifth of a core: the training may need it.
-            time.sleep(max(args.interval, 4 * (time.monotonic() - started)))
+            time.sleep(max(interval(args), 4 * (time.monotonic() - started)))
 
 
-def _is_pending(entry: Entry) -> bool:
-    return entry.status == "not_started" or (entry.state is not None and entry.state.live)
+def is_pending(entry: Entry) -> bool:
+    return (entry.status == "not_started" and not entry.error) or entry.live
 
 
 @contextlib.contextmanager
@@ -183,23 +285,12 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def tell_written(args: argparse.Namespace, path: Path, counts: Mapping[str, int]) -> None:
-    size = path.stat().st_size
+def tell_written(
+    args: argparse.Namespace, path: Path, counts: Mapping[str, int], size: int | None = None
+) -> None:
+    size = path.stat().st_size if size is None else size
     if args.json:
         print_json({"path": str(path.absolute()), "bytes": size, **counts})
     else:
         parts = [f"{count:,} {name[:-1] if count == 1 else name}" for name, count in counts.items()]
         Terminal().show([line(f"Wrote {path}: {', '.join(parts)}, {byte_size(size)}")])
-
-
-def byte_size(size: int) -> str:
-    if size < 1000:
-        return f"{size} B"
-    return f"{size / 1e3:.1f} kB" if size < 1e6 else f"{size / 1e6:,.1f} MB"
-
-
-def local_time(seconds: float | None) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else ""
-    except (OverflowError, OSError, ValueError):
-        return ""

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from burn_telemetry._compare.discovery import Entry
+from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.wording import listed
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.stages import STAGES
 from burn_telemetry._read.history import unknown_name
@@ -15,11 +16,15 @@ from burn_telemetry._read.history import unknown_name
 GOALS = ("min", "max")
 _WORDS = {
     "min": {"loss", "error", "err", "perplexity", "ppl", "nll", "mse", "rmse", "mae", "wer", "fid"},
-    "max": {"acc", "accuracy", "auc", "auroc", "f1", "iou", "miou", "bleu", "psnr", "reward"},
+    "max": {
+        *("acc", "accuracy", "auc", "auroc", "f1", "iou", "miou", "bleu", "psnr"),
+        *("reward", "return"),
+    },
 }
+# With one of these, a name is a setting or a spread: `loss_scale`, `grad_acc_steps`, `reward_std`.
+_NOT_SCORES = {"scale", "weight", "std", "grad", "steps", "coef"}
 # "dev" is not among the stages, as it may mean a device. Here it only orders the metrics.
 _VALIDATION = {"dev", *(word for word, stage in STAGES.items() if stage == "valid")}
-_MOST_LISTED = 20
 
 
 class Criterion(NamedTuple):
@@ -29,6 +34,10 @@ class Criterion(NamedTuple):
     guessed: bool = False
     #: Which of a run's values counts: "best" or "last".
     by: str = "best"
+    #: Who chose the metric: "given", "sweeper", "objective", "declared" (it has a goal) or "guess".
+    source: str = "given"
+    #: For what the job's function returned, which of its numbers.
+    returned: int | None = None
 
 
 def declared_goals(entries: Iterable[Entry]) -> dict[str, set[str]]:
@@ -42,13 +51,13 @@ def declared_goals(entries: Iterable[Entry]) -> dict[str, set[str]]:
 
 def metric_names(entries: Sequence[Entry]) -> list[str]:
     """The metrics that were logged, those most likely to matter first."""
-    goals = declared_goals(entries)
-    names = dict.fromkeys([*goals, *(name for entry in entries for name in entry.summary.metrics)])
-    logged = {name for entry in entries for name in entry.summary.metrics}
+    goals, objectives = declared_goals(entries), _objectives(entries)
+    logged = dict.fromkeys(name for entry in entries for name in entry.values)
 
     def unlikeliness(name: str) -> tuple[bool, ...]:
         words = _words(name)
         return (
+            name not in objectives,
             name not in goals,
             guess_goal(name) is None,
             "test" in words,  # choosing by the test set spoils it
@@ -56,7 +65,13 @@ def metric_names(entries: Sequence[Entry]) -> list[str]:
             name.startswith("system/"),
         )
 
-    return sorted((name for name in names if name in logged), key=unlikeliness)
+    return sorted((name for name in {**goals, **logged} if name in logged), key=unlikeliness)
+
+
+def result_names(entries: Iterable[Entry]) -> list[str]:
+    """What the numbers that the jobs returned are called."""
+    count = max((max(len(entry.result), len(entry.directions)) for entry in entries), default=0)
+    return ["result"] if count == 1 else [f"result[{index}]" for index in range(count)]
 
 
 def matching(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -71,55 +86,118 @@ def matching(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def choose(
-    entries: Sequence[Entry], metric: str | None, goal: str | None, by: str = "best"
-) -> Criterion | None:
-    """What was asked for, or else the one metric with a goal. None if there is no number yet."""
+    entries: Sequence[Entry],
+    metrics: Sequence[str] = (),
+    goal: str | None = None,
+    by: str | None = None,
+    *,
+    guess: bool = False,
+) -> list[Criterion]:
+    """What to rank by, followed by what to show beside it. Empty if there is nothing to rank by.
+
+    Where the choice is open it raises and lists the options, unless it may `guess`.
+    """
     if goal is not None and goal not in GOALS:
         raise TelemetryError(f"the goal must be 'min' or 'max', not {goal!r}")
-    names, goals = metric_names(entries), declared_goals(entries)
-    if metric is None:
-        if not names:
+    if by not in (None, "best", "last"):
+        raise TelemetryError(f"by must be 'best' or 'last', not {by!r}")
+    options = _Options(entries, by or "best")
+    if metrics and entries:
+        first, *others = dict.fromkeys(metrics)
+        return [options.given(first, goal), *map(options.beside, others)]
+    if sweepers := options.sweepers():
+        return [sweepers[0]._replace(goal=goal or sweepers[0].goal), *sweepers[1:]]
+    try:
+        criterion = options.default(goal, guess)
+    except TelemetryError:
+        if not guess:
+            raise
+        criterion = None
+    return [criterion] if criterion else []
+
+
+class _Options:
+    def __init__(self, entries: Sequence[Entry], by: str) -> None:
+        self._by = by
+        self._names = metric_names(entries)
+        self._results = result_names(entries)
+        self._goals = declared_goals(entries)
+        self._objectives = _objectives(entries)
+        self._directions = {tuple(entry.directions) for entry in entries if entry.directions}
+
+    def sweepers(self) -> list[Criterion]:
+        """One for each direction of the sweeper, unless sweeps disagree."""
+        directions = next(iter(self._directions)) if len(self._directions) == 1 else ()
+        return [
+            Criterion(name, goal, False, self._by, "sweeper", index)
+            for index, (name, goal) in enumerate(zip(self._results, directions, strict=False))
+        ]
+
+    def given(self, metric: str, goal: str | None) -> Criterion:
+        self._check(metric)
+        return self._with_goal(metric, goal, "given")
+
+    def beside(self, metric: str) -> Criterion:
+        """A further column, which shows the last value if there is no telling which is best."""
+        self._check(metric)
+        try:
+            return self._with_goal(metric, None, "given")
+        except TelemetryError:
+            return self._with_goal(metric, "", "given")._replace(by="last")
+
+    def default(self, goal: str | None, guess: bool) -> Criterion | None:
+        if len(self._directions) > 1:
+            raise TelemetryError(
+                "the sweepers disagree on the direction: add --metric result --goal min or max"
+            )
+        if len(self._objectives) > 1:
+            objectives = listed(self._objectives)
+            raise TelemetryError(f"the runs' objectives differ, so give --metric: {objectives}")
+        if self._objectives:
+            return self._with_goal(self._objectives[0], goal, "objective")
+        if not self._names:
             return None
-        choices = [name for name in names if name in goals] or list(goals)
-        if len(choices) != 1:
-            why = "several metrics have a goal" if choices else "no metric has a goal"
-            raise TelemetryError(f"{why}, so choose one with --metric: {_listed(choices or names)}")
-        metric = choices[0]
-    elif metric not in names and metric not in goals:
-        raise TelemetryError(unknown_name(metric, names))
-    if goal is not None:
-        return Criterion(metric, goal, by=by)
-    if len(declared := goals.get(metric, set())) == 1:
-        return Criterion(metric, declared.pop(), by=by)
-    if not declared and (guess := guess_goal(metric)):
-        return Criterion(metric, guess, True, by)
-    why = "the runs disagree on the goal of" if declared else "no goal is declared for"
-    raise TelemetryError(f"{why} {metric!r}: add --goal min or --goal max")
+        declared = [name for name in self._names if name in self._goals]
+        if not guess:
+            if len(choices := declared or list(self._goals)) != 1:
+                why = "several metrics have a goal" if choices else "no metric has a goal"
+                options = listed(choices or self._names + self._results)
+                raise TelemetryError(f"{why}, so choose one with --metric: {options}")
+            return self._with_goal(choices[0], goal, "declared")
+        for name in self._names:
+            if goal or (len(self._goals[name]) == 1 if name in declared else guess_goal(name)):
+                return self._with_goal(name, goal, "declared" if name in declared else "guess")
+        return None
 
+    def _check(self, metric: str) -> None:
+        if metric not in (*self._names, *self._goals, *self._results, *self._objectives):
+            raise TelemetryError(unknown_name(metric, self._names + self._results))
 
-def likeliest(
-    entries: Sequence[Entry], metric: str | None = None, goal: str | None = None, by: str = "best"
-) -> Criterion | None:
-    """Like `choose`, for where nobody can be asked: it takes the likeliest metric, or none."""
-    if metric is not None or goal is not None:
-        return choose(entries, metric or next(iter(metric_names(entries)), None), goal, by)
-    goals = declared_goals(entries)
-    for name in metric_names(entries):
-        if len(goals[name]) == 1 if name in goals else guess_goal(name):
-            return choose(entries, name, None, by)
-    return None
+    def _with_goal(self, metric: str, goal: str | None, source: str) -> Criterion:
+        is_result = metric in self._results and metric not in self._names
+        returned = self._results.index(metric) if is_result else None
+        declared = self._goals.get(metric, set())
+        if returned is not None:
+            declared = {each[returned] for each in self._directions if returned < len(each)}
+        if goal is None and len(declared) == 1:
+            (goal,) = declared
+        if goal is not None:
+            return Criterion(metric, goal, False, self._by, source, returned)
+        if not declared and (guessed := guess_goal(metric)):
+            return Criterion(metric, guessed, True, self._by, source)
+        why = "the runs disagree on the goal of" if declared else "no goal is declared for"
+        raise TelemetryError(f"{why} {metric!r}: add --goal min or --goal max")
 
 
 def guess_goal(name: str) -> str | None:
     words = _words(name)
     goals = [goal for goal in GOALS if words & _WORDS[goal]]
-    return goals[0] if len(goals) == 1 and not words & {"scale", "weight", "std"} else None
+    return goals[0] if len(goals) == 1 and not words & _NOT_SCORES else None
+
+
+def _objectives(entries: Iterable[Entry]) -> list[str]:
+    return list(dict.fromkeys(entry.objective for entry in entries if entry.objective))
 
 
 def _words(name: str) -> set[str]:
     return set(re.split(r"[^a-z0-9]+", name.lower()))
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f", and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more

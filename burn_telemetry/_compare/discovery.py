@@ -2,196 +2,165 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
+from burn_telemetry._compare.entry import UNREADABLE, Entry, by_sweep, grouped
+from burn_telemetry._compare.fields import table_of
+from burn_telemetry._compare.index import Index, Stamps
+from burn_telemetry._compare.planned import Unfinished, planned_jobs, unfinished
 from burn_telemetry._compare.progress import track
+from burn_telemetry._compare.where import Condition, select
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.notices import last_words
-from burn_telemetry._model.records import SweepJob
-from burn_telemetry._read.state import RunState, find_runs, read_state
-from burn_telemetry._read.summary import Follower, Summary
+from burn_telemetry._model.notices import Once
+from burn_telemetry._read.state import find_runs, holds_run, read_state, walk
+from burn_telemetry._read.summary import Follower
 from burn_telemetry._read.sweep_plan import PLAN_FILE, SweepPlan, read_plan
-
-T = TypeVar("T")
-
-#: The status of a folder that holds a run of which not even the name can be read.
-UNREADABLE = "unreadable"
-_CAUSES = {
-    "running": "still running",
-    "killed": "it died without closing the run",
-    "preempted": "stopped by SIGTERM or the scheduler",
-    "interrupted": "stopped by Ctrl-C",
-    "failed": "no error was recorded",
-    "not_started": "the job has not opened a run",
-}
 
 
 class NoRuns(TelemetryError):
     """A folder holds no run, or not yet."""
 
 
-@dataclass(eq=False)
-class Entry:
-    """A run, or a job that has none."""
+def existing_folder(given: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(given))
+    if not path.is_dir():
+        raise TelemetryError(
+            f"{path} is not a folder" if path.exists() else f"there is no folder {path}"
+        )
+    return path
 
-    name: str
-    status: str
-    dir: Path | None = None
-    #: Its folder, from the one that was asked for.
-    where: str = ""
-    state: RunState | None = None
-    sweep: SweepJob | None = None
-    overrides: Sequence[str] = ()
-    summary: Summary = field(default_factory=Summary)
-    problems: list[str] = field(default_factory=list)
-    #: Whether a later version of the format is why it cannot be read.
-    too_new: bool = False
 
-    @property
-    def id(self) -> str | None:
-        return self.state.info.id if self.state else None
-
-    @property
-    def error(self) -> str | None:
-        return self.state.error if self.state else None
-
-    @cached_property
-    def config(self) -> Mapping[str, Any]:
-        """Its config by dotted key; without one, its parameters."""
-        config = flatten(self.state.info.config, ".") if self.state else {}
-        config.pop("telemetry.name", None)  # it only repeats the run's name
-        return config or self.summary.params
-
-    @property
-    def steps(self) -> int | None:
-        """Its last step, and one more if it counts from 0."""
-        metrics = self.summary.metrics.values()
-        if not metrics:
-            return None
-        return max(m.last_step for m in metrics) + any(m.first_step == 0 for m in metrics)
-
-    @property
-    def duration(self) -> float | None:
-        """Seconds from its start to its end, or else to its last number."""
-        if self.state is None:
-            return None
-        info, metrics = self.state.info, self.summary.metrics.values()
-        end = self.state.ended or max((m.last_time for m in metrics), default=None)
-        return None if end is None else max(0.0, end - info.started)
-
-    @property
-    def cause(self) -> str | None:
-        """In one line, why it has not finished."""
-        if self.status == UNREADABLE:
-            return self.problems[0]
-        return last_words(self.error) if self.error else _CAUSES.get(self.status)
-
-    def facts(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """What every command's JSON says about it."""
-        return {
-            "name": self.name,
-            "status": self.status,
-            "dir": self.dir and str(self.dir),
-            "id": self.id,
-            "sweep": self.sweep and self.sweep.id,
-            "job": self.sweep and self.sweep.job,
-            "values": dict(values),
-            "overrides": list(self.overrides),
-            "started": self.state and self.state.info.started,
-            "steps": self.steps,
-            "duration": self.duration,
-            "cause": self.cause,
-            "problems": self.problems,
-        }
+def one_run(path: Path) -> Path:
+    """`path` if it holds a run, or else the only run below it."""
+    if holds_run(path):
+        return path
+    below = list(itertools.islice(find_runs(path), 2))
+    if len(below) > 1:
+        raise TelemetryError(f"{path} holds several runs: name one, such as {below[0]}")
+    if not below:
+        raise NoRuns(f"there is no run in {path}")
+    return below[0]
 
 
 class Finder:
-    """Reads what is below `roots`. Asked again, it reads only what is new in each journal."""
+    """Reads what is below `roots` and meets every filter of `where`.
 
-    def __init__(self, *roots: str | os.PathLike[str]) -> None:
-        self.roots = [Path(os.path.expanduser(root)) for root in roots]
-        for root in self.roots:
-            if not root.is_dir():
-                raise TelemetryError(
-                    f"{root} is not a folder" if root.exists() else f"there is no folder {root}"
-                )
+    Asked again, it reads only what is new in each journal.
+    """
+
+    def __init__(
+        self, *roots: str | os.PathLike[str], where: Sequence[str] = (), indexed: bool = True
+    ) -> None:
+        self._conditions = [Condition(text) for text in where]
+        self.roots = [existing_folder(root) for root in roots]
+        #: After a read, the sweeps that have jobs left to run, whatever the filter.
+        self.unfinished: list[Unfinished] = []
+        self._indexed = indexed
         self._followers: dict[tuple[Path, str], Follower] = {}
+        self._once = Once()
 
-    def read(self, *, quiet: bool = False) -> list[Entry]:
+    def read(self, quiet: bool = False) -> list[Entry]:
         """Raises `TelemetryError` if there is nothing that can be read."""
-        runs: dict[Path, str] = {}
-        plans: dict[Path, SweepPlan] = {}
-        for root in self.roots:
-            base = root.resolve()
-            for path in find_runs(base):
-                below = path.relative_to(base)
-                runs[path] = str(below if len(self.roots) == 1 and below.parts else root / below)
-            plans.update(_find_plans(base, runs))
-        entries = [self._entry(*run) for run in track(runs.items(), "reading runs", quiet=quiet)]
-        entries += _jobs_without_runs(plans, entries)
+        with Index(self.roots if self._indexed else ()) as index:
+            if (entries := index.answer(self._conditions, self._entry)) is not None:
+                self.unfinished = index.unfinished
+                return entries
+            entries = self._scan(index, quiet)
+        if not self._conditions:
+            return entries
+        rows = select(self._conditions, table_of(entries), len(entries))
+        # One that cannot be read might have matched.
+        for entry in entries:
+            if entry.status == UNREADABLE:
+                self._once.warn(entry.path, f"the filter cannot see into a run: {entry.cause}")
+        return [entries[row] for row in rows]
+
+    def _scan(self, index: Index, quiet: bool) -> list[Entry]:
+        stamps, plans, runs = Stamps(), dict[Path, SweepPlan](), dict[Path, str]()
+        empty = [root for root in self.roots if not self._walk(root, stamps, plans, runs)]
+
+        def entry_at(path: Path, where: str) -> Entry:
+            return index.unchanged(path, where, stamps) or self._entry(path, where, stamps)
+
+        entries = [entry_at(*run) for run in track(runs.items(), "reading runs", quiet=quiet)]
+        entries += planned_jobs(plans, entries, entry_at, stamps.add)
         if not entries:
             raise NoRuns(f"there are no runs in {', '.join(map(str, self.roots))}")
         if all(entry.status == UNREADABLE for entry in entries):
             raise TelemetryError(entries[0].problems[0])
-        return [entry for jobs in by_sweep(entries) for entry in jobs]
+        for root in empty:
+            self._once.warn(root, f"there are no runs in {root}")
+        _link_copies(entries)
+        _link_children(entries)
+        entries = [entry for jobs in by_sweep(entries) for entry in jobs]
+        self.unfinished = unfinished(plans, entries)
+        if not empty:
+            index.store(entries, stamps, self.unfinished)
+        return entries
 
-    def _entry(self, path: Path, where: str) -> Entry:
+    def _walk(
+        self, root: Path, stamps: Stamps, plans: dict[Path, SweepPlan], runs: dict[Path, str]
+    ) -> bool:
+        """Returns whether it found anything."""
+        base, found = root.resolve(), False
+        for path, is_run, files in walk(base):
+            stamps.add(path)
+            if is_run:
+                below = str(path)[len(str(base)) :].lstrip(os.sep)
+                runs[path] = below if len(self.roots) == 1 and below else str(root / below)
+            if PLAN_FILE in files:
+                stamps.add(path / PLAN_FILE)
+                if plan := read_plan(path):
+                    plans[path] = plan
+                else:
+                    why = "so jobs without a run are not listed"
+                    self._once.warn(path, f"{path / PLAN_FILE} is damaged, {why}")
+                    stamps.spoil()
+            found = found or is_run or path in plans
+        return found
+
+    def _entry(self, path: Path, where: str, stamps: Stamps | None = None) -> Entry:
+        if stamps is not None and self._indexed:
+            stamps.add_run(path)
         try:
             state = read_state(path)
+            follower = self._followers.get((path, state.info.id)) or Follower(state.folder)
+            entry = Entry.of(state, follower.summary(state.segments), where)
         except (TelemetryError, OSError) as error:
             version = (read_json(RunFolder(path).identity) or {}).get("format")
             too_new = isinstance(version, int) and version > FORMAT_VERSION
-            return Entry(where, UNREADABLE, path, where, problems=[str(error)], too_new=too_new)
-        state.info.environment = {}  # most of a run's weight in memory, and not compared
-        follower = self._followers.setdefault((path, state.info.id), Follower(state.folder))
-        return entry_of(state, follower.summary(state.segments), where)
+            problems = [str(error)]
+            return Entry(where, UNREADABLE, str(path), where, problems=problems, too_new=too_new)
+        self._followers[path, state.info.id] = follower
+        state.info.environment = {}  # most of a run's weight in memory
+        return entry
 
 
-def entry_of(state: RunState, summary: Summary, where: str) -> Entry:
-    info, problems = state.info, [*state.problems, *summary.problems]
-    identity = (info.name, state.status, info.dir, where)
-    return Entry(*identity, state, info.sweep, info.overrides, summary, problems)
+def _link_copies(entries: Sequence[Entry]) -> None:
+    for twins in grouped(entries, lambda entry: entry.id or entry):
+        for entry in twins if len(twins) > 1 else ():
+            entry.copies = [other.where for other in twins[:10] if other is not entry]
+            entry.linked = True
 
 
-def _find_plans(root: Path, runs: Mapping[Path, str]) -> Iterator[tuple[Path, SweepPlan]]:
-    for parent, folders, files in os.walk(root):
-        if PLAN_FILE in files and (plan := read_plan(Path(parent))):
-            yield Path(parent), plan
-        folders[:] = sorted(name for name in folders if Path(parent, name) not in runs)
-
-
-def _jobs_without_runs(plans: Mapping[Path, SweepPlan], entries: list[Entry]) -> list[Entry]:
-    started = {entry.sweep[:2] for entry in entries if entry.sweep}
-    # Damage or an early kill can hide which job a run was, and then its folder has to tell.
-    unplanned = {entry.dir: entry for entry in entries if not entry.sweep}
-    missing = []
-    for folder, plan in plans.items():
-        for job in (job for job in plan.jobs if (plan.id, job.job) not in started):
-            entry = unplanned.get(folder / str(job.job)) or unplanned.get(folder / job.name)
-            if entry is None:
-                missing.append(entry := Entry(job.name, "not_started"))
-            entry.name = entry.name if entry.state else job.name
-            entry.sweep, entry.overrides = SweepJob(plan.id, job.job, job.values), job.overrides
-    return missing
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
-
-
-def by_sweep(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """Each sweep's jobs by number, and each lone run by itself."""
-    sweeps = grouped(entries, lambda entry: entry.sweep.id if entry.sweep else entry)
-    return [sorted(jobs, key=lambda e: e.sweep.job if e.sweep else 0) for jobs in sweeps]
+def _link_children(entries: Sequence[Entry]) -> None:
+    """Makes `parent` the job's first run, and gives each child what the job returned."""
+    parents = {entry.id: entry.parent for entry in entries if entry.id and entry.parent}
+    for entry in entries:
+        seen = set()
+        while entry.parent in parents and entry.parent not in seen:
+            seen.add(entry.parent)
+            entry.parent = parents[str(entry.parent)]
+    for runs in grouped(entries, lambda entry: entry.parent or entry.id or entry):
+        if any(run.child for run in runs):
+            result = next((run.result for run in runs if run.result), ())
+            # The first `bt.start` of a job is a sibling of the later ones.
+            first = {"start": 0} if any("start" in run.child for run in runs) else {}
+            for run in runs:
+                run.child, run.result, run.linked = {**first, **run.child}, result, True

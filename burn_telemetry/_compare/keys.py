@@ -2,18 +2,43 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from burn_telemetry._compare.discovery import Entry, by_sweep, grouped
+from burn_telemetry._compare.entry import Entry, by_sweep, grouped
 from burn_telemetry._model.naming import holds_fresh_name
+from burn_telemetry._model.settings import Telemetry
+
+#: The column for the version of the code, and its name where the config has a `commit` too.
+_CODE_KEYS = ("commit", "run.commit")
+_OUR_OPTIONS = {"leaderboard", "skip_finished", *(f.name for f in dataclasses.fields(Telemetry))}
+_OUR_LOGGERS = {
+    "alerts",
+    "console",
+    "jsonl",
+    "memory",
+    "mlflow",
+    "otel",
+    "rerun",
+    "tensorboard",
+    "wandb",
+}
 
 
-def is_about_logging(key: str) -> bool:
-    """Whether a config key says where a run was logged, and not what was trained."""
-    return key.partition(".")[0] in ("logger", "telemetry", "hydra")
+def is_about_logging(key: str, configs: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether a key says where a run was logged. Apps have `logger` and `telemetry` keys too."""
+    node, name, *rest = *key.split("."), ""
+    if node == "logger":
+        is_destination = any(f"logger.{name}._target_" in config for config in configs)
+        return not name or is_destination or (name in _OUR_LOGGERS and len(rest) > 1)
+    return node == "hydra" or (node == "telemetry" and name in _OUR_OPTIONS)
+
+
+def is_code(key: str) -> bool:
+    return key in _CODE_KEYS
 
 
 def text_of(value: Any) -> str:
@@ -21,6 +46,10 @@ def text_of(value: Any) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+
+def name_of(values: Mapping[str, Any]) -> str:
+    return ",".join(f"{key}={text_of(value)}" for key, value in values.items())
 
 
 def rounded(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,19 +62,39 @@ def override_key(override: str) -> str:
 
 
 def varied_keys(entries: Sequence[Entry]) -> list[str]:
-    """The swept keys, and then those in which separate sweeps and lone runs differ."""
-    swept = dict.fromkeys(key for entry in entries if entry.sweep for key in entry.sweep.values)
-    readable = [entry for entry in entries if entry.config]
-    sweeps = by_sweep(readable)
-    if len(sweeps) < 2:
-        return list(swept)
-    differing = [
+    """The swept keys, those in which separate sweeps and lone runs differ, and the code."""
+    swept = list(dict.fromkeys(key for entry in entries for key in entry.swept))
+    keys = swept + _keys_across_sweeps([entry for entry in entries if entry.config], swept)
+    if len({entry.code for entry in entries} - {None}) > 1:
+        taken = "commit" in keys or any("commit" in entry.config for entry in entries)
+        keys.append(_CODE_KEYS[taken])
+    return keys
+
+
+def settings_that_differ(entries: Sequence[Entry]) -> list[str]:
+    """The `differences` in what was trained, without those in names, folders and logging."""
+    return [
         key
-        for key in differences(readable)
-        if key not in swept
-        and not is_about_logging(key)
-        and not all(_names_itself(entry, entry.config.get(key)) for entry in readable)
+        for key in differences(entries)
+        if not is_about_logging(key, (entry.config for entry in entries))
+        and not all(_names_itself(entry, entry.config.get(key)) for entry in entries)
     ]
+
+
+def _launches(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """A sweep that is launched into its folder again keeps its id, though its files may differ."""
+    launches: dict[tuple[int, int], list[Entry]] = {}
+    for number, runs in enumerate(by_sweep(entries)):
+        for repeats in grouped(runs, lambda e: repr((e.sweep and e.sweep.job, e.child))):
+            for launch, entry in enumerate(repeats):
+                launches.setdefault((number, launch), []).append(entry)
+    return list(launches.values())
+
+
+def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list[str]:
+    if len(sweeps := _launches(readable)) < 2:
+        return []
+    differing = [key for key in settings_that_differ(readable) if key not in swept]
 
     @functools.cache
     def pairs(keys: tuple[str, ...], within_sweeps: bool) -> list[tuple[Entry, Entry]]:
@@ -68,7 +117,7 @@ def varied_keys(entries: Sequence[Entry]) -> list[str]:
                     sources = fewer
             if not follows(key, sources + apart, False):
                 apart.append(key)
-    return [*swept, *apart]
+    return apart
 
 
 def _names_itself(entry: Entry, value: Any) -> bool:
@@ -83,13 +132,17 @@ def _names_itself(entry: Entry, value: Any) -> bool:
 
 def values_of(entry: Entry, keys: Iterable[str]) -> dict[str, Any]:
     """The entry's value for each of `keys` that it has."""
-    values = {}
+    values, swept = {}, entry.swept
     for key in keys:
-        if entry.sweep and key in entry.sweep.values:
-            values[key] = entry.sweep.values[key]
+        if key in swept:
+            values[key] = swept[key]
         elif key in entry.config:
             values[key] = entry.config[key]
-        else:  # the choice of a config group is only in the overrides
+        elif key in entry.choices:
+            values[key] = entry.choices[key]
+        elif is_code(key) and entry.code:
+            values[key] = entry.code
+        else:  # older runs have the choice of a config group only in their overrides
             values |= {
                 override_key(o): o.partition("=")[2]
                 for o in entry.overrides

@@ -4,109 +4,133 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
-from burn_telemetry._capture.redact import REDACTED
-from burn_telemetry._compare.criterion import Criterion, likeliest, metric_names
-from burn_telemetry._compare.discovery import Entry, Finder
+from burn_telemetry._compare.criterion import metric_names
+from burn_telemetry._compare.discovery import Finder, NoRuns
+from burn_telemetry._compare.entry import Entry, grouped
 from burn_telemetry._compare.keys import rounded, text_of
-from burn_telemetry._compare.ranking import Ranking, Standing, mean_and_std
-from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, clock, line
-from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.formatting import number
+from burn_telemetry._compare.ranking import Ranking, rank
+from burn_telemetry._compare.standing import Standing
+from burn_telemetry._compare.tables import chosen_columns
+from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, line
+from burn_telemetry._compare.verdict import Verdict, verdict_of
+from burn_telemetry._compare.wording import census, counted, format_of
+from burn_telemetry._model.formatting import clock, number
 from burn_telemetry._model.notices import logger, warn
 from burn_telemetry._read.sweep_plan import read_plan
 
 _AFTER_A_SWEEP = 20
 _MOST_KEYS = 12
+_MOST_FLAGS = 20
 
 
 def print_leaderboard(sweep_dir: str | os.PathLike[str]) -> None:
-    """Ends a multirun. It never raises, as the sweep's own outcome must stand."""
+    """Ends a multirun with its own jobs. It never raises, as the sweep's outcome must stand."""
     try:
-        entries, folder = Finder(sweep_dir).read(), Path(sweep_dir)
-        if plan := read_plan(folder):  # a folder that is used again holds earlier sweeps too
-            entries = [e for e in entries if e.sweep is None or e.sweep.id == plan.id]
-        if not any(entry.dir for entry in entries):
+        folder, plan = Path(sweep_dir), read_plan(Path(sweep_dir))
+        found = Finder(folder, indexed=False).read() if folder.is_dir() else []
+        entries = _own_jobs(found, plan.id) if plan else found
+        if not any(entry.id for entry in entries):
             return
-        terminal, ranking = Terminal(), Ranking(entries, likeliest(entries))
-        if folder.is_relative_to(Path.cwd()):
-            folder = folder.relative_to(Path.cwd())
-        command = f"burn-telemetry compare {shlex.quote(str(folder))} --metric "
-        command += shlex.quote(ranking.criterion.metric) if ranking.criterion else "NAME --goal min"
-        lines = render(ranking, terminal, _AFTER_A_SWEEP)
-        terminal.show([line(), *lines, line(f"More: {command}", "dim")])
-    except TelemetryError:
-        return  # no job opened a run
+        terminal, ranking = Terminal(), rank(entries, guess=True)
+        notes = []
+        if others := sum(bool(e.id) for e in found) - sum(bool(e.id) for e in entries):
+            earlier = "earlier trials" if plan and plan.directions else "other launches"
+            notes.append(f"Not counted: {counted(others, 'run')} of {earlier} in this folder.")
+        if plan and plan.stored_study:
+            notes.append("The stored study may also hold earlier trials from other folders.")
+        lines = [line(), *render(ranking, terminal, _AFTER_A_SWEEP, notes=notes)]
+        terminal.show([*lines, line(f"More: {_compare_command(folder, ranking)}", "dim")])
+    except NoRuns:
+        return
     except Exception as error:
         warn(f"the leaderboard cannot be shown: {error!r}")
         logger.debug("the leaderboard failed", exc_info=True)
 
 
-def render(ranking: Ranking, terminal: Terminal, top: int | None = None) -> list[Text]:
+def _own_jobs(entries: Sequence[Entry], sweep: str) -> list[Entry]:
+    """The latest start of each job: a sweep that is launched again keeps its id."""
+    own = [entry for entry in entries if entry.sweep and entry.sweep.id == sweep]
+    latest = []
+    for runs in grouped(own, lambda entry: entry.sweep and entry.sweep.job):
+        starts = grouped((run for run in runs if run.id), lambda run: run.parent or run.id)
+        latest += max(starts, key=lambda start: start[0].started or 0, default=[])
+        latest += [run for run in runs if not run.id]
+    return latest
+
+
+def _compare_command(folder: Path, ranking: Ranking) -> str:
+    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    words = ["--metric", "NAME", "--goal", "min"]
+    if criterion := ranking.criterion:
+        words = [] if criterion.source == "sweeper" else ["--metric", criterion.metric]
+    return shlex.join(["burn-telemetry", "compare", str(folder), *words])
+
+
+def render(
+    ranking: Ranking,
+    terminal: Terminal,
+    top: int | None = None,
+    columns: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> list[Text]:
     """`top` limits the ranked lines, and the others."""
+    verdict, entries = verdict_of(ranking), ranking.entries
+    verdict.notes.extend(notes)
     if ranking.criterion is None:
-        lines = [
-            line(f"{census(ranking.entries)}; no metric has a goal to rank by", "bold"),
-            line(),
-        ]
-        lines += _limited(terminal.table(_last_values(ranking, top)), len(ranking.entries))
-        return [*lines, *damage(ranking.entries), line()]
-    lines = [
-        line(heading(ranking.criterion, ranking.over), "bold"),
-        line(census(ranking.entries)),
-        line(),
-    ]
+        title = line(f"{census(entries)}; no metric has a goal to rank by", "bold")
+        table = _limited(terminal.table(last_values(entries[:top])), len(entries))
+        return [title, line(), *table, *damage(entries), line(), *map(line, verdict.notes)]
+    lines = [line(verdict.heading, "bold"), line(census(entries)), line()]
     if ranking.ranked:
-        columns = _groups(ranking, terminal, top) if ranking.over else _ranked(ranking, top)
-        lines += _limited(terminal.table(columns), len(ranking.groups or ranking.ranked))
+        table = terminal.table(ranked_columns(ranking, top, columns, terminal.unicode))
+        lines += _limited(table, len(ranking.groups or ranking.ranked))
     else:
         lines.append(line("No run is ranked: none has finished with a value."))
     if ranking.unranked:
-        table = terminal.table(_unranked(ranking, top))
+        table = terminal.table(unranked_columns(ranking, top))
         lines += [line(), line("Not ranked", "bold"), *_limited(table, len(ranking.unranked))]
-    lines += damage(ranking.entries)
-    if ranking.ranked:
-        winner = ranking.groups[0].name if ranking.groups else ranking.ranked[0].entry.name
-        lines += [line(), line(f"Winner: {winner}", "bold green")]
-    if overrides := ranking.reproduction():
-        lines.append(line(f"Reproduce with: {overrides}"))
-        if REDACTED in overrides:
-            lines.append(line(f"Secrets are not stored: put yours in place of {REDACTED}."))
-    return lines
+    lines += damage(entries)
+    if remarks := remarks_on(ranking, verdict):
+        lines += [line(), *(line(text, "yellow") for text in remarks)]
+    if verdict.outcome:
+        lines += [line(), line(verdict.outcome, "bold green" if verdict.winner else "bold")]
+    recipe = verdict.recipe and f"Reproduce with: {verdict.recipe}"
+    return lines + [line(text) for text in (verdict.lead, recipe) if text]
 
 
-def heading(criterion: Criterion, over: Sequence[str] = ()) -> str:
-    better = "lower" if criterion.goal == "min" else "higher"
-    note = ", going by its name" if criterion.guessed else ""
-    mean = f", mean over {', '.join(over)}" if over else ""
-    return f"Ranked by {criterion.by} {criterion.metric} ({better} is better{note}){mean}"
-
-
-def census(entries: Sequence[Entry]) -> str:
-    counts = Counter(entry.status for entry in entries)
-    parts = [f"{counts[status]} {status}" for status in STATUS_STYLES if counts[status]]
-    return f"{len(entries)} run{'s' * (len(entries) != 1)}: {', '.join(parts)}"
+def remarks_on(ranking: Ranking, verdict: Verdict) -> list[str]:
+    """The flags of ranked runs, apart from damage, and the notes."""
+    flags = [
+        f"Flagged: {run.entry.name}: {flag}"
+        for run in ranking.ranked
+        for flag in run.flags
+        if flag.removeprefix("damaged: ") not in run.entry.all_problems
+    ]
+    if len(flags) > _MOST_FLAGS:
+        flags[_MOST_FLAGS:] = [f"and {len(flags) - _MOST_FLAGS} more flags, which --json lists"]
+    return flags + verdict.notes
 
 
 def damage(entries: Iterable[Entry]) -> list[Text]:
     """One line for each run that was read in spite of damage."""
     lines = [
-        line(f"Damaged: {entry.name} ({entry.where}): {'; '.join(entry.problems[:3])}", "yellow")
-        for entry in entries
-        if entry.problems and entry.state
+        line(f"Damaged: {e.name} ({e.where}): {'; '.join(e.all_problems[:3])}", "yellow")
+        for e in entries
+        if e.id and (e.problems or e.copies)
     ]
     return [line(), *lines] if lines else []
 
 
 def status_column(entries: Sequence[Entry]) -> Column:
     statuses = [entry.status for entry in entries]
-    return Column("status", statuses, styles=[STATUS_STYLES.get(s, "") for s in statuses])
+    styles = ["red" if e.diverged else STATUS_STYLES.get(e.status, "") for e in entries]
+    return Column("status", statuses, styles=styles)
 
 
 def length_columns(entries: Sequence[Entry]) -> list[Column]:
@@ -116,13 +140,81 @@ def length_columns(entries: Sequence[Entry]) -> list[Column]:
     ]
 
 
-def format_of(entries: Iterable[Entry], metric: str) -> str | None:
-    definitions = (entry.summary.definitions.get(metric) for entry in entries)
-    return next((d.format for d in definitions if d and d.format), None)
+def value_columns(table: Mapping[str, Sequence[Any]]) -> list[Column]:
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return number(value, digits=6)
+        return "" if value is None else text_of(value)
+
+    return [Column(key, list(map(cell, values)), always=True) for key, values in table.items()]
 
 
-def _spec(ranking: Ranking) -> str | None:
-    return format_of(ranking.entries, ranking.criterion.metric) if ranking.criterion else None
+def ranked_columns(
+    ranking: Ranking, top: int | None, columns: Sequence[str] = (), unicode: bool = True
+) -> list[Column]:
+    """`columns` take the place of the keys in which the runs differ."""
+    shown = ranking.groups[:top] or ranking.ranked[:top]
+    table = {key: cells[: len(shown)] for key, cells in chosen_columns(ranking, columns).items()}
+    keys = value_columns(table) or _key_columns(ranking.keys, [each.values for each in shown])
+    if ranking.groups:
+        ranks = Column("#", [str(group.rank) for group in shown], True)
+        return [ranks, *keys, *_group_columns(ranking, top, "±" if unicode else "+-")]
+    runs = ranking.ranked[:top]
+    entries = [run.entry for run in runs]
+    # A sweep's names only repeat its swept keys.
+    repeats = bool(ranking.keys) and not columns and all(entry.sweep for entry in entries)
+    averaged, spec = any(len(job.counted) > 1 for job in ranking.jobs), _spec(ranking, 0)
+    return [
+        Column("#", [f"{run.rank}{'!' * bool(run.flags)}" for run in runs], True),
+        Column("run", [entry.name for entry in entries], spare=6 * repeats),
+        *keys,
+        Column(f"job's {ranking.stat}", [number(r.value, spec) * averaged for r in runs], True),
+        *_score_columns(ranking, runs),
+        *(
+            Column(
+                f"{criterion.by} {criterion.metric}",
+                [number(run.scores[index].value, _spec(ranking, index)) for run in runs],
+                True,
+            )
+            for index, criterion in enumerate(ranking.criteria[1:], 1)
+        ),
+        *length_columns(entries),
+        Column("dir", [entry.where for entry in entries], spare=2),
+    ]
+
+
+def unranked_columns(ranking: Ranking, top: int | None) -> list[Column]:
+    runs = ranking.unranked[:top]
+    entries, scores = [run.entry for run in runs], _score_columns(ranking, runs)
+    return [
+        status_column(entries),
+        Column("run", [entry.name for entry in entries]),
+        *(column._replace(spare=spare) for column, spare in zip(scores[::2], (5, 2), strict=False)),
+        *length_columns(entries),
+        Column("dir", [entry.where for entry in entries], spare=1),
+        Column("cause", [run.cause or "" for run in runs]),
+    ]
+
+
+def last_values(entries: Sequence[Entry]) -> list[Column]:
+    metrics = []
+    for index, name in enumerate(metric_names(entries)[:4]):
+        spec = format_of(entries, name)
+        cells = [number(entry.values.get(name, [None])[0], spec) for entry in entries]
+        metrics.append(Column(f"last {name}", cells, True, spare=index))
+    return [
+        status_column(entries),
+        Column("run", [entry.name for entry in entries]),
+        Column("result", [", ".join(map(number, entry.result)) for entry in entries], True),
+        *metrics,
+        *length_columns(entries),
+        Column("dir", [entry.where for entry in entries], spare=2),
+        Column("cause", [entry.cause or "" for entry in entries]),
+    ]
+
+
+def _spec(ranking: Ranking, index: int) -> str | None:
+    return format_of(ranking.entries, ranking.criteria[index].metric)
 
 
 def _limited(table: list[Text], total: int) -> list[Text]:
@@ -138,82 +230,47 @@ def _key_columns(keys: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> list
     ]
 
 
-def _score_columns(ranking: Ranking, standings: Sequence[Standing]) -> list[Column]:
-    spec, by = _spec(ranking), ranking.criterion and ranking.criterion.by
+def _score_columns(ranking: Ranking, runs: Sequence[Standing]) -> list[Column]:
+    criterion, spec = ranking.criteria[0], _spec(ranking, 0)
+    if criterion.returned is not None:
+        return [Column(criterion.metric, [number(run.last, spec) for run in runs], True)]
     return [
-        Column("best", [number(s.best, spec) for s in standings], True, int(by != "best")),
-        Column("at step", [number(s.best_step) for s in standings], True, spare=5),
-        Column("last", [number(s.last, spec) for s in standings], True, int(by != "last")),
+        Column("best", [number(run.best, spec) for run in runs], True, int(criterion.by != "best")),
+        Column("at step", [number(run.best_step) for run in runs], True, spare=5),
+        Column("last", [number(run.last, spec) for run in runs], True, int(criterion.by != "last")),
     ]
 
 
-def _ranked(ranking: Ranking, top: int | None) -> list[Column]:
-    standings = ranking.ranked[:top]
-    entries = [standing.entry for standing in standings]
-    # A sweep's names only repeat its swept keys.
-    repeats = bool(ranking.keys) and all(entry.sweep for entry in entries)
-    return [
-        Column("#", [str(standing.rank) for standing in standings], True),
-        Column("run", [entry.name for entry in entries], spare=6 * repeats),
-        *_key_columns(ranking.keys, [standing.values for standing in standings]),
-        *_score_columns(ranking, standings),
-        *length_columns(entries),
-        Column("dir", [entry.where for entry in entries], spare=2),
-    ]
+def _group_columns(ranking: Ranking, top: int | None, sign: str) -> list[Column]:
+    groups, first, stat = ranking.groups[:top], ranking.criteria[0], ranking.stat
 
-
-def _groups(ranking: Ranking, terminal: Terminal, top: int | None) -> list[Column]:
-    groups, spec = ranking.groups[:top], _spec(ranking)
-    sign = "±" if terminal.unicode else "+-"
-
-    def spread(kind: str) -> Column:
-        pairs = [mean_and_std([getattr(m, kind) for m in group.members]) for group in groups]
+    def spread(title: str, index: int, field: str = "value", spare: int = 0) -> Column:
+        spec, found = _spec(ranking, index), [group.estimate(index, field) for group in groups]
+        pairs = [(each.value, each.std if stat == "mean" else None) for each in found]
         cells = [f" {sign} ".join(number(v, spec) for v in p if v is not None) for p in pairs]
-        counts = ranking.criterion is not None and ranking.criterion.by == kind
-        return Column(f"{kind} (mean {sign} std)", cells, True, spare=0 if counts else 2)
+        return Column(
+            f"{title} ({f'mean {sign} std' if stat == 'mean' else stat})", cells, True, spare
+        )
 
-    sizes = [(len(group.members), group.planned) for group in groups]
+    def interval(index: int) -> Column:
+        spec, ends = _spec(ranking, index), [group.estimate(index).ci for group in groups]
+        cells = [" to ".join(number(end, spec, digits=4) for end in ci or ()) for ci in ends]
+        return Column("95% interval", cells, True, spare=1)
+
+    columns = [spread(first.by if first.returned is None else first.metric, 0), interval(0)]
+    if len(ranking.criteria) == 1 and first.returned is None:
+        other = "best" if first.by == "last" else "last"
+        columns.append(spread(other, 0, other, spare=2))
+    for index, criterion in enumerate(ranking.criteria[1:], 1):
+        columns += [spread(f"{criterion.by} {criterion.metric}", index), interval(index)]
+    sizes = [f"{g.n} of {g.planned}" if g.n < g.planned else str(g.n) for g in groups]
     members = [[member.entry for member in group.members] for group in groups]
     steps = [round(sum(e.steps or 0 for e in entries) / len(entries)) for entries in members]
     seconds = [sum(e.duration or 0 for e in entries) / len(entries) for entries in members]
     return [
-        Column("#", [str(group.rank) for group in groups], True),
-        *_key_columns(ranking.keys, [group.values for group in groups]),
-        spread("best"),
-        spread("last"),
-        Column("n", [f"{n} of {all_}" if n < all_ else str(n) for n, all_ in sizes], True),
+        *columns,
+        Column("n", sizes, True),
         Column("steps", [str(count) for count in steps], True, spare=3),
         Column("duration", [clock(each) for each in seconds], True, spare=4),
-    ]
-
-
-def _unranked(ranking: Ranking, top: int | None) -> list[Column]:
-    standings = ranking.unranked[:top]
-    entries = [standing.entry for standing in standings]
-    best, _, last = _score_columns(ranking, standings)
-    return [
-        status_column(entries),
-        Column("run", [entry.name for entry in entries]),
-        best._replace(spare=5),
-        last._replace(spare=2),
-        *length_columns(entries),
-        Column("dir", [entry.where for entry in entries], spare=1),
-        Column("cause", [standing.cause or "" for standing in standings]),
-    ]
-
-
-def _last_values(ranking: Ranking, top: int | None) -> list[Column]:
-    entries = ranking.entries[:top]
-    metrics = []
-    for index, name in enumerate(metric_names(entries)[:4]):
-        spec, stats = format_of(entries, name), [e.summary.metrics.get(name) for e in entries]
-        cells = [number(each and each.last, spec) for each in stats]
-        metrics.append(Column(f"last {name}", cells, True, spare=index))
-    return [
-        status_column(entries),
-        Column("run", [entry.name for entry in entries]),
-        *metrics,
-        *length_columns(entries),
-        Column("dir", [entry.where for entry in entries], spare=2),
-        Column("cause", [entry.cause or "" for entry in entries]),
+        Column("", ["!" * bool(group.flags) for group in groups]),
     ]

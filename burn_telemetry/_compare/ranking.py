@@ -1,110 +1,146 @@
-"""The leaderboard: who is ranked, in what order, and why the others are not."""
+"""The leaderboard as plain data: who is ranked, in what order, and why the others are not."""
 
 from __future__ import annotations
 
 import math
-import shlex
-import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from burn_telemetry._compare.criterion import Criterion
-from burn_telemetry._compare.discovery import Entry, grouped
-from burn_telemetry._compare.keys import override_key, text_of, values_of, varied_keys
+from burn_telemetry._compare.criterion import Criterion, choose
+from burn_telemetry._compare.entry import Entry, grouped
+from burn_telemetry._compare.jobs import Job, across_sweeps, drop_repeats, jobs_of
+from burn_telemetry._compare.keys import (
+    is_code,
+    name_of,
+    override_key,
+    text_of,
+    values_of,
+    varied_keys,
+)
+from burn_telemetry._compare.standing import Standing, assess
+from burn_telemetry._compare.statistics import Estimate, check_stat, estimate
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.values import Number
 
 
 @dataclass(eq=False)
-class Standing:
-    """One run. `value` is what it is ranked by, and None if it is not ranked."""
-
-    entry: Entry
-    values: dict[str, Any]
-    best: Number | None = None
-    best_step: int | None = None
-    last: Number | None = None
-    value: Number | None = None
-    rank: int | None = None
-    cause: str | None = None
-
-    def facts(self) -> dict[str, Any]:
-        own = ("rank", "value", "best", "best_step", "last", "cause")
-        return self.entry.facts(self.values) | {name: getattr(self, name) for name in own}
-
-
-@dataclass(eq=False)
 class Group:
-    """The ranked runs that differ only in the keys averaged over."""
+    """The ranked jobs that differ only in the keys averaged over."""
 
     values: dict[str, Any]
-    members: list[Standing]
-    #: How many there would be if all had finished.
+    jobs: list[Job]
+    #: How many samples there would be if all had finished.
     planned: int
-    value: float
-    std: float | None
+    stat: str
+    #: Whether a sample is one child, as under `--over fold`, and not one job.
+    of_children: bool
+    flags: list[str] = field(default_factory=list)
     rank: int = 0
 
-    @property
-    def name(self) -> str:
-        return ",".join(f"{key}={text_of(value)}" for key, value in self.values.items()) or "all"
+    def __post_init__(self) -> None:
+        self.name = name_of(self.values) or "all"
+        self.members = [run for job in self.jobs for run in job.members]
+        self.n = len(self.samples())
+        self.value, self.std, self.ci = self.estimate()
+
+    def samples(self, index: int = 0, field: str = "value") -> list[Number]:
+        """The numbers that are averaged, for the criterion at `index`."""
+        if self.of_children:
+            return [value for job in self.jobs for value in job.samples(index, field)]
+        averages = (job.average(self.stat, index, field) for job in self.jobs)
+        return [value for value in averages if value is not None]
+
+    def estimate(self, index: int = 0, field: str = "value") -> Estimate:
+        return estimate(self.samples(index, field), self.stat)
 
     def facts(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "status": "finished",
-            "values": self.values,
-            "rank": self.rank,
-            "value": self.value,
-            "std": self.std,
-            "n": len(self.members),
-            "planned": self.planned,
-            "runs": [member.facts() for member in self.members],
-        }
+        own = ("values", "rank", "value", "std", "ci", "stat", "n", "planned", "flags")
+        facts = {"name": self.name, "status": "finished"} | {n: getattr(self, n) for n in own}
+        return facts | {"runs": [member.facts() for member in self.members]}
+
+
+def rank(
+    entries: Sequence[Entry],
+    metrics: Sequence[str] = (),
+    *,
+    goal: str | None = None,
+    by: str | None = None,
+    over: Sequence[str] = (),
+    stat: str | None = None,
+    each: bool = False,
+    guess: bool = False,
+) -> Ranking:
+    """How the commands, `load_sweep`, the report and a multirun all come by their ranking."""
+    criteria = choose(entries, metrics, goal, by, guess=guess)
+    return Ranking(entries, criteria, over, stat or "mean", together=not each)
 
 
 class Ranking:
-    """`entries` ranked by `criterion`. Without one, none is."""
+    """`entries` ranked by the first of `criteria`. Without any, none is."""
 
     def __init__(
-        self, entries: Sequence[Entry], criterion: Criterion | None, over: Sequence[str] = ()
+        self,
+        entries: Sequence[Entry],
+        criteria: Sequence[Criterion] = (),
+        over: Sequence[str] = (),
+        stat: str = "mean",
+        *,
+        together: bool = True,
     ) -> None:
         self.entries = entries
-        self.criterion = criterion
+        self.criteria = criteria
+        self.criterion = criterion = criteria[0] if criteria else None
+        self.stat = check_stat(stat)
         self.keys = varied_keys(entries)
-        self.over = [self._known_key(key) for word in over for key in word.split(",")]
+        words = (key for word in over for key in word.split(",") if entries)
+        self.over = list(dict.fromkeys(map(self._known_key, words)))
+        #: The keys that tell apart the children of a job, where those are taken together.
+        self.child_keys = list(dict.fromkeys(k for e in entries if together for k in e.child))
         self._sign = -1 if criterion and criterion.goal == "max" else 1
-        standings = [self._standing(entry) for entry in entries]
-        self.ranked = sorted((s for s in standings if s.value is not None), key=self._order)
-        self.unranked = [standing for standing in standings if standing.value is None]
-        for rank, standing in enumerate(self.ranked, 1):
-            standing.rank = rank
-        self.groups = self._groups(standings) if self.over else []
+
+        siblings = {entry.sweep.id: entry for entry in entries if entry.sweep and entry.id}
+        standings = [assess(e, self._values(e, siblings), self.criteria) for e in entries]
+        jobs = jobs_of(standings, criterion, stat, together)
+        #: How many jobs are left out because another launch of them counts.
+        self.repeats = drop_repeats(jobs, self._identities(jobs)) if criterion else 0
+        #: The ranked jobs, best first.
+        self.jobs = sorted((job for job in jobs if job.counted), key=self._order)
+        for place, job in enumerate(self.jobs, 1):
+            for run in job.members:
+                run.rank = place
+        self.ranked = [run for job in self.jobs for run in job.members]
+        #: The runs that only hold ranked children, or are a stage without the metric.
+        self.holders = [r for job in self.jobs for r in job.runs if r.sound and r.last is None]
+        for run in self.holders:
+            run.cause = f"{run.cause}; its job is ranked by its other runs"
+        listed = {*self.ranked, *self.holders}
+        self.unranked = [standing for standing in standings if standing not in listed]
+        self._flag_fewer_children()
+        self.groups = self._groups([j for j in jobs if j.repeat_of is None]) if self.over else []
 
     def facts(self) -> list[dict[str, Any]]:
         """One object a line of the leaderboard, best first."""
         metric, goal = self.criterion[:2] if self.criterion else (None, None)
         lines: list[Group | Standing] = [*(self.groups or self.ranked), *self.unranked]
-        return [line.facts() | {"metric": metric, "goal": goal} for line in lines]
+        return [
+            line.facts() | {"metric": metric, "goal": goal, "metrics": self._metrics(line)}
+            for line in (*lines, *self.holders)
+        ]
 
-    def reproduction(self) -> str:
-        """The winner's overrides, ready for a shell. Empty if it has none."""
-        winners = self.groups[0].members if self.groups else self.ranked[:1]
-        words = list(winners[0].entry.overrides) if winners else []
-        multirun = []
-        for index, word in enumerate(words):
-            if (key := override_key(word)) in self.over:
-                given = (o for w in winners for o in w.entry.overrides if override_key(o) == key)
-                choices = dict.fromkeys(override.partition("=")[2] for override in given)
-                if len(choices) > 1:
-                    words[index] = f"{word.partition('=')[0]}={','.join(choices)}"
-                    multirun = ["-m"]
-        return shlex.join(multirun + words)
+    def _metrics(self, line: Group | Standing) -> dict[str, dict[str, Any]]:
+        found = {}
+        for index, criterion in enumerate(self.criteria):
+            if isinstance(line, Group):
+                numbers = line.estimate(index)._asdict() | {"n": len(line.samples(index))}
+            else:
+                numbers = line.scores[index]._asdict()
+            found[criterion.metric] = numbers | {"goal": criterion.goal or None, "by": criterion.by}
+        return found
 
     def _known_key(self, key: str) -> str:
         key = override_key(key.strip())
-        if key in self.keys or any(key in entry.config for entry in self.entries):
+        if key in self.keys or key == "commit" or any(key in e.config for e in self.entries):
             return key
         ends = [known for known in self.keys if known.endswith(f".{key}")]
         if len(ends) != 1:
@@ -112,53 +148,54 @@ class Ranking:
             raise TelemetryError(f"cannot average over {key!r}; the keys that vary are: {listed}")
         return ends[0]
 
-    def _standing(self, entry: Entry) -> Standing:
-        standing = Standing(entry, values_of(entry, self.keys), cause=entry.cause)
-        if self.criterion is None:
-            return standing
-        metric, goal, _, by = self.criterion
-        if stats := entry.summary.metrics.get(metric):
-            best = (stats.min, stats.min_step) if goal == "min" else (stats.max, stats.max_step)
-            standing.best, standing.best_step = best
-            standing.last = stats.last
-        if entry.status == "finished":
-            value = standing.last if by == "last" else standing.best
-            if value is not None and math.isfinite(value):
-                standing.value = value
-            elif stats is None:
-                standing.cause = f"it did not log {metric}"
-            elif standing.best is None:
-                standing.cause = f"{metric} was never finite"
-            else:
-                standing.cause = f"its last {metric} is not finite"
-        return standing
+    def _values(self, entry: Entry, siblings: dict[str, Entry]) -> dict[str, Any]:
+        """A job that has no run would have had the fixed values of its sweep."""
+        values = values_of(entry, self.keys)
+        if not entry.id and entry.sweep and (sibling := siblings.get(entry.sweep.id)):
+            return values_of(sibling, (k for k in self.keys if k not in sibling.swept)) | values
+        return values
 
-    def _order(self, standing: Standing) -> list[Number]:
+    def _identities(self, jobs: Sequence[Job]) -> dict[Job, Hashable]:
+        jobs = [job for job in jobs if job.repeat_of is None]
+        # A search may well try a point twice, and its best is the better of the two.
+        is_search = self.criterion is not None and self.criterion.source == "sweeper"
+        identities = {} if is_search else across_sweeps(jobs)
+        seeds = [key for key in self.over if key not in self.child_keys and not is_code(key)]
+        for job in jobs if seeds else ():
+            # The same seed twice is one sample. Runs that leave their seed open are several.
+            given = values_of(job.runs[0].entry, seeds)
+            if any(value is not None for value in given.values()):
+                kept = {k: v for k, v in job.values.items() if not (is_code(k) and k in self.over)}
+                identities[job] = text_of(kept)
+        return identities
+
+    def _order(self, job: Job) -> list[Number]:
         """Of two with the same best, the one that ended better comes first."""
-        values = (standing.value, standing.last)
+        values = (job.members[0].value, job.average(self.stat, field="last"))
         return [self._sign * v if v is not None and math.isfinite(v) else math.inf for v in values]
 
-    def _groups(self, standings: list[Standing]) -> list[Group]:
-        keys = [key for key in self.keys if key not in self.over]
+    def _flag_fewer_children(self) -> None:
+        most = max((len(job.counted) for job in self.jobs), default=0)
+        for job in self.jobs:
+            if len(job.counted) < most and job.counted[0].entry.child:
+                flag = f"its job has {len(job.counted)} children with a value, and others {most}"
+                job.members[0].flags.append(flag)
+
+    def _groups(self, jobs: list[Job]) -> list[Group]:
+        def shared(job: Job) -> dict[str, Any]:
+            return {key: value for key, value in job.values.items() if key not in self.over}
+
+        of_children = set(self.over) <= set(self.child_keys)
         groups = []
-        for planned in grouped(standings, lambda s: text_of(values_of(s.entry, keys))):
-            if members := [standing for standing in planned if standing.value is not None]:
-                spread = mean_and_std([m.value for m in members if m.value is not None])
+        for alike in grouped(jobs, lambda job: text_of(shared(job))):
+            if ranked := [job for job in alike if job.counted]:
+                planned = sum(len(job.counted) or 1 for job in alike) if of_children else len(alike)
+                runs = [run for job in alike for run in job.runs]
+                flags = [f"{run.entry.name}: {flag}" for run in runs for flag in run.flags]
                 groups.append(
-                    Group(values_of(members[0].entry, keys), members, len(planned), *spread)
+                    Group(shared(alike[0]), ranked, planned, self.stat, of_children, flags)
                 )
         groups.sort(key=lambda group: self._sign * group.value)
-        for rank, group in enumerate(groups, 1):
-            group.rank = rank
+        for place, group in enumerate(groups, 1):
+            group.rank = place
         return groups
-
-
-def mean_and_std(values: Sequence[Number]) -> tuple[float, float | None]:
-    """With the sample standard deviation, which one value does not have."""
-    if not all(map(math.isfinite, values)):
-        return math.nan, None
-    mean = float(statistics.mean(values))
-    try:
-        return mean, statistics.stdev(values) if len(values) > 1 else None
-    except OverflowError:
-        return mean, math.inf

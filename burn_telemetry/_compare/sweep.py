@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from burn_telemetry._compare.criterion import likeliest, matching, metric_names
-from burn_telemetry._compare.discovery import Entry, Finder
-from burn_telemetry._compare.frames import PointFrame, columns_of, key_title, numbers_of
-from burn_telemetry._compare.progress import track
-from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare import labels
+from burn_telemetry._compare.diff import diff
+from burn_telemetry._compare.discovery import Finder
+from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.frames import PointFrame
+from burn_telemetry._compare.ranking import rank
+from burn_telemetry._compare.tables import leaderboard_table
+from burn_telemetry._compare.verdict import verdict_of
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.requirements import require_modules
@@ -24,22 +27,27 @@ from burn_telemetry._read.load import load
 if TYPE_CHECKING:
     import pandas as pd
 
-_SCORES = ("metric", "value", "best", "best_step", "last", "steps", "duration", "cause", "dir")
-_GROUP_SCORES = ("metric", "value", "std", "n", "planned")
 
+def load_sweep(sweep_dir: str | os.PathLike[str], *, where: str | Iterable[str] = ()) -> Sweep:
+    """All runs below `sweep_dir`, and the jobs that have none. It may still be going.
 
-def load_sweep(sweep_dir: str | os.PathLike[str]) -> Sweep:
-    """All runs below `sweep_dir`, and the jobs that never started. It may still be going."""
-    entries = Finder(sweep_dir).read()
+    `where` are filters such as "lr>=1e-3", all of which must hold.
+    """
+    finder = Finder(sweep_dir, where=_as_list(where))
+    entries = finder.read()
     warn_of_damage(entries)
-    return Sweep(Path(os.path.expanduser(sweep_dir)).absolute(), entries)
+    sweep = Sweep(finder.roots[0].absolute(), entries)
+    sweep.finish_with = [left.command for left in finder.unfinished]
+    return sweep
 
 
 def warn_of_damage(entries: Iterable[Entry]) -> None:
     for entry in entries:
         if entry.problems:
             damaged = f"the run in {entry.dir} is damaged, and the rest was read: "
-            warn(damaged * bool(entry.state) + entry.problems[0])
+            warn(damaged * bool(entry.id) + entry.problems[0])
+        if entry.copies:
+            warn(f"the run in {entry.dir} has the same id as the one in {entry.copies[0]}")
 
 
 class Sweep:
@@ -49,6 +57,8 @@ class Sweep:
         self.dir = dir
         #: A `History` for each job, read when it is first used.
         self.runs: Sequence[History] = _Histories(dir, entries)
+        #: For each sweep that has jobs left, the shell command that runs them.
+        self.finish_with: list[str] = []
         self._entries = entries
 
     def __repr__(self) -> str:
@@ -56,61 +66,104 @@ class Sweep:
 
     def summary(
         self,
-        metric: str | None = None,
+        metric: str | Sequence[str] | None = None,
         *,
         goal: str | None = None,
         over: str | Sequence[str] = (),
+        by: str = "best",
+        stat: str = "mean",
+        each: bool = False,
+        columns: str | Sequence[str] = (),
     ) -> pd.DataFrame:
-        """The leaderboard, best first: one row a run, ending with each metric's last value.
+        """The leaderboard, best first: one row a run, with each metric's last value.
 
-        With `over`, one row for each group of finished runs that differ only in those keys.
+        With `over`, one row for each group of ranked runs that differ only in those keys. The
+        keywords are the flags of `compare`, and `attrs` holds what it says beside its table.
         """
         require_modules("summary", PANDAS)
         import pandas as pd
 
-        entries = self._entries
-        over = [over] if isinstance(over, str) else over
-        ranking = Ranking(entries, likeliest(entries, metric, goal), over)
-        rows = ranking.facts()[: len(ranking.groups) if over else None]
+        options: dict[str, Any] = {"goal": goal, "by": by, "stat": stat, "each": each}
+        ranking = rank(self._entries, _as_list(metric), over=_as_list(over), guess=True, **options)
+        verdict, table = verdict_of(ranking), leaderboard_table(ranking, _as_list(columns))
+        unused = stat != "mean" and not (ranking.over or ranking.child_keys)
+        for note in [*verdict.notes, *["stat has no effect without over"] * unused]:
+            warn(note)
+        whole = ["rank"] if ranking.over else ["rank", "best_step", "steps"]
+        frame = pd.DataFrame(table).astype(dict.fromkeys(whole, "Int64"))
+        frame.attrs = verdict._asdict()  # type: ignore[assignment]
+        return frame
 
-        def column(names: Iterable[str]) -> dict[str, list[Any]]:
-            return {name: [row[name] for row in rows] for name in names}
-
-        table, scores = column(("rank", "name", "status")), _GROUP_SCORES if over else _SCORES
-        taken = {*table, *scores}
-        for key in ranking.keys:
-            if key not in ranking.over:
-                table[key_title(key, taken)] = [row["values"].get(key) for row in rows]
-        table |= column(scores)
-        for name in () if over else metric_names(entries):
-            stats = [s.entry.summary.metrics.get(name) for s in ranking.ranked + ranking.unranked]
-            table[f"last/{name}" if name in table else name] = [s and s.last for s in stats]
-        whole = [name for name in ("rank", "best_step", "steps") if name in taken]
-        return pd.DataFrame(table).astype(dict.fromkeys(whole, "Int64"))
-
-    def to_frame(self, names: Iterable[str] | None = None) -> pd.DataFrame:
+    def to_frame(
+        self, names: Iterable[str] | None = None, *, all: bool = False, rank: int | str = 0
+    ) -> pd.DataFrame:
         """One row a number: its run, the swept keys, and the columns of `History.to_frame`.
 
-        `names` are metrics or globs on them.
+        `names` are metrics or globs on them. With `all`, replaced and rewound points are in it too.
         """
         require_modules("to_frame", PANDAS)
         import pandas as pd
 
-        patterns = [names] if isinstance(names, str) else list(names or ())
-        chosen, table = matching(patterns, metric_names(self._entries)), PointFrame(self._entries)
-        labels, arrays = [], []
-        for entry in track(self._entries, "reading points"):
-            for series in numbers_of(columns_of(entry), chosen):
-                labels.append([*table.labels_of(entry), series.name])
-                arrays.append(table.arrays_of(series))
-        if not arrays:
+        table = PointFrame(self._entries, _as_list(names), all=all, rank=rank)
+        if not (pieces := list(table.pieces())):
             return pd.DataFrame(columns=table.titles)
+        labels, arrays = zip(*pieces, strict=True)
         split = len(labels[0])
         rows = np.repeat(np.arange(len(labels)), [len(columns[0]) for columns in arrays])
-        frame = pd.DataFrame(labels, columns=table.titles[:split]).take(rows).reset_index(drop=True)
+        frame = pd.DataFrame(list(labels), columns=table.titles[:split])
+        frame = frame.take(rows).reset_index(drop=True)
         for title, parts in zip(table.titles[split:], zip(*arrays, strict=True), strict=True):
             frame[title] = np.concatenate(parts)
         return frame
+
+    def diff(self) -> pd.DataFrame:
+        """A row for each key of the config, logging, code and packages in which the runs differ."""
+        require_modules("diff", PANDAS)
+        import pandas as pd
+
+        runs = [entry for entry in self._entries if entry.id]
+        sections = diff(runs)
+        rows = [
+            {(name, key): value for name, own in sections.items() for key, value in own[i].items()}
+            for i in range(len(runs))
+        ]
+        frame = pd.DataFrame(rows, index=[entry.where for entry in runs], dtype=object).T
+        frame.index = pd.MultiIndex.from_tuples(list(frame.index), names=["section", "key"])
+        return frame
+
+    def export_media(
+        self,
+        folder: str | os.PathLike[str],
+        names: Iterable[str] | None = None,
+        *,
+        all: bool = False,
+        rank: int | str = 0,
+    ) -> list[Path]:
+        """Writes the values that are no numbers as ordinary files, and returns their paths."""
+        from burn_telemetry._compare.media import write_media
+
+        path = Path(os.path.expanduser(folder))
+        return write_media(self._entries, path, _as_list(names), all=all, rank=rank)
+
+    def edit(
+        self,
+        *,
+        tag: str | Iterable[str] = (),
+        untag: str | Iterable[str] = (),
+        note: str | None = None,
+        name: str | None = None,
+        exclude: bool | None = None,
+        completed: bool | None = None,
+    ) -> None:
+        """Labels every run of this sweep, as `burn-telemetry edit` does."""
+        changes: dict[str, Any] = {"note": note, "name": name, "completed": completed}
+        changes |= {"tag": _as_list(tag), "untag": _as_list(untag), "exclude": exclude}
+        labels.edit(self._entries, **changes)
+        self.runs = _Histories(self.dir, self._entries)
+
+
+def _as_list(given: str | Iterable[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 class _Histories(Sequence[History]):
@@ -133,7 +186,7 @@ class _Histories(Sequence[History]):
             return [self[each] for each in range(len(self))[index]]
         entry = self._entries[index]
         if entry not in self._read:
-            self._read[entry] = load(entry.state.info.dir) if entry.state else self._empty(entry)
+            self._read[entry] = load(str(entry.path)) if entry.id else self._empty(entry)
         return self._read[entry]
 
     def __repr__(self) -> str:

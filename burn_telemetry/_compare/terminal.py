@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -19,6 +18,8 @@ STATUS_STYLES = {
     "failed": "red",
     "killed": "red",
     "unreadable": "red",
+    "missing": "red",
+    "pruned": "dim",
     "interrupted": "yellow",
     "preempted": "yellow",
     "not_started": "dim",
@@ -35,6 +36,12 @@ class Column(NamedTuple):
     #: Where room is short, columns go in falling order of this. Those with 0 stay.
     spare: int = 0
     styles: Sequence[str] | None = None
+    always: bool = False
+
+    @property
+    def is_shown(self) -> bool:
+        """A column without any content is left out, unless it was asked for."""
+        return self.always or any(self.cells)
 
 
 class Terminal:
@@ -56,8 +63,7 @@ class Terminal:
             print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
     def table(self, columns: Sequence[Column], *, titles: bool = True) -> list[Text]:
-        """Columns without any content are left out."""
-        columns = [column for column in columns if any(column.cells)]
+        columns = [column for column in columns if column.is_shown]
         texts = [[printable(text) for text in (c.title, *c.cells)] for c in columns]
         widths = self._fit(columns, [max(map(cell_len, column)) for column in texts])
         lines = []
@@ -102,12 +108,3 @@ class Terminal:
 
 def line(text: str = "", style: str = "") -> Text:
     return Text(printable(text), style)
-
-
-def clock(seconds: float | None) -> str:
-    if seconds is None or not math.isfinite(seconds):
-        return ""
-    if seconds < 59.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -132,7 +132,7 @@ def read_code(folder: RunFolder, facts: Mapping[str, Any]) -> list[SavedFile]:
 
 def committed_files(root: str | Path, commit: str, paths: Sequence[str]) -> dict[str, bytes]:
     """Those of `paths` that are files in `commit`."""
-    paths = [path for path in paths if "\n" not in path]
+    paths = [path for path in paths if _is_plain(path)]
     asked = b"".join(os.fsencode(f"{commit}:{path}\n") for path in paths)
     answer = git(root, "cat-file", "--batch", given=asked, timeout=60) if paths else b""
     found, at = {}, 0
@@ -265,6 +265,11 @@ def _write_once(path: Path, data: bytes) -> None:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_plain(path: str) -> bool:
+    """Whether git takes it for a path in a commit, on one line."""
+    return not {"", ".", ".."} & set(path.split("/")) and not {"\n", "\0"} & set(path)
 
 
 def _paths(listing: bytes) -> list[str]:

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from burn_telemetry._compare.keys import differences, rounded, text_of
-from burn_telemetry._compare.leaderboard import format_of, heading
 from burn_telemetry._compare.ranking import Ranking, Standing
-from burn_telemetry._compare.terminal import STATUS_STYLES, clock
-from burn_telemetry._model.formatting import number
+from burn_telemetry._compare.terminal import STATUS_STYLES
+from burn_telemetry._compare.verdict import verdict_of
+from burn_telemetry._compare.wording import format_of
+from burn_telemetry._model.formatting import clock, number
 from burn_telemetry._report.markup import Html, joined, tag
 from burn_telemetry._report.pictures import Picture
 
@@ -36,7 +37,7 @@ def _winner(ranking: Ranking) -> Html | None:
     else:
         name, parts = ranking.ranked[0].entry.name, [ranking.ranked[0].value]
     score = " ± ".join(number(part, spec) for part in parts if part is not None)
-    overrides = ranking.reproduction()
+    overrides = verdict_of(ranking).recipe
     return tag(
         "div",
         _fact("Winner", tag("strong", name)),
@@ -94,7 +95,7 @@ def leaderboard(ranking: Ranking, standings: Sequence[Standing], others: Sequenc
             "number",
         ),
     ]
-    note = heading(criterion) if criterion else "Not ranked, as no metric has a goal"
+    note = verdict_of(ranking).heading if criterion else "Not ranked, as no metric has a goal"
     return section("Leaderboard", note, _table(titles, rows, "leaderboard"))
 
 
@@ -117,7 +118,7 @@ def groups(ranking: Ranking) -> Html | None:
     ]
     titles = _titles(["#"], "number") + _titles(keys)
     titles += _titles(["mean", "std", "n", "planned"], "number")
-    note = heading(ranking.criterion, ranking.over)
+    note = verdict_of(ranking).heading
     return section(f"Over {', '.join(ranking.over)}", note, _table(titles, rows, "groups"))
 
 

@@ -67,18 +67,13 @@ def test_values_that_are_not_finite_never_win(cli, goal):
     for job, losses in enumerate([[NAN], [float("inf"), float("-inf")], [0.5, NAN], [NAN, 0.5]]):
         make_job("s", job, {"n": job}, losses, goal=goal)
     best = cli("compare", "s", "--json")
-    assert ranking(best) == [
-        ("n=3", 1, 0.5),
-        ("n=2", 2, 0.5),
-        ("n=0", None, None),
-        ("n=1", None, None),
-    ]
+    assert ranking(best) == [("n=3", 1, 0.5), *((f"n={n}", None, None) for n in range(3))]
     assert "finite" in best.json[2]["cause"]
     assert [row["rank"] for row in cli("compare", "s", "--json", "--by", "last").json] == [
         1,
         *[None] * 3,
     ]
-    assert "nan" in cli("compare", "s", "--over", "n").out
+    assert "1 of 4" in cli("compare", "s", "--over", "n").out
 
 
 def test_over_gives_mean_sample_deviation_and_n(cli, sweep):
@@ -172,7 +167,7 @@ def test_sweeps_that_differ_in_a_fixed_value_are_not_averaged_together(cli):
     for sweep, decay in (("a", 0), ("b", 0.5)):
         plan(f"all/{sweep}", [{"seed": seed} for seed in range(3)], sweep)
         for seed in range(2):
-            config = {"decay": decay, "follows": seed * 2, "logger": {"x": sweep}}
+            config = {"decay": decay, "follows": seed * 2, "logger": {"jsonl": {"path": sweep}}}
             make_job(f"all/{sweep}", seed, {"seed": seed}, [1 - decay], sweep=sweep, config=config)
     rows = cli("compare", "all", "--over", "seed", "--json").json
     assert [(row["name"], row.get("n")) for row in rows[:2]] == [("decay=0.5", 2), ("decay=0", 2)]

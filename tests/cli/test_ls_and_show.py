@@ -1,7 +1,13 @@
+import contextlib
+import hashlib
 import os
+import platform
 import re
+import shutil
 import subprocess
 import sys
+import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -151,3 +157,75 @@ def test_a_pipe_gets_whole_lines_in_its_own_encoding():
     )
     assert done.stdout.startswith(b"\\xe9" + b"x" * 110 + b"  finished\n")
     assert b"|**" in done.stdout
+
+
+def test_show_lists_each_attempt(cli):
+    with contextlib.suppress(MemoryError), bt.Run(dir="r", name="r") as run:
+        for step in range(10):
+            run.log({"loss": 1}, step)
+        raise MemoryError("too large")
+    with bt.Run(dir="r", name="r") as run:
+        for step in range(5, 20):
+            run.log({"loss": 1}, step)
+    first, second = cli("show", "r", "--json").json["attempts"]
+    assert (first["steps"], first["cause"]) == ([0, 9], "MemoryError: too large")
+    assert (second["steps"], second["status"]) == ([5, 19], "finished")
+    assert {"commit", "overrides"} <= set(first)
+    assert {platform.node(), "9", "MemoryError:"} <= set(cli("show", "r").row("failed"))
+
+
+def test_show_prints_text_and_alerts(cli):
+    with bt.Run(dir="r") as run:
+        for step in range(5):
+            run.log({"sample": f"once upon{step}\na time\x1b", "loss": 1}, step)
+        run.alert("the disk is slow")
+    out = cli("show", "r").out
+    assert "sample, step 4  once upon4\n  a time\\x1b" in out
+    assert ("upon0" in out, "the disk is slow" in out) == (False, True)
+    assert len(cli("show", "r", "--metric", "sample", "--json").json["text"]["sample"]) == 5
+
+
+def test_a_running_run_says_how_long_ago_its_last_step_was(cli, monkeypatch):
+    with bt.Run(dir="r") as run:
+        run.log({"loss": 1})
+        later = types.SimpleNamespace(time=lambda: time.time() + 605)
+        monkeypatch.setattr("burn_telemetry._compare.wording.time", later)
+        for command in ("ls", "show"):
+            assert "10 min ago" in cli(command, "r").out
+    assert " ago" not in cli("ls", "r").out
+
+
+def test_show_follows_a_pipeline_back_after_an_alias_and_the_folder_have_moved(cli):
+    source = Path("weights")
+    source.write_text("raw data")
+    for stage in ("pre", "tune", "eval"):
+        with bt.Run(dir=f"all/{stage}", name=stage) as run:
+            run.use_artifact(source)
+            Path("weights").write_text(stage)
+            run.log_artifact("weights", f"{stage}-1.pt", metadata={"loss": 0.2})
+            run.alias(f"{stage}-1.pt", "best")
+        source = run.dir / "artifacts/best"
+    with bt.Run(dir="all/pre", resume="always") as run:
+        run.log_artifact("weights", "pre-2.pt")
+        run.alias("pre-2.pt", "best", overwrite=True)
+    Path("all").rename("moved")
+    (tune,) = cli("show", "moved/eval", "--json").json["inputs"]
+    (pre,) = tune["inputs"]
+    assert (tune["run"], pre["run"], pre["inputs"][0]["run_id"]) == ("tune", "pre", None)
+    assert pre["digest"].endswith(hashlib.sha256(b"pre").hexdigest())
+    out = cli("show", "moved/eval").out
+    assert ("  from pre-1.pt of pre (" in out, "loss=0.2" in out) == (True, True)
+    shutil.rmtree("moved/pre")
+    assert "no longer at" in cli("show", "moved/eval").out
+
+
+def test_show_says_what_a_backend_refused(cli):
+    picky = Probe()
+    picky.before["write"] = raising(bt.DeliveryError("HTTP 400: too old", permanent=True))
+    with bt.Run({"picky": picky}, "r") as run:
+        run.log({"loss": 0.5})
+    out = cli("show", "r").out
+    assert ("too old" in out, "--retry-refused" in out, "complete" in out) == (True, True, False)
+    (facts,) = cli("show", "r", "--json").json["destinations"]
+    assert (facts["complete"], facts["refused"] > 0) == (False, True)
+    assert "too old" in facts["state"]

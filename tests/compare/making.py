@@ -22,13 +22,16 @@ def overrides_of(values):
     return [f"{key}={value}" for key, value in values.items()]
 
 
-def open_job(root, job, values, *, sweep="s1", config=None, extra=(), destinations=(), name=None):
+def open_job(
+    root, job, values, *, sweep="s1", config=None, extra=(), destinations=(), name=None, **options
+):
     sweep = SweepJob(sweep, job, values)
     return bt.Run(
         destinations,
         Path(root, str(job)),
         name or name_of(values),
         {**values, **(config or {})},
+        **options,
         _job=Job(
             os.urandom(4).hex(), Path(root), sweep=sweep, overrides=[*overrides_of(values), *extra]
         ),

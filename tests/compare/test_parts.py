@@ -1,7 +1,4 @@
-import json
 import math
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from burn_telemetry._compare import progress
-from burn_telemetry._compare.discovery import Finder
-from burn_telemetry._compare.terminal import clock
 from burn_telemetry._compare.thinning import thin
-from burn_telemetry._journal.reader import Reader
-from burn_telemetry._model.formatting import number
-from tests.compare.making import make_job, open_job
+from burn_telemetry._model.formatting import clock, number
 from tests.probes import wait_for
 
 
@@ -36,48 +29,6 @@ def test_thinning_keeps_every_distant_spike_and_the_true_mean():
     spikes = np.arange(777, 100_000, 3001)
     values[spikes] = np.where(spikes % 2, 50.0, -50.0)
     assert set(spikes) <= set(thin(values, 202)[0])
-
-
-@pytest.fixture
-def frames_read(monkeypatch):
-    counts, columns = [], Reader.columns
-
-    def counting(self, frames, first):
-        counts.append(len(frames))
-        return columns(self, frames, first)
-
-    return lambda: monkeypatch.setattr(Reader, "columns", counting) or counts
-
-
-def test_a_finished_run_is_ranked_without_reading_its_points_even_as_a_copy(frames_read):
-    make_job("s", 0, {"n": 0}, [0.5] * 5000)
-    shutil.copytree("s", "copy", copy_function=shutil.copyfile)
-    counts = frames_read()
-    assert Finder("copy").read()[0].summary.metrics["val/loss"].points == 5000
-    assert counts == []
-
-
-def test_a_second_look_reads_only_what_is_new(frames_read):
-    with open_job("s", 0, {"n": 0}) as run:
-        for step in range(500):
-            run.log({"x": 1.0}, step)
-        run.close("preempted")
-    finder, counts = Finder("s"), frames_read()
-    path = Path("s/0/journal/r0-a0.journal")
-    whole = path.read_bytes()
-    path.write_bytes(whole[:-2000])
-    assert finder.read()[0].summary.metrics["x"].points < 500
-    counts.clear()
-    path.write_bytes(whole)
-    assert finder.read()[0].summary.metrics["x"].points == 500
-    assert 0 < sum(counts) < 100
-
-
-@pytest.mark.parametrize("row", [["a"] * 9, [1], [1, None, *[1] * 7], None])
-def test_a_stored_summary_that_makes_no_sense_is_passed_over(row):
-    path = make_job("s", 0, {"n": 0}, [0.5, 0.25]) / "journal/summary.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"metrics": {"val/loss": row}}))
-    assert Finder("s").read()[0].summary.metrics["val/loss"].min == 0.25
 
 
 def test_long_work_shows_progress_on_stderr(capsys, monkeypatch):

@@ -1,0 +1,127 @@
+"""All that differs between some runs: config, how they were logged, code and packages."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._compare.entry import Entry, code_facts
+from burn_telemetry._compare.keys import differences, is_about_logging, text_of
+from burn_telemetry._journal.code import GitError, SavedFile, committed_files, git, read_code
+from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._read.state import read_state
+
+#: By section, each run's values for the keys that are not the same in all.
+Diff = dict[str, list[dict[str, Any]]]
+
+_MOST_FILES = 50
+_MOST_LINES = 10_000
+
+
+def diff(entries: Sequence[Entry]) -> Diff:
+    """The sections are `config`, `logging`, `code` and `packages`."""
+    # Read anew, as entries do without the environment, which is most of a run's weight.
+    infos = [read_state(entry.dir).info for entry in entries if entry.dir]
+    configs, keys = [entry.config for entry in entries], differences(entries)
+    logging = [key for key in keys if is_about_logging(key, configs)]
+
+    def picked(config: Mapping[str, Any], wanted: bool) -> dict[str, Any]:
+        return {k: config[k] for k in keys if k in config and (k in logging) == wanted}
+
+    sources = _differing([logging_sources(info) for info in infos])
+    return {
+        "config": [picked(config, False) for config in configs],
+        "logging": [own | picked(c, True) for own, c in zip(sources, configs, strict=True)],
+        "code": _differing([code_of(info) for info in infos]),
+        "packages": _differing([packages_of(info.environment) for info in infos]),
+    }
+
+
+def logging_sources(info: RunIdentity) -> dict[str, str]:
+    """The option chosen in each config group, and each file that shaped the logging config."""
+    found = {f"choice {group}": text_of(option) for group, option in info.choices.items()}
+    for file in info.logging.get("files", ()):
+        package = " ".join(filter(None, (file.get("package"), file.get("version"))))
+        commit = file.get("commit") and f"commit {file['commit'][:10]}"
+        commit = commit and commit + " with changes" * bool(file.get("dirty"))
+        digest = file.get("digest") and f"digest {file['digest'].rpartition(':')[2][:12]}"
+        found[f"file {file.get('name')}"] = ", ".join(filter(None, (package, commit, digest)))
+    return found
+
+
+def packages_of(environment: Mapping[str, Any]) -> dict[str, Any]:
+    packages = environment.get("packages")
+    python = {"python": environment["python"]} if "python" in environment else {}
+    return python | (packages if isinstance(packages, dict) else {})
+
+
+def code_of(info: RunIdentity) -> dict[str, Any]:
+    """Its commit, and a digest of each file that differed from that."""
+    facts = code_facts(info.environment)
+    found: dict[str, Any] = {
+        key: facts[key] for key in ("commit", "branch", "dirty") if key in facts
+    }
+    try:
+        files = read_code(RunFolder(info.dir), facts)
+    except ValueError as error:
+        return found | {"uncommitted changes": str(error)}
+    for file in files:
+        kind = "changed" if file.tracked else "untracked"
+        found[f"code {file.path}"] = f"{kind}, {file.digest[:12]}" if file.digest else "deleted"
+    return found
+
+
+def source_diff(one: Entry, other: Entry) -> list[str]:
+    """The lines in which their code differs, as far as the repository and the runs tell."""
+    infos = [read_state(entry.dir).info for entry in (one, other) if entry.dir]
+    facts = [code_facts(info.environment) for info in infos]
+    commits = [str(each.get("commit")) for each in facts]
+    root = next((f["root"] for f in facts if os.path.isdir(f.get("root", ""))), os.curdir)
+    if not all(re.fullmatch("[0-9a-f]{40,64}", commit) for commit in commits):
+        return []
+    try:
+        saved = [
+            {file.path: file for file in read_code(RunFolder(info.dir), each)}
+            for info, each in zip(infos, facts, strict=True)
+        ]
+        between = (
+            git(root, "diff-tree", "-r", "-z", "--name-only", *commits)
+            if len({*commits}) > 1
+            else b""
+        )
+        paths = sorted({*saved[0], *saved[1], *filter(None, os.fsdecode(between).split("\0"))})
+        bases = [committed_files(root, commit, paths[:_MOST_FILES]) for commit in commits]
+    except (GitError, ValueError) as error:
+        return [f"The lines that differ cannot be shown: {error}"]
+    lines, hidden = list[str](), Redactor().text
+    for path in paths[:_MOST_FILES]:
+        sides = [_text(path, files, base) for files, base in zip(saved, bases, strict=True)]
+        if sides[0] is not None and sides[1] is not None:
+            old, new = (f"{entry.where}: {path}" for entry in (one, other))
+            lines += map(
+                hidden, difflib.unified_diff(sides[0], sides[1], old, new, n=1, lineterm="")
+            )
+    more = len(paths) - _MOST_FILES
+    return lines + [f"and {more} more files"] * (more > 0)
+
+
+def _text(path: str, saved: Mapping[str, SavedFile], base: Mapping[str, bytes]) -> list[str] | None:
+    """None for a file that was not stored, is no text, or is too long to compare quickly."""
+    content = base.get(path, b"")
+    if file := saved.get(path):
+        if file.left_out:
+            return None
+        content = file.content(content)
+    lines = content.decode(errors="replace").expandtabs(4).splitlines()
+    return None if b"\0" in content or len(lines) > _MOST_LINES else lines
+
+
+def _differing(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    differ = [key for key in keys if len({text_of([row.get(key)]) for row in rows}) > 1]
+    return [{key: row[key] for key in differ if key in row} for row in rows]

@@ -1,0 +1,232 @@
+"""What listings, filters and rankings know about one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.notices import last_words
+from burn_telemetry._model.records import SweepJob
+from burn_telemetry._model.values import Number
+from burn_telemetry._read.state import RunState, read_state
+from burn_telemetry._read.summary import Summary, summarize
+
+T = TypeVar("T")
+
+#: The status of a folder that holds a run of which not even the name can be read.
+UNREADABLE = "unreadable"
+#: Every status in a listing, with the cause that is given where no error was recorded.
+STATUSES = {
+    "finished": None,
+    "running": "still running",
+    "pruned": "stopped early by the search",
+    "failed": "no error was recorded",
+    "killed": "it died without closing the run",
+    UNREADABLE: None,
+    "missing": "the job started, and its folder is gone",
+    "interrupted": "stopped by Ctrl-C",
+    "preempted": "stopped by SIGTERM or the scheduler",
+    "not_started": "the job has not opened a run",
+}
+
+
+@dataclass(eq=False)
+class Entry:
+    """A run, or a job that has none. Every field is plain data, which the index can store."""
+
+    name: str
+    status: str
+    #: Its folder in full, and as seen from the one that was asked for.
+    path: str | None = None
+    where: str = ""
+    #: None for a job without a run that can be read.
+    id: str | None = None
+    project: str | None = None
+    host: str | None = None
+    started: float | None = None
+    #: Seconds from its start to its end, or else to its last number.
+    duration: float | None = None
+    #: Its last step, and one more if it counts from 0.
+    steps: int | None = None
+    #: When it last logged a number, other than the samples of `system_metrics`.
+    last_time: float | None = None
+    error: str | None = None
+    live: bool = False
+    problems: list[str] = field(default_factory=list)
+    #: Whether a later version of the format is why it cannot be read.
+    too_new: bool = False
+
+    #: Its config by dotted key; without one, its parameters.
+    config: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    choices: Mapping[str, Any] = field(default_factory=dict)
+    overrides: Sequence[str] = ()
+    #: What stood before the overrides on its command line, such as `-cn other`.
+    options: Sequence[str] = ()
+    commit: str | None = None
+    #: A digest of the uncommitted changes, or "dirty" if only their presence is known.
+    changes: str | None = None
+
+    sweep: SweepJob | None = None
+    #: For a run inside a job, the id of the job's first run and the keywords that tell it apart.
+    parent: str | None = None
+    child: Mapping[str, Any] = field(default_factory=dict)
+    #: Why its job did not end well, where the run itself did.
+    job_error: str | None = None
+
+    #: Each metric's last, least and greatest value.
+    values: Mapping[str, Sequence[Number | None]] = field(default_factory=dict)
+    #: The metric and the step at which it diverged.
+    diverged: Sequence[Any] | None = None
+    result: Sequence[Number] = ()
+    objective: str | None = None
+    #: The sweeper's goal for each number of `result`.
+    directions: Sequence[str] = ()
+
+    tags: Sequence[str] = ()
+    note: str | None = None
+    excluded: bool = False
+    completed: bool = False
+    #: The other folders that hold a run with its id.
+    copies: Sequence[str] = ()
+    #: Whether other runs or a sweep's plan had a say in its fields.
+    linked: bool = False
+
+    @classmethod
+    def of(cls, state: RunState, summary: Summary, where: str) -> Entry:
+        info, metrics = state.info, summary.metrics.values()
+        code = code_facts(info.environment)
+        config = flatten(info.config, ".")
+        config.pop("telemetry.name", None)  # it only repeats the run's name
+        times = (s.last_time for n, s in summary.metrics.items() if not n.startswith("system/"))
+        last_time = max(times, default=None)
+        end = state.ended or max((stats.last_time for stats in metrics), default=None)
+        result = state.result if isinstance(state.result, Sequence) else [state.result]
+        entry = cls(
+            info.name,
+            state.status,
+            str(info.dir),
+            where,
+            id=info.id,
+            project=info.project,
+            host=info.host,
+            started=info.started,
+            duration=None if end is None else max(0.0, end - info.started),
+            steps=summary.steps,
+            last_time=last_time,
+            error=state.error,
+            live=state.live,
+            problems=[*state.problems, *summary.problems],
+            config=config or summary.params,
+            params=summary.params,
+            overrides=info.overrides,
+            choices=info.choices,
+            options=info.logging.get("flags", ()),
+            commit=str(code["commit"]) if code.get("commit") else None,
+            changes=str(code.get("changes") or "dirty" * bool(code.get("dirty"))) or None,
+            sweep=info.sweep,
+            parent=info.parent,
+            child=info.child or {},
+            diverged=summary.diverged and (summary.diverged.name, summary.diverged.step),
+            result=[number for number in result if number is not None],
+            objective=info.objective,
+            directions=info.logging.get("directions", ()),
+            values={name: (s.last, s.min, s.max) for name, s in summary.metrics.items()},
+        )
+        entry.state, entry.summary = state, summary
+        entry.label(state)
+        return entry
+
+    def label(self, state: RunState) -> None:
+        labels = state.labels
+        self.name, self.tags, self.note = labels.name or state.info.name, labels.tags, labels.note
+        self.excluded, self.completed = bool(labels.excluded), bool(labels.completed)
+
+    @cached_property
+    def state(self) -> RunState | None:
+        """Read on first use if the entry comes from the index, as is `summary`."""
+        return read_state(Path(self.path)) if self.id and self.path else None
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarize(self.state.folder, self.state.segments) if self.state else Summary()
+
+    @property
+    def dir(self) -> Path | None:
+        return None if self.path is None else Path(self.path)
+
+    @property
+    def code(self) -> str | None:
+        """The version of its code, in short: the commit, and the changes on top of it."""
+        if self.commit is None:
+            return None
+        return self.commit[:10] + (f"+{self.changes[:6]}" if self.changes else "")
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return {**(self.sweep.values if self.sweep else {}), **self.child}
+
+    @property
+    def cause(self) -> str | None:
+        """In one line, why it has not finished, or finished in vain."""
+        if self.status == UNREADABLE:
+            return self.problems[0]
+        cause = last_words(self.error) if self.error else STATUSES.get(self.status)
+        diverged = self.diverged and "diverged: {} is not finite from step {}".format(
+            *self.diverged
+        )
+        return "; ".join(str(part) for part in (cause, diverged) if part) or None
+
+    @property
+    def all_problems(self) -> list[str]:
+        twins = [f"{where} holds a run with the same id" for where in self.copies]
+        return [*self.problems, *twins]
+
+    def facts(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """What every command's JSON says about it."""
+        return {
+            "name": self.name,
+            "status": self.status,
+            "dir": self.path,
+            "id": self.id,
+            "sweep": self.sweep and self.sweep.id,
+            "job": self.sweep and self.sweep.job,
+            "parent": self.parent,
+            "values": dict(values),
+            "overrides": list(self.overrides),
+            "commit": self.commit,
+            "started": self.started,
+            "steps": self.steps,
+            "duration": self.duration,
+            "last_step_time": self.last_time,
+            "result": self.result[0] if len(self.result) == 1 else list(self.result) or None,
+            "diverged": self.diverged and dict(zip(("name", "step"), self.diverged, strict=True)),
+            "cause": self.cause,
+            "problems": self.all_problems,
+            "tags": list(self.tags),
+            "note": self.note,
+            "excluded": self.excluded,
+        }
+
+
+def code_facts(environment: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run knows of its repository, and of the changes that it stored."""
+    parts = (environment.get(name) for name in ("git", "code"))
+    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def by_sweep(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """Each sweep's jobs by number, and each lone run with its children."""
+    sweeps = grouped(entries, lambda e: (e.sweep.id,) if e.sweep else e.parent or e.id or e)
+    return [sorted(jobs, key=lambda e: e.sweep.job if e.sweep else 0) for jobs in sweeps]

@@ -1,0 +1,130 @@
+"""Logged images, video, audio, text, tables, histograms and tensors as ordinary files."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from burn_telemetry._compare.criterion import matching
+from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.formats import csv_rows
+from burn_telemetry._compare.frames import columns_of, sources
+from burn_telemetry._compare.progress import track
+from burn_telemetry._destinations import encoding
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.naming import SweepNames
+from burn_telemetry._model.requirements import require_modules
+from burn_telemetry._model.values import (
+    Archetype,
+    Audio,
+    Histogram,
+    Image,
+    Table,
+    Tensor,
+    Text,
+    Video,
+)
+from burn_telemetry._read.columns import Columns, Point
+
+INDEX = "index.csv"
+_INDEX_TITLES = ("file", "run", "run_id", "rank", "name", "step", "epoch", "time", "caption")
+
+
+def write_media(
+    entries: Sequence[Entry],
+    folder: Path,
+    patterns: Sequence[str] = (),
+    *,
+    all: bool = False,
+    rank: int | str = 0,
+) -> list[Path]:
+    """Writes `<run>/<name>/<step>.<kind>` and an index of them. Returns the files."""
+    if folder.exists() and not (folder / INDEX).exists() and any(folder.iterdir()):
+        raise TelemetryError(f"{folder} holds other files: give a new folder for the media")
+    rows: list[Sequence[Any]] = []
+    run_folders, logged = SweepNames(), dict[str, None]()
+    try:
+        for number, (entry, each) in enumerate(track(sources(entries, rank), "writing media")):
+            columns, name_folders = columns_of(entry, each), SweepNames()
+            own = run_folders.unique(entry.name + f",rank={each}" * bool(rank), number)
+            logged |= dict.fromkeys(names := columns.names(all=all))
+            for index, name in enumerate(n for n in names if _is_chosen(n, patterns)):
+                below = Path(own, name_folders.unique(name, index))
+                for stem, point in _values(columns, name, all):
+                    for suffix, data in _ENCODERS[type(point.value)](point.value).items():
+                        (folder / below).mkdir(parents=True, exist_ok=True)
+                        (folder / below / f"{stem}{suffix}").write_bytes(data)
+                        where = (f"{below}/{stem}{suffix}", entry.name, entry.id, each, name)
+                        rows.append((*where, *point[1:4], getattr(point.value, "caption", None)))
+        matching(patterns, list(logged))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / INDEX).write_bytes(_utf8(csv_rows([_INDEX_TITLES, *rows]) + "\n"))
+    except OSError as error:
+        raise TelemetryError(f"cannot write in {folder}: {error.strerror or error}") from None
+    return [folder / row[0] for row in rows]
+
+
+def _is_chosen(name: str, patterns: Sequence[str]) -> bool:
+    return not patterns or name in patterns or any(fnmatchcase(name, each) for each in patterns)
+
+
+def _values(columns: Columns, name: str, all: bool) -> Iterator[tuple[str, Point]]:
+    """Read one at a time, each with a file name that sorts by step."""
+    series, seen = columns.unresolved(name, all=all), Counter[int]()
+    for point in series if series.value.dtype == object else ():
+        value = columns.resolve(point.value)
+        if value is not None and not isinstance(value, int | float):
+            seen[point.step] += 1
+            again = f"-{seen[point.step]}" * (seen[point.step] > 1)
+            yield f"{point.step:08}{again}", point._replace(value=value)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _npy(array: Any) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _image(image: Image) -> dict[str, bytes]:
+    require_modules("writing images", {"PIL": "pillow"})
+    files = {".png": encoding.png(image.data)}
+    if image.boxes or image.masks:
+        masks = {f".mask-{n}.npy": name for n, name in enumerate(image.masks)}
+        overlays = {"boxes": image.boxes, "classes": image.classes, "masks": masks}
+        files |= {".drawn.png": encoding.png(image.drawn()), ".json": json.dumps(overlays).encode()}
+        files |= {suffix: _npy(image.masks[name]) for suffix, name in masks.items()}
+    return files
+
+
+def _video(video: Video) -> dict[str, bytes]:
+    require_modules("writing video", {"PIL": "pillow"})
+    return {".gif": encoding.gif(video.data, video.fps)}
+
+
+def _histogram(histogram: Histogram) -> dict[str, bytes]:
+    facts = {k: v for k, v in dataclasses.asdict(histogram).items() if k not in ("values", "bins")}
+    return {".json": json.dumps(facts).encode()}
+
+
+_ENCODERS: dict[type, Callable[[Any], dict[str, bytes]]] = {
+    Image: _image,
+    Video: _video,
+    Audio: lambda audio: {".wav": encoding.wav(audio.data, audio.sample_rate)},
+    Text: lambda text: {".txt": _utf8(text)},
+    Table: lambda table: {".csv": _utf8(csv_rows([table.columns, *table.rows]) + "\n")},
+    Histogram: _histogram,
+    Archetype: lambda archetype: {".arrows": archetype.data.tobytes()},
+    Tensor: lambda tensor: {".npy": _npy(tensor.data)},
+}

@@ -1,0 +1,103 @@
+import gzip
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import burn_telemetry as bt
+from burn_telemetry._journal import code
+from burn_telemetry._process import provenance
+from tests.journal.test_code import commit, git, write
+
+DIGITS = Path(__file__).parents[2] / "examples/digits"
+
+
+@pytest.fixture
+def start(monkeypatch):
+    """Opens a run as a new process in `repo` would."""
+    monkeypatch.setattr(provenance, "app_folder", lambda: os.path.abspath("repo"))
+
+    def start(name, **options):
+        provenance.git_state.cache_clear()
+        code._snapshot.cache_clear()
+        bt.Run(dir=name, name=name, **options).close()
+
+    return start
+
+
+def tree(root):
+    files = (p for p in Path(root).rglob("*") if ".git" not in p.parts and not p.is_dir())
+    return {
+        str(p.relative_to(root)): (p.is_symlink(), os.access(p, os.X_OK), p.read_bytes())
+        for p in files
+    }
+
+
+def test_every_kind_of_change_is_rebuilt_after_it_is_gone(cli, start):
+    commit({"a.py": "1\n2\n3\n", "gone.py": "", "old name.py": "x\n", "run.sh": "", "é.bin": ""})
+    write({"a.py": "1\r\ntwo\n3", "pkg/staged.txt": "new\n", "loose.py": "loose\n"})
+    Path("repo/é.bin").write_bytes(bytes(range(256)))
+    Path("repo/gone.py").unlink()
+    Path("repo/run.sh").chmod(0o755)
+    Path("repo/link").symlink_to("a.py")
+    git("mv", "old name.py", "new name.py")
+    git("add", "pkg", "link")
+    start("all", save_code="all")
+    start("changes")
+    expected, hook = tree("repo"), Path("repo/.git/hooks/post-checkout")
+    git("reset", "--hard")
+    commit({"a.py": "later\n"})
+    hook.write_text(f"#!/bin/sh\ntouch {os.path.abspath('ran')}\n")
+    hook.chmod(0o755)
+
+    answer = cli("reproduce", "all", "-o", "one", "--json").json
+    assert (tree("one"), answer["not_restored"], answer["packages"]) == (expected, [], {})
+    assert "loose.py: it is untracked" in cli("reproduce", "changes", "-o", "two").out
+    assert set(expected) - set(tree("two")) == {"loose.py"}
+    assert not Path("ran").exists()
+    cli("reproduce", "all", "-o", "one").assert_refused("not empty")
+
+
+def test_it_says_what_it_lacks(cli, start, monkeypatch):
+    Path("repo").mkdir()
+    start("no-git")
+    cli("reproduce", "no-git", "-o", "out").assert_refused("no git commit")
+    commit({"a.py": "1\n"})
+    write({"a.py": "2\n"})
+    with monkeypatch.context() as patch:
+        patch.setattr(provenance, "_packages", lambda: {"numpy": "0.1"})
+        start("r", save_code="none")
+    shutil.move("repo", "moved")
+    cli("reproduce", "r", "-o", "out").assert_refused("--repo")
+    assert not Path("out").exists()
+    answer = cli("reproduce", "r", "-o", "out", "--repo", "moved")
+    assert "uncommitted changes: the run stored none" in answer.out
+    assert answer.row("numpy")[1] == "0.1"
+
+
+def test_a_stored_path_cannot_lead_out_of_the_new_folder(cli, start):
+    commit({"a.py": "1\n"})
+    write({"a.py": "2\n"})
+    start("r")
+    (stored,) = Path("r/journal").glob("code-*")
+    paths = ["../escaped", os.path.abspath("escaped"), "up/escaped", ".git/escaped"]
+    files = [{"path": "up", "link": ".."}, *({"path": path, "pieces": ["x"]} for path in paths)]
+    data = json.dumps([file | {"tracked": True, "digest": "d"} for file in files])
+    stored.write_bytes(gzip.compress(data.encode()))
+    assert len(cli("reproduce", "r", "-o", "out", "--json").json["not_restored"]) == 4
+    assert not Path("escaped").exists()
+
+
+def test_diff_shows_the_lines_of_code_that_differ(cli, start):
+    commit({"a.py": "depth = 1\n", "b.py": "width = 1\n"})
+    write({"a.py": "depth = 2\n"})
+    start("one")
+    commit({"a.py": "depth = 1\n", "b.py": "width = 8\n"})
+    start("two")
+    lines = cli("compare", "one", "two", "--diff").out.splitlines()
+    assert {"-depth = 2", "+depth = 1", "-width = 1", "+width = 8"} <= set(lines)
+    first, second = cli("compare", "one", "two", "--diff", "--json").json
+    assert set(first["code"]) - set(second["code"]) == {"code a.py"}
+    assert ("code", "commit") in bt.load_sweep(".").diff().index

@@ -1,0 +1,134 @@
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import burn_telemetry as bt
+from burn_telemetry._compare.where import Condition
+
+CONFIGS = {
+    "a": {"lr": 1e-3, "model": "vit", "clip": None, "amp": True, "sizes": [1, 2], "steps": 7},
+    "b": {"lr": 0.01, "model": "resnet", "clip": 1, "amp": False, "sizes": [2], "version": "1.10"},
+    "c": {"lr": 1e-4, "model": "a,b", "clip": 0.5, "opt": {"decay": 0.1}},
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("runs")
+    with pytest.MonkeyPatch.context() as patch:
+        for seed, (name, config) in enumerate(CONFIGS.items()):
+            git = {"commit": f"{seed}e12345".ljust(40, "f"), "dirty": False}
+            patch.setattr("burn_telemetry._process.provenance.git_state", lambda _, git=git: git)
+            run = bt.Run(dir=root / name, name=name, config=config, tags=["baseline", "7"][:seed])
+            run.log_params({"seed": seed})
+            for loss in (seed / 10, 1 - seed / 10):
+                run.log({"val/loss": loss})
+            run.close("failed" if name == "c" else "finished")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("filters", "names"),
+    [
+        (["lr>=1e-3"], "ab"),
+        ([" lr < 0.001 "], "c"),
+        (["lr=0.0010"], "a"),
+        (["lr=interval(1e-4,1e-3)"], "ac"),
+        (["model=vit,resnet"], "ab"),
+        (["model!=vit"], "bc"),
+        (["model='a,b'"], "c"),
+        (["model=res*"], "b"),
+        (["clip=null"], "a"),
+        (["clip>0"], "bc"),
+        (["clip=true"], ""),
+        (["amp=True"], "a"),
+        (["amp=1"], ""),
+        (["sizes=[1, 2]"], "a"),
+        (["version=1.10"], "b"),
+        (["opt.decay=0.1"], "c"),
+        (["opt.decay!=0.1"], "ab"),
+        (["seed=range(0,3,2)"], "ac"),
+        (["val/loss<0.95"], "bc"),
+        (["min(val/loss)<0.15"], "ab"),
+        (["status=failed"], "c"),
+        (["status!=failed,killed", "lr<0.01"], "a"),
+        (["tag=baseline"], "bc"),
+        (["tag=7"], "c"),
+        (["tag!=baseline"], "a"),
+        (["commit=1e12345"], "b"),
+        (["date>=2001-02-03T04:05", "date<2999"], "abc"),
+        (["date<2001-02"], ""),
+        (["steps=7"], "a"),
+        (["run.steps=2"], "abc"),
+        (["name=a,c"], "ac"),
+    ],
+)
+def test_a_filter_picks_the_same_runs_everywhere(cli, runs, filters, names):
+    flags = [word for each in filters for word in ("--where", each)]
+    for words in (["ls"], ["compare", "--metric", "val/loss"]):
+        rows = cli(*words, runs, *flags, "--json").json
+        assert "".join(sorted(row["name"] for row in rows)) == names
+        assert cli(*words, runs, *flags).code == 0
+    assert cli("export", runs, *flags, "-o", "-").out.count("\n") == 1 + 2 * len(names)
+    sweep = bt.load_sweep(runs, where=filters)
+    assert "".join(run.name for run in sweep.runs) == names
+    assert len(sweep.summary()) == len(names)
+
+
+def test_a_date_stands_for_its_whole_day(cli, runs):
+    day = time.strftime("%Y-%m-%d", time.localtime(cli("ls", runs, "--json").json[0]["started"]))
+    found = [len(cli("ls", runs / "a", "--where", f"date{op}{day}", "--json").json) for op in "=<>"]
+    assert found == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("modle=vit", "did you mean 'model'"),
+        ("decay>0", "did you mean 'opt.decay'"),
+        ("val/los<1", "did you mean 'val/loss'"),
+        ("lr", "quote it"),
+        ("lr=>1", ">="),
+        ("lr>", "no value"),
+        ("lr>1,2", "one value"),
+        ("lr>fast", "values such as 0.001"),
+        ("lr=1 and seed=2", "each condition"),
+        ("status=faild", "failed"),
+        ("date>yesterday", "2026-01-31"),
+        ("date=2026-13-01", "2026-01-31"),
+        ("sizes=[1", "']'"),
+        ("sizes=" + "[" * 5000, "nested"),
+        ("lr=__import__('pathlib').Path('ran').touch()", "cannot use the filter"),
+        ("lr=open('ran','w')", "the functions are"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_wrong_filter_names_the_fix(cli, runs, text, words):
+    cli("ls", runs, "--where", text).assert_refused(words)
+    assert not Path("ran").exists()
+
+
+@given(st.text("x1=<>!,.*[]{}()'\\: "))
+def test_any_filter_gives_an_answer_or_a_message(text):
+    table = {"config.x": dict(enumerate([1, "x", None, [1], {"x": 1}, float("nan")]))}
+    try:
+        rows = Condition(f"x{text}").holds(table, range(7))
+    except bt.TelemetryError:
+        rows = []
+    assert set(rows) <= set(range(7))
+
+
+def test_columns_and_order(cli, runs):
+    words = ("ls", runs, "--columns", "lr,min(val/loss)", "--columns", "clip", "--sort", "clip")
+    rows = cli(*words, "--json").json
+    assert [row["name"] for row in rows] == ["c", "b", "a"]
+    assert rows[0]["columns"] == {"lr": 1e-4, "min(val/loss)": 0.2, "clip": 0.5}
+    assert [row["name"] for row in cli(*words, "--reverse", "--json").json] == ["b", "c", "a"]
+    assert cli(*words).row("b") == ["b", "finished", "0.01", "0.1", "1"]
+    cli("ls", runs, "--sort", "rl,lr").assert_refused("'rl'")
+    ranked = cli("compare", runs, "--metric", "val/loss", "--columns", "seed")
+    assert ranked.row("#")[:4] == ["#", "run", "seed", "best"]
+    assert bt.load_sweep(runs).summary(columns="seed").seed.tolist() == [0, 1, 2]
