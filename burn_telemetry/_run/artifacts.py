@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
@@ -24,6 +25,8 @@ from burn_telemetry._model.records import (
     Problem,
 )
 from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._read.facts import Facts, is_attached
+from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.artifact_files import ArtifactFiles
 from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
@@ -32,10 +35,6 @@ _VERSION = re.compile(r"\.v\d+(?=(\.[^./]*)?$)")
 
 
 class Artifacts:
-    """`earlier` are the names that earlier attempts left, and `stored` those of them that are not
-    aliases, oldest first.
-    """
-
     def __init__(
         self,
         folder: RunFolder,
@@ -43,8 +42,6 @@ class Artifacts:
         recorder: Recorder,
         settings: Telemetry,
         lineage: Lineage,
-        earlier: Iterable[str] = (),
-        stored: Iterable[str] = (),
     ) -> None:
         self._folder = folder
         self._files = ArtifactFiles(folder, segment)
@@ -52,11 +49,35 @@ class Artifacts:
         self._settings = settings
         self._lineage = lineage
         #: The names that earlier attempts stored, and this one has not.
-        self.earlier = set(earlier)
-        self._stored = list(stored)
-        self._references: set[str] = set()
+        self.earlier: set[str] = set()
         #: The names whose latest copy failed.
-        self._failed: set[str] = set()
+        self.failed: set[str] = set()
+        self._failures: Counter[str] = Counter()
+        #: What the run has copied, oldest first.
+        self._stored: list[str] = []
+        self._references: set[str] = set()
+        #: For an attached job, the names that belong to the run itself.
+        self._reserved: set[str] = set()
+
+    def take_over(self, facts: Facts) -> None:
+        """Goes on from what was stored before this journal."""
+        self.earlier, known, own = set(facts.artifacts()), facts.artifact_facts(), set()
+        stored: list[str] = []
+        for order, record in facts.ordered(Artifact, Alias, ArtifactKept, ArtifactRemoved):
+            if not is_attached(order):
+                own.add(record.name)
+                if isinstance(record, ArtifactKept):
+                    stored = [record.kept_as if n == record.name else n for n in stored]
+                stored = [n for n in stored if n != record.name]
+                stored += [record.name] * isinstance(record, Artifact)
+        if self._settings.attach is not None:
+            self._reserved = (own | set(stored)) & self.earlier
+            self.earlier -= self._reserved
+        else:
+            self._stored = stored
+            for name in stored:
+                if name not in known or not known[name].digest:
+                    self._lineage.stored(name)
 
     def store(
         self,
@@ -115,7 +136,7 @@ class Artifacts:
         folder, recorder = self._folder, self._recorder
         recorder.check_open()
         source, target = folder.artifact(existing), folder.artifact(name)
-        if any(PurePosixPath(existing).is_relative_to(failed) for failed in self._failed):
+        if any(PurePosixPath(existing).is_relative_to(failed) for failed in self.failed):
             self._fail(name, f"the latest copy of {existing!r} failed")
         elif existing in self._references:
             raise ValueError(f"{existing!r} is only a reference: an alias needs a stored artifact")
@@ -135,8 +156,16 @@ class Artifacts:
         """A resumed run redoes work, so it may store again, once, what an earlier attempt has."""
         folder, target = self._folder, self._folder.artifact(name)
         keep = keep or name in self.earlier
+        if any(_overlap(Path(name), Path(n)) for n in self._reserved) and not os.path.islink(
+            target
+        ):
+            raise FileExistsError(f"{name!r} is an artifact of the run itself: use another name")
         if (os.path.lexists(target) or name in self._references) and not (overwrite or keep):
-            raise FileExistsError(f"the run already has an artifact {name!r}: pass overwrite=True")
+            if not self._is_an_attached_jobs(name):
+                raise FileExistsError(
+                    f"the run already has an artifact {name!r}: pass overwrite=True"
+                )
+            keep = True
         kept_as = None
         if keep and os.path.exists(target) and not os.path.islink(target):
             kept_as = next(n for n in _versions(name) if not os.path.lexists(folder.artifact(n)))
@@ -156,14 +185,23 @@ class Artifacts:
             self._stored = [kept_as if other == name else other for other in self._stored]
             self._lineage.stored(kept_as)
         self._stored = [other for other in self._stored if other != name]
-        for names in (self.earlier, self._failed, self._references):
+        for names in (self.earlier, self.failed, self._references):
             names.discard(name)
         return True
 
+    def _is_an_attached_jobs(self, name: str) -> bool:
+        """Whether another job has taken the name meanwhile, which must not end this one."""
+        if name in self._stored or not self._folder.attached():
+            return False
+        facts = summarize(self._folder, self._folder.segments()).facts
+        return any(is_attached(order) and r.name == name for order, r in facts.ordered(Artifact))
+
     def _fail(self, name: str, reason: str) -> None:
         recorder = self._recorder
-        self._failed.add(name)
-        text = f"the artifact {name!r} was not stored at step {max(recorder.step, 0)}: {reason}"
+        self.failed.add(name)
+        self._failures[name] += 1
+        when = f"at step {max(recorder.step, 0)} (failure {self._failures[name]})"
+        text = f"the artifact {name!r} was not stored {when}: {reason}"
         if os.path.exists(self._folder.artifact(name)):
             text += f"; {name!r} still names the files from before"
         text = recorder.redactor.text(text)

@@ -40,7 +40,7 @@ def artifacts_of(run: Run) -> Artifacts:
 
 
 def last_signal(run: Run) -> int | None:
-    return run._session.last_signal if isinstance(run._session, Session) else None
+    return run._session.journal.last_signal if isinstance(run._session, Session) else None
 
 
 def note_signal(run: Run, number: int) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.naming import fresh_name
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import SweepJob
@@ -131,10 +132,14 @@ class Job:
         return new
 
 
-def publish_to_ranks(open_runs: Mapping[str, RunAttempt]) -> None:
-    """Tells the ranks that this process may start which runs it has open, by role."""
-    if open_runs:
-        os.environ[_OPEN_RUNS] = json.dumps({role: asdict(r) for role, r in open_runs.items()})
+def publish_to_ranks(open_runs: Sequence[tuple[str | None, RunIdentity, int]]) -> None:
+    """Tells the ranks that this process may start of its runs, each with its role and attempt."""
+    published = {
+        role: asdict(RunAttempt(run.id, run.name, str(run.dir), run.started, attempt))
+        for role, run, attempt in open_runs
+    }
+    if published:
+        os.environ[_OPEN_RUNS] = json.dumps(published)
     else:
         os.environ.pop(_OPEN_RUNS, None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Mapping
 
@@ -21,12 +22,17 @@ from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once, warn_of_loss
 from burn_telemetry._model.records import End
+from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
 from burn_telemetry._process.heartbeat import Heartbeat, is_local
+from burn_telemetry._read.facts import Facts
+from burn_telemetry._read.past import Past
 from burn_telemetry._read.state import END_WINDOW, ending_of
+from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.attempts import store_identity
+from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
-from burn_telemetry._run.resume import Past
+from burn_telemetry._run.redoing import RedoNotice
 
 # As JSON a character takes up to 12 bytes.
 _LONGEST_ERROR = END_WINDOW // 12 - 100
@@ -39,13 +45,14 @@ class OpenJournal:
         segment: Segment,
         served: Mapping[str, Destination],
         redactor: Redactor,
-        strict: bool,
+        settings: Telemetry,
     ) -> None:
         self.folder = folder = HeldFolder(identity.dir, identity.id)
         self.segment = segment
         self.attached = segment.attempt >= ATTACHED
         #: The end record, once it is written.
         self.ending: End | None = None
+        self.last_signal: int | None = None
         self._identity = identity
         self._identified = os.path.exists(folder.identity)
         self._once = Once()
@@ -55,13 +62,47 @@ class OpenJournal:
             adopt_orphans(folder, ended)
         described = describe(served, folder, redactor)
         self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
-        writer.append(start_frame(identity, segment.attempt, destinations=described))
-        self.past = Past(folder, earlier) if earlier else None
-        self.recorder = Recorder(writer, MediaStore(folder), redactor, strict, self.past)
+        writer.append(
+            start_frame(identity, segment.attempt, destinations=described, redact=settings.redact)
+        )
+        self.recorder = recorder = Recorder(writer, MediaStore(folder), redactor, settings.strict)
+        self.past = past = Past(folder, earlier) if earlier else None
+        self.redo_notice = RedoNotice(past.highest if past and not segment.rank else {})
+        if past and self.attached:  # its first point is at the run's last step
+            recorder.resume(max(past.step, 0) - 1, past.epoch, past.epoch_at)
+        elif past:
+            recorder.resume(past.step, past.epoch, past.epoch_at)
+            recorder.clock.observers.append(self.redo_notice)
+        self.lineage = Lineage(folder, recorder, background=True)
         self.child_logs = Merger(folder, segment, writer)
         #: This rank's journals by attempt.
         self.sources: dict[int, JournalSource] = {s.attempt: FileSource(s.path) for s in earlier}
         self.sources[segment.attempt] = writer
+
+    def earlier_facts(self) -> Facts:
+        """The records, other than points, from before this journal."""
+        if self.attached:
+            return summarize(self.folder, self.folder.segments()).facts
+        return self.past.facts if self.past else Facts()
+
+    def note_signal(self, number: int) -> None:
+        self.last_signal = number
+        self.recorder.note_signal()
+        self.note_arrival(number)
+
+    def note_arrival(self, number: int) -> None:
+        """Leaves word of a signal for readers, in case the process dies before it is handled."""
+        self.heartbeat.note_signal(signal.Signals(number).name)
+
+    @property
+    def pending_signal(self) -> int | None:
+        """The last signal, unless the program has gone on from it."""
+        return None if self.recorder.clock.steps_since_signal is None else self.last_signal
+
+    def release(self) -> None:
+        """Shows that this process has left the run."""
+        self.heartbeat.stop()
+        self.folder.release()
 
     def _own(self) -> Segment:
         return self.folder.segment(self.segment.rank, self.segment.attempt)

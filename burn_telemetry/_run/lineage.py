@@ -59,11 +59,11 @@ class Lineage:
         token = self._awaited[name] = object()
         self._digest_foreign(path, partial(self._note, name, token))
 
-    def wait(self, deadline: Callable[[], float], timeout: float) -> None:
+    def wait(self, deadline: float, timeout: float) -> None:
         """Uses up to a quarter of the time until `deadline`, and `timeout` for outside files."""
         started = time.monotonic()
         while self._own.busy or (self._foreign.busy and time.monotonic() - started < timeout):
-            if time.monotonic() - started >= (deadline() - started) / 4:
+            if time.monotonic() - started >= (deadline - started) / 4:
                 break
             time.sleep(0.002)
         if self._own.abandon() | self._foreign.abandon():

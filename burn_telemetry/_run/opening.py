@@ -25,7 +25,7 @@ from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process import provenance
 from burn_telemetry._process.ranks import Launch, detect
-from burn_telemetry._read.state import read_state
+from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._run import registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job, fingerprint
@@ -69,14 +69,18 @@ def by_key(given: Iterable[Destination] | Mapping[str, Destination]) -> dict[str
 def open_run(
     destinations: Mapping[str, Destination], settings: Telemetry, config: Any, job: Job | None
 ) -> Session:
-    redactor = redactor_for(destinations, settings.redact)
+    attach_to = None
+    if settings.attach is not None and not diversions:
+        attach_to = read_state(_encodable(settings.attach))
+    inherited = attach_to.start.get("redact", ()) if attach_to else ()
+    redactor = redactor_for(destinations, [*settings.redact, *map(str, inherited)])
     redactor.learn(list(job.secrets) if job else [])
     if diversions:
         destinations, settings = diversions[-1](settings)
         job = dataclasses.replace(job or Job("", Path()), launch=Launch(), _agreement=None)
     config = redactor.config(as_mapping("config", {} if config is None else config))
-    if settings.attach is not None:
-        return _attach(_encodable(settings.attach), settings, config, redactor)
+    if attach_to is not None:
+        return _attach(attach_to, settings, config, redactor)
     folder = None if settings.dir is None else _encodable(settings.dir)
     if job is None:
         # A config made by hand may differ from rank to rank, so ranks meet by name alone.
@@ -139,10 +143,10 @@ def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> S
 
 
 def _attach(
-    path: Path, settings: Telemetry, config: Mapping[str, Any], redactor: Redactor
+    state: RunState, settings: Telemetry, config: Mapping[str, Any], redactor: Redactor
 ) -> Session:
     """A journal of its own in another job's run, whose destinations serve it."""
-    state = read_state(path)
+    path = state.info.dir
     try:
         segment = state.folder.new_attached()
     except OSError as error:
@@ -155,7 +159,7 @@ def _attach(
         hint = f"burn-telemetry sync {shlex.quote(str(path))}"
         logger.info("%s", printable(f"burn-telemetry: to deliver what is attached, run: {hint}"))
     settings = dataclasses.replace(settings, system_metrics=None, keep_artifacts={})
-    return Session(identity, None, segment, {}, settings, redactor, registry.signals, None).start()
+    return Session(identity, None, segment, {}, settings, redactor, registry.signals, None)
 
 
 def _open(
@@ -193,10 +197,9 @@ def _open(
     )
     segment = _free_segment(folder, launch.rank, attempt.number)
     role = None if launch.rank else job.role
-    session = Session(
+    return Session(
         identity, role, segment, destinations, settings, redactor, registry.signals, sampler
     )
-    return session.start()
 
 
 def _free_segment(folder: RunFolder, rank: int, attempt: int) -> Segment:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from burn_telemetry._process.endings import Ending, ending_for
+from burn_telemetry._process.endings import Ending, ending_for, explain_preemption
 from burn_telemetry._process.exits import ExitWatch
 from burn_telemetry._process.inheritance import hand_down
 from burn_telemetry._process.signals import SignalWatch
@@ -63,7 +63,7 @@ def end(run: OpenRun, error: BaseException | None) -> None:
     if not isinstance(session, Session):
         return
     # After a signal the status is settled, and the time is short.
-    unsettled = error is None and session.ending_for(None).status == "finished"
+    unsettled = error is None and _ending(session, None).status == "finished"
     if session.settings.strict and unsettled and not session.recorder.closed:
         try:
             session.flush(None)  # a failure that is about to be raised must count in the status
@@ -71,9 +71,9 @@ def end(run: OpenRun, error: BaseException | None) -> None:
         except BaseException as failure:
             end(run, failure)
             raise
-    ending = session.ending_for(error)
-    if not session.recorder.closed:
-        session.explain_ending(error)
+    ending = _ending(session, error)
+    if not (session.recorder.closed or session.identity.rank or session.journal.attached):
+        explain_preemption(error, session.journal.pending_signal)
     close(run, ending, quiet=error is not None)
 
 
@@ -83,8 +83,8 @@ def close(run: OpenRun, ending: Ending, *, quiet: bool = False) -> None:
     if not isinstance(session, Session):
         return
     try:
-        session.begin_closing(ending)
-        session.finish_closing()
+        session.shutdown.begin(ending)
+        session.shutdown.finish()
     finally:
         _remove(run)
     if not quiet:
@@ -95,6 +95,11 @@ def error_at_exit() -> BaseException | None:
     """In an exit hook, what ended the program; None anywhere else."""
     main = threading.main_thread()
     return _exits.error() if threading.current_thread() is main and not main.is_alive() else None
+
+
+def _ending(session: Session, error: BaseException | None) -> Ending:
+    signals.poll(act=False)
+    return ending_for(error, session.journal.pending_signal)
 
 
 def _remove(run: OpenRun) -> None:
@@ -118,7 +123,8 @@ def _hooked() -> list[Session]:
 
 def _publish(changed: Session | ChildProcess) -> None:
     if isinstance(changed, Session) and changed.role is not None:
-        publish_to_ranks({s.role: s.attempt for s in _sessions() if s.role is not None})
+        joinable = [session for session in _sessions() if session.role is not None]
+        publish_to_ranks([(s.role, s.identity, s.segment.attempt) for s in joinable])
 
 
 def _for_spawned_child() -> dict[str, bytes] | None:
@@ -134,7 +140,7 @@ def _at_exit() -> None:
     runs = [run for run in open_runs() if run._session in _hooked()]
     try:
         error = _exits.error()
-        _close_all(lambda session: session.ending_for(error))
+        _close_all(lambda session: _ending(session, error))
     finally:
         for run in runs:
             _remove(run)
@@ -144,9 +150,9 @@ def _close_all(ending_of: Callable[[Session], Ending]) -> None:
     """Every journal gets its status before any destination is waited for."""
     sessions = _hooked()
     for session in sessions:
-        session.begin_closing(ending_of(session))
+        session.shutdown.begin(ending_of(session))
     for session in reversed(sessions):
-        session.finish_closing()
+        session.shutdown.finish()
 
 
 def _on_thread_error(thread: threading.Thread, error: BaseException) -> None:
@@ -166,7 +172,7 @@ def _on_fatal(number: int) -> None:
 
 def _on_arrival(number: int) -> None:
     for session in _hooked():
-        session.note_arrival(number)
+        session.journal.note_arrival(number)
 
 
 def _grace() -> float:

@@ -201,6 +201,7 @@ class Run:
             return
         if isinstance(session, Session):
             session.journal.child_logs.collect()
+            session.journal.redo_notice.dismiss()
         attached: dict[str, int] = {}
         with contextlib.suppress(OSError):  # attached scores then stay, which hides nothing
             attached = session.folder.attached_sizes()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-
+from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._model.records import Level
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL
 from burn_telemetry._process.periodic import Periodic, PeriodicTask
-from burn_telemetry._read.summary import SummaryBuilder, store_summary, summarize
+from burn_telemetry._process.signals import SignalWatch
+from burn_telemetry._read.summary import SummaryKeeper
 from burn_telemetry._run.journal import OpenJournal
 from burn_telemetry._run.other_ranks import OtherRanks
 
@@ -16,9 +18,11 @@ class Upkeep:
     def __init__(
         self,
         journal: OpenJournal,
+        dispatcher: Dispatcher,
         ranks: OtherRanks,
+        signals: SignalWatch,
         sampler: SystemSampler | None,
-        sample_every: float | None,
+        settings: Telemetry,
     ) -> None:
         self._journal = journal
         self._sampler = sampler
@@ -32,31 +36,34 @@ class Upkeep:
             (300.0, ranks.warn_if_alone),
         ]
         self._summary = None
-        if not journal.segment.rank and journal.past is None and not journal.attached:
-            self._summary = SummaryBuilder(journal.folder, journal.writer)
-            tasks.append((5.0, self._summary.advance))
-        if sample_every:
-            tasks.append((sample_every, self._sample))
-        self._thread = Periodic(tasks, "bt-upkeep")
-        self.start = self._thread.start
+        if not journal.attached:
+            self._summary = SummaryKeeper(journal.folder, journal.segment, journal.writer)
+            tasks.append((1.0, self._summary.advance))
+        if sampler is not None and (every := settings.system_metrics):
+            tasks.append((every, lambda: recorder.note(sampler.sample(), Level.BATCH)))
+        self._work = Periodic(tasks, "bt-upkeep")
+        # On a thread of their own, so that a slow disk cannot delay these.
+        urgent: list[PeriodicTask] = [
+            (0.25, signals.poll),
+            (HEARTBEAT_INTERVAL, journal.heartbeat.beat),
+            (5.0, dispatcher.watch),
+        ]
+        self._watch = Periodic(urgent, "bt-watch")
 
-    def stop(self, timeout: float, *, hurried: bool) -> None:
+    def start(self) -> None:
+        self._watch.start()
+        self._work.start()
+
+    def finish(self, timeout: float, *, hurried: bool) -> None:
         """Unless `hurried`, it also does the work that only saves space or time later."""
-        if not self._thread.stop(timeout):
+        if not self._work.stop(timeout):
             return
-        journal, folder = self._journal, self._journal.folder
         if self._sampler is not None:
             self._sampler.close()
-        if hurried or journal.writer.failing:
-            return
-        journal.recorder.media.compact()
-        with contextlib.suppress(OSError):  # the summary is only a cache
-            if self._summary is not None and not journal.writer.dropped:
-                self._summary.advance()
-                store_summary(folder, self._summary.summary)
-            elif not journal.segment.rank and not journal.attached:
-                store_summary(folder, summarize(folder, folder.segments()))
+        if not (hurried or self._journal.writer.failing):
+            self._journal.recorder.media.compact()
+            if self._summary is not None:
+                self._summary.finish()
 
-    def _sample(self) -> None:
-        if self._sampler is not None:
-            self._journal.recorder.note(self._sampler.sample(), Level.BATCH)
+    def stop_watching(self) -> None:
+        self._watch.stop(1.0)

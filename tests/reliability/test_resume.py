@@ -41,13 +41,13 @@ def test_redone_steps_replace_those_of_a_killed_attempt():
             train(run, range(5, 9))
     """
     killed = finish(script(program), code=-9)
-    assert finish(script(program)).printed == killed.printed
+    identity, notice = finish(script(program)).printed.splitlines()
+    assert (identity, "redoing steps: it logs 'loss'" in notice) == (killed.printed.strip(), True)
     history, board = bt.load("run"), tensorboard.read("run")
     assert history.status == "finished"
     assert curve(history) == board.points["loss"] == trained(range(9))
     assert curve(history, "model/size") == [(0, 10)]
-    assert "val" not in history.names
-    assert not board.points.get("val")
+    assert curve(history, "val") == board.points["val"] == [(step, -1.0) for step in range(5, 12)]
 
 
 def test_a_restart_delivers_what_children_logged_before_the_kill():
@@ -237,7 +237,7 @@ def test_a_baseline_at_each_start_hides_nothing(name, every, checkpoint):
     expected = [(step, 1.0 if step < checkpoint else 2.0) for step in range(13)]
     assert curve(history) == board.points["loss"] == expected
     assert curve(history, name) == [(0, 2.0), *expected[every::every]]
-    assert sorted(board.points[name]) == [(0, 1.0), *curve(history, name)]
+    assert board.points[name] == curve(history, name)
 
 
 def test_epochs_that_only_feed_meters_are_steps_also_after_a_restart():

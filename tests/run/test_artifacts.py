@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._read.load import read_columns
+from burn_telemetry._read.journals import read_columns
 from burn_telemetry._run import lineage
 from tests.probes import notices, python
 
@@ -137,7 +137,7 @@ def held(run_dir="run"):
 
 def facts_of(name):
     folder = RunFolder(Path("run"))
-    return read_columns(folder, folder.segments())[0].artifact_facts[name]
+    return read_columns(folder, folder.segments())[0].facts.artifact_facts()[name]
 
 
 def save(run, name, text, **options):
