@@ -23,6 +23,7 @@ from burn_telemetry._compare.terminal import Terminal, line
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.notices import Once
+from burn_telemetry._read.state import find_runs
 
 _INTERVAL = 2.0
 
@@ -59,6 +60,15 @@ def add_where(parser: argparse.ArgumentParser) -> None:
 def finder(args: argparse.Namespace) -> Finder:
     """For the flags of `add_folders`."""
     return Finder(*args.dirs, where=args.where)
+
+
+def run_folders(root: Path, where: Sequence[str]) -> list[Path]:
+    """For a command that reads runs itself: those below `root` that meet `add_where`'s filters."""
+    found = list(find_runs(root))
+    if not where or not found:
+        return found
+    chosen = {entry.path for entry in Finder(root, where=where).read()}
+    return [path for path in found if str(path.resolve()) in chosen]
 
 
 def add_columns(parser: argparse.ArgumentParser) -> None:

@@ -154,7 +154,11 @@ class _Options:
             objectives = listed(self._objectives)
             raise TelemetryError(f"the runs' objectives differ, so give --metric: {objectives}")
         if self._objectives:
-            return self._with_goal(self._objectives[0], goal, "objective")
+            (objective,) = self._objectives
+            is_known = objective in (*self._names, *self._goals, *self._results)
+            if self._names and not (is_known or goal or guess_goal(objective)):
+                raise TelemetryError(f"telemetry.objective: {unknown_name(objective, self._names)}")
+            return self._with_goal(objective, goal, "objective")
         if not self._names:
             return None
         declared = [name for name in self._names if name in self._goals]

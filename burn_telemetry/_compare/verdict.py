@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from burn_telemetry._capture.redact import REDACTED
-from burn_telemetry._compare.criterion import declared_goals, metric_names
+from burn_telemetry._compare.criterion import declared_goals, metric_names, result_names
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.jobs import Job
 from burn_telemetry._compare.keys import (
@@ -159,6 +159,8 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
     if criterion is None:
         if len(objectives) > 1:
             yield f"The runs' objectives differ: {listed(objectives)}."
+        elif objectives and objectives[0] not in names + result_names(entries):
+            yield f"telemetry.objective: {unknown_name(objectives[0], names)}"
         elif objectives:
             yield (
                 f"Nothing says which way {objectives[0]} is better: give it a goal in "

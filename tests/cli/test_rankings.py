@@ -89,7 +89,12 @@ def test_the_objective_and_goals_by_glob_decide(cli):
 
 
 @pytest.mark.parametrize(
-    ("objective", "said"), [("val/los", "goal"), ("vall/loss", "did you mean 'val/loss'")]
+    ("objective", "said"),
+    [
+        ("speed", "which way"),
+        ("val/los", "did you mean 'val/loss'"),
+        ("vall/loss", "did you mean 'val/loss'"),
+    ],
 )
 def test_an_objective_that_cannot_be_used_is_not_replaced_by_a_guess(capsys, objective, said):
     make_job("s", 0, {"n": 0}, [0.5], objective=objective)
