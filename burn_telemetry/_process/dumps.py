@@ -44,16 +44,16 @@ class Dumps:
             self._addresses[signal.SIGURG] = native.handler_address(signal.SIGURG)
         _open.add(self)
 
-    def postpone(self, seconds: float) -> None:
-        """Dumps unless this is called again within `seconds`, always from the same thread."""
+    def postpone(self, seconds: float, thread: int) -> None:
+        """Dumps unless this is called again within `seconds`. `thread` is a native id of ours."""
         with self._lock:
             if not self._on_timer() or not self._is_ours(signal.SIGURG):
                 self._delete_timer()
                 return
             if self._timer is None:
-                # A `struct sigevent`. Only this thread is interrupted, and none of the program's.
+                # A `struct sigevent`. Only our thread is interrupted, and none of the program's.
                 event = (ctypes.c_int * 16)(0, 0, signal.SIGURG, _SIGEV_THREAD_ID)
-                event[4], timer = threading.get_native_id(), ctypes.c_void_p()
+                event[4], timer = thread, ctypes.c_void_p()
                 if _timers().timer_create(_CLOCK_MONOTONIC, event, ctypes.byref(timer)):
                     return
                 self._timer = timer

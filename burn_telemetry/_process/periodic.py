@@ -24,6 +24,10 @@ class Periodic:
     def start(self) -> None:
         self._thread.start()
 
+    @property
+    def native_id(self) -> int:
+        return self._thread.native_id or 0
+
     def stop(self, timeout: float) -> bool:
         """Whether the tasks have ended."""
         self._stop.put(None)

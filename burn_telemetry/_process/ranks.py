@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -89,7 +89,7 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
 
 def _without_inherited_ranks(env: Mapping[str, str]) -> Mapping[str, str]:
     """Drops the ranks that belong to whatever started this job, and not to the job."""
-    outer = _RANK_VARIABLES[1:]
+    outer: Sequence[Sequence[str]] = _RANK_VARIABLES[1:]
     if "RAY_RAYLET_PID" in env:
         pass  # srun or mpirun has started Ray's nodes. Ray Train sets RANK itself.
     elif "SUBMITIT_LOCAL_JOB_ID" in env and not any(names[0] in env for names in outer[:-2]):

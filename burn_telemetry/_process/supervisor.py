@@ -112,7 +112,7 @@ def serve(target: Target) -> NoReturn:
 def _spawn(target: Target, end: socket.socket, silenced: Sequence[int], scratch: str) -> int:
     # Not `subprocess`: its start waits on a pipe that a fork at that moment would keep open, and a
     # DataLoader forks right after a run starts.
-    arguments = [target.__module__, target.__name__, str(os.getpid()), scratch]
+    arguments = [__name__, target.__module__, target.__name__, str(os.getpid()), scratch]
     return os.posix_spawn(
         sys.executable,
         [sys.executable, warden.__file__, *arguments],

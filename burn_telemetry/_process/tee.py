@@ -43,7 +43,8 @@ class Tee:
 
     def __init__(self, listener: Listener) -> None:
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as after:
-            self._originals, self._routes, inlets = {}, {}, {}
+            self._originals, self._routes = {}, {}
+            inlets: dict[int, int] = {}
             for stream in (1, 2):
                 self._originals[stream] = original = os.dup(stream)
                 on_failure.callback(os.close, original)

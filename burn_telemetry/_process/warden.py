@@ -59,7 +59,7 @@ def _guard(child: int, parent: int, scratch: str) -> NoReturn:
 
 
 def _main() -> None:
-    module, function, parent, scratch = sys.argv[1:]
+    entry, module, function, parent, scratch = sys.argv[1:]
     del sys.argv[1:]
     os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
     with contextlib.suppress(OSError, AttributeError):  # not allowed, or not Linux: it still works
@@ -68,8 +68,7 @@ def _main() -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     fork_under_warden(int(parent), scratch)
     sys.path[:] = os.environ.pop(PATH_VARIABLE).split(os.pathsep)
-    from burn_telemetry._process.supervisor import serve
-
+    serve = importlib.import_module(entry).serve
     serve(lambda channel: getattr(importlib.import_module(module), function)(channel))
 
 
