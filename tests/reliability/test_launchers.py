@@ -11,6 +11,8 @@ from tests.readers import jsonl, tensorboard
 from tests.reliability.launchers import sweep
 from tests.reliability.processes import checkpoints, curve, statuses, trained
 
+pytestmark = pytest.mark.slow
+
 WAITING = ("endings=[wait]", "logger=jsonl+tensorboard")
 
 
@@ -38,9 +40,11 @@ def test_a_signal_to_all_of_a_joblib_sweep(number, possible):
     assert (set(started) - possible, last) == (set(), "not_started")
 
 
-def test_a_task_that_ray_retries_goes_on_as_the_same_run():
+def test_rays_tasks_are_jobs_even_under_srun_and_a_retry_continues_the_run():
     retry = "++hydra.launcher.ray.remote.max_retries=1"
-    with sweep("ray", 3, *WAITING, retry) as process:
+    # Ray's workers inherit these when srun starts its nodes. Their jobs are no ranks.
+    srun = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
+    with sweep("ray", 3, *WAITING, retry, env=srun) as process:
         process.until(lambda: checkpoints() == 2)
         assert sorted(statuses()) == ["not_started", "running", "running"]
         firsts = {}
@@ -56,12 +60,15 @@ def test_a_task_that_ray_retries_goes_on_as_the_same_run():
         assert_one_curve(first)
 
 
-def test_submitit_requeues_a_local_job_on_its_warning_signal():
-    with sweep("submitit_local", 1, *WAITING) as process:
+@pytest.mark.parametrize("name", ["USR2", "HUP"])
+def test_submitit_requeues_a_local_job_on_its_warning_signal(name):
+    env = {"SUBMITIT_PREEMPT_SIGNAL": name} if name == "HUP" else {}
+    with sweep("submitit_local", 1, *WAITING, env=env) as process:
         process.until(checkpoints)
         first = bt.load("sweep/0")
-        os.kill(first.params["pid"], signal.SIGUSR2)
+        os.kill(first.params["pid"], getattr(signal, f"SIG{name}"))
         assert process.wait() == 0
+    assert [attempt.status for attempt in bt.load(first.dir).attempts] == ["preempted", "finished"]
     assert_one_curve(first)
 
 
