@@ -1,0 +1,180 @@
+"""Watch the runs below a folder from outside their jobs, and deliver them."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from burn_telemetry._cli.viewing import add_where, run_folders
+from burn_telemetry._delivery.sync.catch_up import Sync
+from burn_telemetry._destinations.alerts import Alerts, how_to_look
+from burn_telemetry._destinations.alerts.services import Services
+from burn_telemetry._destinations.base import Destination
+from burn_telemetry._health.watchdog import Incident, Watchdog
+from burn_telemetry._model.errors import ConfigError, DeliveryError, TelemetryError
+from burn_telemetry._model.notices import Once, printable
+from burn_telemetry._model.requirements import require_modules
+from burn_telemetry._read.state import RunState, read_state
+
+_HOUR = 3600.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dir", metavar="DIR", type=Path, help="a run, or a folder of runs")
+    parser.add_argument(
+        "overrides",
+        metavar="OVERRIDE",
+        nargs="*",
+        help="logger=... and its options; telemetry.stall_after=SECONDS in place of the runs' own",
+    )
+    parser.add_argument(
+        "--once", action="store_true", help="look one time; exit with 1 if any run is in trouble"
+    )
+    parser.add_argument(
+        "--interval",
+        type=_seconds,
+        default=10.0,
+        metavar="SECONDS",
+        help="the time between looks (default: 10)",
+    )
+    parser.add_argument(
+        "--requeue-wait",
+        type=_seconds,
+        default=600.0,
+        metavar="SECONDS",
+        help="how long a job that was killed after a warning has to come back, where Slurm "
+        "cannot be asked (default: 600)",
+    )
+    parser.add_argument(
+        "--config-dir", type=Path, help="your app's config folder, for its own logger options"
+    )
+    add_where(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON: a list with --once, else a line each"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    root = Path(os.path.expanduser(args.dir))
+    if not root.is_dir():
+        raise TelemetryError(f"there is no folder {root}")
+    destinations, stall_after = _compose(args)
+    watch = _Watch(destinations, Watchdog(args.requeue_wait, stall_after))
+    if args.once:
+        troubles = watch.look(run_folders(root, args.where))
+        print(json.dumps(troubles, indent=2) if args.json else _summary(troubles, watch.runs))
+        return 1 if troubles or watch.undelivered else 0
+    while True:
+        for trouble in watch.look(run_folders(root, args.where)):
+            if trouble["new"]:
+                line = f"{time.strftime('%F %T')}  {_line(trouble)}"
+                print(json.dumps(trouble) if args.json else line, flush=True)
+        time.sleep(args.interval)
+
+
+class _Watch:
+    def __init__(self, destinations: Mapping[str, Destination], watchdog: Watchdog) -> None:
+        self.runs = 0
+        self.undelivered = False
+        self._watchdog = watchdog
+        self._once = Once()
+        self._sent: list[float] = []
+        self._channels: list[tuple[Alerts, Services]] = []
+        self._destinations = dict(destinations)
+        for key, alerts in destinations.items():
+            if isinstance(alerts, Alerts):
+                require_modules(key, alerts.requires)
+                self._channels.append((alerts, Services(alerts.urls)))
+                # The watchdog tells of a killed run, once it knows that it is not requeued.
+                endings = [status for status in alerts.endings if status != "killed"]
+                self._destinations[key] = dataclasses.replace(alerts, endings=endings)
+
+    def look(self, paths: Sequence[Path]) -> list[dict[str, Any]]:
+        """The runs in trouble. Alerts go first, as a slow backend may hold up delivery."""
+        troubles, states = [], []
+        for path in paths:
+            try:
+                states.append(state := read_state(path))
+                incident = self._watchdog.look(state)
+            except (TelemetryError, OSError) as error:
+                self._once.warn(path, f"{path} cannot be watched: {error}")
+                continue
+            if incident is not None:
+                self._send(state, incident)
+                facts = {"dir": str(path), "name": state.info.name, "status": state.status}
+                news = {"trouble": incident.trouble, "cause": incident.cause}
+                troubles.append(facts | news | {"new": incident.is_new})
+        self.runs = len(states)
+        if self._destinations:
+            sync = Sync(chosen=self._destinations)  # anew, so that a dead backend is tried again
+            for state in states:
+                self._deliver(sync, state.folder.path)
+        return troubles
+
+    def _send(self, state: RunState, incident: Incident) -> None:
+        """What is over the limit, or fails, is sent on a later look."""
+        if (alert := incident.alert) is None:
+            return
+        self._sent = [sent for sent in self._sent if time.monotonic() - sent < _HOUR]
+        title = f"{state.info.name}: {incident.trouble}"
+        text, reached = f"{alert.text}\n{how_to_look(state.folder.path)}", False
+        for alerts, services in self._channels:
+            if alerts.takes(alert) and len(self._sent) < alerts.per_hour:
+                try:
+                    services.send(title, text, alert.level)
+                    reached = True
+                except DeliveryError as error:
+                    self._fail(str(error), f"{error}; it will be tried again")
+        if reached:
+            self._sent.append(time.monotonic())
+            self._watchdog.note_sent(state, incident)
+
+    def _deliver(self, sync: Sync, path: Path) -> None:
+        try:
+            outcomes = sync.catch_up(path, live=True).outcomes
+        except (TelemetryError, OSError) as error:
+            self._fail((path, None), f"{path} is not delivered: {error}")
+            return
+        for key, _, problem in outcomes:
+            if problem is not None:
+                self._fail((path, key), f"{path} is not delivered to {key}: {problem}")
+
+    def _fail(self, topic: object, message: str) -> None:
+        self.undelivered = True
+        self._once.warn(topic, message)
+
+
+def _compose(args: argparse.Namespace) -> tuple[dict[str, Destination], float | None]:
+    if not args.overrides:
+        return {}, None
+    from burn_telemetry._hydra.compose import compose_logging
+
+    keys = [override.lstrip("+").partition("=")[0] for override in args.overrides]
+    if "logger" not in keys and (lone := [key for key in keys if key.startswith("logger.")]):
+        raise ConfigError(f"{lone[0]} needs its destination: add logger={lone[0].split('.')[1]}")
+    if args.config_dir:
+        sys.path.append(os.getcwd())  # where the training script found the user's own classes
+    choice = [] if "logger" in keys else ["logger=none"]
+    destinations, settings = compose_logging([*choice, *args.overrides], args.config_dir)
+    return destinations, settings.stall_after
+
+
+def _summary(troubles: list[dict[str, Any]], runs: int) -> str:
+    return "\n".join([*map(_line, troubles), f"{len(troubles)} of {runs} runs in trouble"])
+
+
+def _line(trouble: Mapping[str, Any]) -> str:
+    return printable("{name} ({dir}) is {trouble}: {cause}".format_map(trouble))
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= (seconds := float(text)) < 1e9:
+        raise argparse.ArgumentTypeError(f"{text} is no number of seconds")
+    return seconds
