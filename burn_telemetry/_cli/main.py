@@ -22,12 +22,14 @@ PROGRAM = "burn-telemetry"
 COMMANDS = {
     "ls": "list every run below a folder",
     "show": "one run: status, error, config, curves, and what each destination has taken",
+    "why": "what happened to a run: the first cause, its rank, and the evidence",
     "compare": "rank the runs below a folder by a metric",
     "edit": "tag, annotate, rename or exclude runs",
     "reproduce": "rebuild a run's code in a new folder, and print its command",
     "report": "write one self-contained HTML page about the runs below a folder",
     "export": "write every point to a CSV or Parquet file",
     "sync": "deliver what destinations have not yet taken, or send stored runs to new ones",
+    "watch": "notice killed and stalled runs from outside their jobs, alert, and deliver",
     "check": "try a logging config before a launch",
 }
 
