@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
-from burn_telemetry._destinations.rerun.address import LOCAL, no_screen, silence, viewer_url
-from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._destinations.rerun.address import LOCAL, no_screen, viewer_url, why_unreachable
+from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.options import option
 from burn_telemetry._model.records import Record
 
@@ -71,36 +71,39 @@ class Rerun(Destination):
         path = None if self.path is None else Path(self.path)
         ranks = run.world_size if self.ranks == "all" else 1
         self._writer = RrdWriter(run, path, application, self.timeline, ranks)
-        self._viewer = None
-        if self._url is not None:
-            self._viewer = Viewer(run, self._url, self.spawn, self._writer.file.path, application)
-            self._viewer.offer(self._writer.file.size)
+        self._viewer = Viewer(run, self._url, self.spawn, application) if self._url else None
 
     def write(self, records: Sequence[Record]) -> None:
         self._writer.write(records)
 
     def flush(self) -> None:
         self._writer.flush()
+        self.after_interval()
+
+    def after_interval(self) -> None:
         if self._viewer is not None:
-            self._viewer.offer(self._writer.file.size)
-            self._viewer.wait()
+            self._viewer.send(self._writer.file.path, self._writer.file.size)
 
     def close(self, status: str) -> None:
-        viewer = self._viewer
+        writer, viewer, problem = self._writer, self._viewer, None
         try:
-            size = self._writer.close(status)
-            if viewer is not None and status != "running":
-                viewer.finish(size)
+            if status != "running":
+                writer.end(status)
+                problem = viewer and viewer.send(writer.file.path, writer.file.size, last=True)
+                writer.finalize()
         finally:
             if viewer is not None:
                 viewer.stop()
+            writer.release()
+        if problem and not self.spawn:  # closing a window of ours is no fault
+            raise DeliveryError(f"{problem}; the .rrd file is complete", permanent=True)
 
     def diagnose(self) -> Sequence[str]:
         problems: list[str] = []
         if self.path is not None:
             path = Path(self.path)
             problems += unwritable(path if path.is_dir() else path.parent)
-        if self._url is not None and (cause := silence(self._url)):
+        if self._url is not None and (cause := why_unreachable(self._url)):
             if not self.spawn:
                 problems.append(f"no viewer answers at {self._url} ({cause})")
             elif no_screen():

@@ -39,7 +39,7 @@ def viewer_url(given: object) -> str | None:
     raise ConfigError(f"Rerun.connect is not a viewer's address: use host:port or {LOCAL}")
 
 
-def silence(url: str) -> str | None:
+def why_unreachable(url: str) -> str | None:
     """Why nothing accepts a connection at `url`; None if something does."""
     parts = urlsplit(url)
     try:

@@ -17,7 +17,7 @@ from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import markdown_block, markdown_yaml, utf8
 from burn_telemetry._destinations.output_files import documents, metadata, staged
 from burn_telemetry._destinations.rerun import columns, layout
-from burn_telemetry._destinations.rerun.rrd import recording_id
+from burn_telemetry._destinations.rerun.own_file import recording_id
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.records import Media
 from burn_telemetry._model.values import Image, Video

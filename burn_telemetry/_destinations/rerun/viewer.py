@@ -3,195 +3,124 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import os
 import subprocess
-import sys
-import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.rerun import rrd
-from burn_telemetry._destinations.rerun.address import no_screen, silence
-from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._destinations.rerun.address import no_screen, why_unreachable
+from burn_telemetry._destinations.rerun.own_file import recording_id
 from burn_telemetry._model.notices import Once
+from burn_telemetry._process.channel import Channel
+from burn_telemetry._process.supervisor import Subprocess, start_detached
 
-_RETRY_AFTER, _MUTE_AFTER, _LONGEST_START = 1.0, 5.0, 60.0
+_MUTE_AFTER, _LONGEST_START = 5.0, 60.0
+# A mute viewer holds up the file, so it may take up a tenth of the time at most.
+_PAUSE_FACTOR = 10
 
 # A viewer outlives its run. It is kept here to be reaped, and to be started only once a sweep.
-_spawned: dict[str, subprocess.Popen[bytes]] = {}
+_windows: dict[str, subprocess.Popen[bytes]] = {}
 
 
 class Viewer:
     """A viewer that comes back is sent the whole file. It drops the chunks it already has."""
 
-    def __init__(self, run: RunInfo, url: str, spawn: bool, path: Path, application: str) -> None:
-        self._run, self._url, self._spawn = run, url, spawn
-        self._arguments = [str(os.getpid()), url, application, rrd.recording_id(run)]
-        # Opened now, since closing the run puts another file in its place.
-        self._file = path.open("rb", buffering=0)
-        self._changed = threading.Condition()
-        self._size = self._sent = self._failures = 0
-        self._last = self._confirmed = self._stopped = False
-        self._problem: str | None = None
-        self._mute_at = math.inf
-        self._relay: subprocess.Popen[bytes] | None = None
+    def __init__(self, run: RunInfo, url: str, spawn: bool, application: str) -> None:
+        self._run, self._url, self._application = run, url, application
+        self._relay: Subprocess | None = None
+        self._sent, self._paused_until = 0, 0.0
         self._once = Once()
-        self._thread = threading.Thread(target=self._main, name=f"bt-{run.key}-viewer", daemon=True)
-        self._thread.start()
+        if spawn and not run.rank and why_unreachable(url) and (problem := self._open_window()):
+            self._once.warn("down", f"{run.key} cannot start a viewer: {problem}.")
 
-    def offer(self, size: int, *, last: bool = False) -> None:
-        with self._changed:
-            self._size, self._last = size, last
-            self._changed.notify_all()
-
-    def wait(self) -> None:
-        """Waits a little for a viewer that is taking what was offered."""
-        end = time.monotonic() + _MUTE_AFTER
-        self._wait(
-            lambda: self._sent >= self._size or bool(self._problem) or time.monotonic() > end
+    def send(self, path: Path, size: int, *, last: bool = False) -> str | None:
+        """Sends what the viewer lacks of the file's first `size` bytes. Returns what went wrong."""
+        started = time.monotonic()
+        if started < self._paused_until and not last:
+            return None
+        was_connected = self._relay is not None
+        problem = self._try(path, size, last)
+        if problem is None:
+            return None
+        self.stop()
+        if last and was_connected:  # another viewer may have taken its place
+            return self.send(path, size, last=True)
+        self._paused_until = started + _PAUSE_FACTOR * (time.monotonic() - started)
+        problem = f"cannot reach the viewer at {self._url} ({problem})"
+        self._once.warn(
+            "down",
+            f"{self._run.key} {problem}. The .rrd file gets everything, and so does the viewer if "
+            "it comes back.",
         )
-
-    def finish(self, size: int) -> None:
-        """Sends the rest. Raises if the viewer does not take it, unless it is a window of ours."""
-        # One failure may be of an earlier connection, to a viewer that has since come back.
-        failures = self._failures + 2
-        self.offer(size, last=True)
-        self._wait(lambda: self._confirmed or self._failures >= failures or self._stopped)
-        if not self._confirmed and not self._spawn:
-            raise DeliveryError(f"{self._trouble()}; the .rrd file is complete", permanent=True)
+        return problem
 
     def stop(self) -> None:
-        with self._changed:
-            self._stopped = True
-            if self._relay is not None:
-                self._relay.kill()
-            self._changed.notify_all()
-        self._thread.join(_MUTE_AFTER)
+        relay, self._relay, self._sent = self._relay, None, 0
+        if relay is not None:
+            relay.close()
 
-    def _wait(self, done: Callable[[], bool]) -> None:
-        with self._changed:
-            while not done():
-                if time.monotonic() > self._mute_at:
-                    self._fail("it does not answer")
-                    return
-                if _MUTE_AFTER < self._mute_at - time.monotonic() < math.inf:
-                    self._run.progress()  # a program of ours is starting
-                self._changed.wait(0.2)
-
-    def _trouble(self) -> str:
-        return f"cannot reach the viewer at {self._url} ({self._problem})"
-
-    def _fail(self, problem: str) -> None:
-        self._problem = problem
-        if not self._stopped:
-            self._once.warn(
-                "down",
-                f"{self._run.key} {self._trouble()}. The .rrd file gets everything, and so does "
-                "the viewer if it comes back.",
-            )
-
-    def _main(self) -> None:
-        with self._file:
-            if self._spawn:
-                self._start_viewer()
-            while not self._stopped and not self._confirmed:
-                self._mute_at = time.monotonic() + _MUTE_AFTER  # a name lookup can hang too
-                problem = silence(self._url)
-                try:
-                    if problem is None:
-                        self._stream()
-                except OSError as error:
-                    problem = str(error)
-                with self._changed:
-                    self._sent, self._mute_at = 0, math.inf
-                    if problem is not None:
-                        self._failures += 1
-                        self._fail(problem)
-                    self._changed.notify_all()
-                    if not self._stopped and not self._confirmed:
-                        self._changed.wait(0.01 if self._last else _RETRY_AFTER)
-
-    def _stream(self) -> None:
-        with self._changed:
-            if self._stopped:
-                return
-            self._relay = relay = _python(
-                [str(Path(__file__).with_name("relay.py")), *self._arguments], subprocess.PIPE
-            )
+    def _try(self, path: Path, size: int, last: bool) -> str | None:
         try:
-            self._exchange(relay, None, _LONGEST_START)
-            while True:
-                with self._changed:
-                    self._changed.wait_for(
-                        lambda: self._sent < self._size or self._last or self._stopped
-                    )
-                    size = self._size
-                if self._sent >= size:
-                    self._exchange(relay, b"")
-                    self._confirmed = True
-                    return
-                for piece, end in rrd.pieces(self._file, self._sent, size):
-                    self._exchange(relay, piece)
-                    self._run.progress()
-                    self._sent = end
-                with self._changed:
-                    self._sent, self._problem = size, None
-                    self._changed.notify_all()
-        finally:
-            relay.kill()
-            with contextlib.suppress(OSError), relay:
-                pass
+            if self._relay is None:
+                if problem := why_unreachable(self._url):
+                    return problem
+                self._relay = Subprocess(_relay, quiet=True)
+                self._ask(_LONGEST_START, self._url, self._application, recording_id(self._run))
+            for piece in rrd.pieces(path, self._sent, size) if size > self._sent else ():
+                self._ask(_MUTE_AFTER, piece)
+                self._run.progress()
+            self._sent = size
+            if last:
+                self._ask(_MUTE_AFTER, b"")
+        except TimeoutError:
+            return "it does not answer"
+        except (OSError, EOFError) as error:
+            return str(error) or "the connection ended"
+        return None
 
-    def _exchange(
-        self, relay: subprocess.Popen[bytes], piece: bytes | None, patience: float = _MUTE_AFTER
-    ) -> None:
-        assert relay.stdin is not None
-        assert relay.stdout is not None
-        self._mute_at = time.monotonic() + patience
-        if piece is not None:
-            # Not through the buffered file: its lock may be copied, held, into a forked child.
-            rest = memoryview(len(piece).to_bytes(8, "little") + piece)
-            while rest:
-                rest = rest[os.write(relay.stdin.fileno(), rest) :]
-        answer = os.read(relay.stdout.fileno(), 4096)
-        if answer != b"\n":
-            raise ConnectionError(answer.decode(errors="replace") or "the connection ended")
-        self._mute_at = math.inf
+    def _ask(self, timeout: float, *message: object) -> None:
+        assert self._relay is not None
+        self._relay.channel.send(*message)
+        (error,) = self._relay.channel.receive(timeout)
+        if error:
+            raise ConnectionError(error)
 
-    def _start_viewer(self) -> None:
-        if self._run.rank or not silence(self._url):
-            return
+    def _open_window(self) -> str | None:
         if no_screen():
-            self._once.warn("down", f"{self._run.key} cannot start a viewer: there is no screen.")
-            return
-        viewer = _spawned.get(self._url)
-        if viewer is None or viewer.poll() is not None:
+            return "there is no screen"
+        window = _windows.get(self._url)
+        if window is None or window.poll() is not None:
             port = str(urlsplit(self._url).port)
-            command = ["-m", "rerun_cli", "--port", port, "--expect-data-soon"]
             try:
-                viewer = _spawned[self._url] = _python(command, subprocess.DEVNULL)
+                window = start_detached(["-m", "rerun_cli", "--port", port, "--expect-data-soon"])
             except OSError as error:
-                self._once.warn("down", f"{self._run.key} cannot start a viewer: {error}")
-                return
-        self._mute_at = deadline = time.monotonic() + _LONGEST_START
-        while silence(self._url) and not self._stopped and time.monotonic() < deadline:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                code = viewer.wait(0.1)
-                self._once.warn("down", f"{self._run.key}'s viewer exited with code {code}.")
-                return
+                return str(error)
+            _windows[self._url] = window
+        deadline = time.monotonic() + _LONGEST_START
+        while why_unreachable(self._url) and time.monotonic() < deadline:
+            self._run.progress()
+            with contextlib.suppress(subprocess.TimeoutExpired):  # it is still starting
+                return f"it exited with code {window.wait(0.1)}"
+        return None
 
 
-def _python(arguments: list[str], pipes: int) -> subprocess.Popen[bytes]:
-    """Starts Python on our import path, out of the reach of Ctrl-C."""
-    return subprocess.Popen(
-        [sys.executable, *arguments],
-        stdin=pipes,
-        stdout=pipes,
-        stderr=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,
-    )
+def _relay(channel: Channel) -> None:
+    """In a process of its own, because only a kill frees the SDK from a peer that stays mute."""
+    import rerun as rr
+
+    url, application, recording = channel.receive()
+    stream = rr.RecordingStream(application, recording_id=recording, send_properties=False)
+    try:
+        stream.connect_grpc(f"{url.rpartition('/')[0]}/proxy")  # every version knows this path
+        channel.send(None)
+        while piece := channel.receive()[0]:
+            stream.log_file_from_contents("piece.rrd", piece)
+            stream.flush()
+            channel.send(None)
+        stream.flush()
+        stream.disconnect()  # returns once the viewer has confirmed
+        channel.send(None)
+    except (RuntimeError, ValueError) as error:
+        channel.send(str(error))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.rerun import columns, finalize, layout
-from burn_telemetry._destinations.rerun.recording import Recording
-from burn_telemetry._destinations.rerun.rrd import RrdFile, is_indexed
+from burn_telemetry._destinations.rerun import columns, layout, rrd
+from burn_telemetry._destinations.rerun.own_file import RrdFile
+from burn_telemetry._destinations.rerun.recording import Recording, new_stream
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
     Definition,
@@ -49,7 +48,7 @@ class RrdWriter:
                 self._recording.send_opening()
                 self._store()
         except BaseException:
-            self._release()
+            self.release()
             raise
 
     @property
@@ -85,20 +84,29 @@ class RrdWriter:
         self._lay_out()
         self._store()
 
-    def close(self, status: str) -> int:
-        """Returns the size that the file had before it was sealed."""
-        state = self._run.state
+    def end(self, status: str) -> None:
+        if self._run.state.get("status") != status:
+            self._recording.send_status(status, self._run.error)
+            self.flush()
+            self._run.state["status"] = status
+
+    def finalize(self) -> None:
+        """Rewrites the ended file without the points that were rewound, and with an index."""
+        run = self._run
+        if self._opening_timeline() != self._timeline:
+            self._once.warn(
+                "timeline",
+                f"{run.key} has no timeline {self._timeline!r}, and opens on step: "
+                "use step, epoch, wall_time or the name of a counter.",
+            )
+        if run.state.get("rewound"):
+            self._restate()
         try:
-            if status != "running" and state.get("status") != status:
-                self._recording.send_status(status, self._run.error)
-                self.flush()
-                state["status"] = status
-            size = self.file.size
-            if status != "running":
-                self._seal()
-            return size
-        finally:
-            self._release()
+            if not run.state["indexed"]:
+                self._add_index()
+            run.files = {self.file.path: self.file.path.stat().st_size}
+        except (OSError, RuntimeError) as error:
+            self._once.warn("index", f"{self.file.path} is complete but has no index: {error}")
 
     def _ticks(self, row: Scalars) -> int:
         """How far along the opening timeline `row` is; 0 if that is the wall clock."""
@@ -115,12 +123,11 @@ class RrdWriter:
             except Exception as error:  # it would fail again, and hold up all that follows
                 self._once.warn(record.name, f"{run.key} cannot show {record.name!r}: {error}")
         elif isinstance(record, Resumed):
-            state["resumed"] = record.time
             self._recording.send_opening()
             if state.pop("status", None):
                 self._recording.send_status("running")
         elif isinstance(record, Rewind):
-            state.setdefault("rewinds", []).append([state.get("resumed", record.time), record.step])
+            state["rewound"] = True
 
     def _send_numbers(self) -> None:
         numbers, self._numbers = self._numbers, columns.Numbers()
@@ -160,29 +167,38 @@ class RrdWriter:
             self._once.warn("layout", f"{run.key} leaves the layout to the viewer: {error}")
             return None
 
-    def _seal(self) -> None:
-        run = self._run
-        source = (run, self._application, self.file)
-        if self._opening_timeline() != self._timeline:
-            self._once.warn(
-                "timeline",
-                f"{run.key} has no timeline {self._timeline!r}, and opens on step: "
-                "use step, epoch, wall_time or the name of a counter.",
-            )
-        fps = run.state.get("ticks", 0) // _SECONDS_TO_PLAY
-        fps = fps if fps > _USUAL_FPS else None
+    def _restate(self) -> None:
+        """Rerun cannot delete rows, so the journal gives those that are left."""
+        state, status = self._run.state, self._run.state["status"]
+        self._laid_out = None
         try:
-            if not is_indexed(self.file.path):
-                blueprint = None if fps is None else self._blueprint(fps)
-                self.file.replace(partial(finalize.add_index, *source, blueprint))
-            if rewinds := run.state.get("rewinds"):
-                blueprint = self._blueprint(fps)
-                self.file.replace(partial(finalize.drop_redone, *source, rewinds, blueprint))
-                del run.state["rewinds"]
-        except (OSError, RuntimeError) as error:
-            self._once.warn("index", f"{self.file.path} is complete but has no index: {error}")
+            with self.file.replacing() as draft:
+                draft.append(self.file.blank)
+                self._recording.send_opening()
+                for records in self._run.records():
+                    self.write(records)
+                    self._run.progress()
+                self._recording.send_status(status, self._run.error)
+                self.flush()
+            del state["rewound"]
+        finally:
+            state["status"] = status
+            self._numbers, self._unwritten = columns.Numbers(), []
 
-    def _release(self) -> None:
+    def _add_index(self) -> None:
+        run, file = self._run, self.file
+        fps = run.state.get("ticks", 0) // _SECONDS_TO_PLAY
+        stream = new_stream(self._application, run)
+        with file.replacing() as draft, rrd.saving(stream, draft.append):
+            for piece in rrd.pieces(file.path, 0, file.size):
+                stream.log_file_from_contents("piece.rrd", piece)
+                stream.flush()
+                run.progress()
+            if fps > _USUAL_FPS and (blueprint := self._blueprint(fps)) is not None:
+                layout.send(stream, blueprint)
+        run.state["indexed"] = True
+
+    def release(self) -> None:
         live, self._live = self._live, None
         if live is not None:
             live.close()
