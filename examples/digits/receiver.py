@@ -25,10 +25,12 @@ from pathlib import Path
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData, ResourceLogs
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData, ResourceMetrics
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, TracesData
 
 HOST = "127.0.0.1"
 PATIENCE = 120.0
-SIGNALS = ("metrics", "logs")
+# Each signal, with the word that Rotel's log has for it.
+SIGNALS = {"metrics": "metrics", "logs": "logs", "traces": "spans"}
 # A request of empty resources, more of them than a run ever sends.
 MARKER_SIZE = 7
 MARKER = MetricsData(resource_metrics=[ResourceMetrics()] * MARKER_SIZE).SerializeToString()
@@ -92,20 +94,24 @@ class Receiver:
         for path in sorted(self.folder.glob("*.logs.pb")):
             yield from LogsData.FromString(path.read_bytes()).resource_logs
 
+    def traces(self) -> Iterator[ResourceSpans]:
+        self.settle()
+        for path in sorted(self.folder.glob("*.traces.pb")):
+            yield from TracesData.FromString(path.read_bytes()).resource_spans
+
     def count_points(self) -> int:
-        """The numbers that runs logged, without the gauges for step, epoch and status."""
+        """The numbers that runs logged, without the gauges about the runs themselves."""
         return sum(
             len(metric.gauge.data_points)
             for resource in self.metrics()
             for scope in resource.scope_metrics
             for metric in scope.metrics
-            if metric.name not in ("run.step", "run.epoch", "run.status")
-            and not metric.name.startswith("run.counter.")
+            if not metric.name.startswith("run.")
         )
 
     def _forwarded(self, signal: str) -> bool:
         stored = self._store.requests[signal]
-        sizes = re.findall(rf'"resource_{signal}":(\d+)', self._log.read_text())
+        sizes = re.findall(rf'"resource_{SIGNALS[signal]}":(\d+)', self._log.read_text())
         return sizes.count(str(MARKER_SIZE)) >= self._markers and stored >= len(sizes)
 
     def _start(self) -> bool:
@@ -122,7 +128,7 @@ class Receiver:
             *("--otlp-exporter-endpoint", f"http://{HOST}:{self._store.server_port}"),
             *("--otlp-exporter-compression", "gzip", "--otlp-exporter-request-timeout", "120s"),
             "--disable-batching",
-            *("--log-format", "json", "--debug-log", "metrics", "--debug-log", "logs"),
+            *("--log-format", "json", *(f"--debug-log={signal}" for signal in SIGNALS)),
         ]
         # Rotel links to libpython, which pyenv, conda and uv keep off the system's search path.
         libraries = f"{sys.base_prefix}/lib:{sysconfig.get_config_var('LIBDIR')}"

@@ -1,11 +1,16 @@
 """Reads runs back from a real OTLP receiver, or from any decoded requests."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 import burn_telemetry as bt
 from burn_telemetry.testing import Readback
 from examples.digits import receiver
+
+_COMPANIONS = re.compile(
+    r"run\.(step|epoch|status|heartbeat|progress|non_finite|alert|phase\.share|counter\..*)"
+)
 
 
 class Receiver(receiver.Receiver):
@@ -15,7 +20,7 @@ class Receiver(receiver.Receiver):
         return self.received(run_id, rank).readback()
 
     def received(self, run_id, rank=0):
-        return Received.of(self.metrics(), self.logs(), run_id, rank)
+        return Received.of(self.metrics(), self.logs(), run_id, rank, self.traces())
 
 
 @dataclass
@@ -27,17 +32,20 @@ class Received:
     metrics: dict = field(default_factory=dict)
     points: dict = field(default_factory=dict)
     logs: list = field(default_factory=list)
+    spans: list = field(default_factory=list)
 
     @classmethod
-    def of(cls, metrics, logs, run_id, rank=0):
+    def of(cls, metrics, logs, run_id, rank=0, traces=()):
         self = cls()
-        for group in (*metrics, *logs):
+        for group in (*metrics, *logs, *traces):
             resource = attributes(group.resource.attributes)
             if (resource.get("run.id"), resource.get("run.rank")) != (run_id, rank):
                 continue
             self.resource = resource
             for scope in getattr(group, "scope_logs", ()):
                 self.logs += scope.log_records
+            for scope in getattr(group, "scope_spans", ()):
+                self.spans += scope.spans
             for scope in getattr(group, "scope_metrics", ()):
                 for metric in scope.metrics:
                     self.metrics[metric.name] = metric
@@ -66,10 +74,10 @@ class Received:
         steps = dict(self.series("run.step"))
         for name, metric in self.metrics.items():
             logged = metric.description or name
-            if not metric.description and _is_companion(name):
+            if not metric.description and _COMPANIONS.fullmatch(name):
                 continue
             for point in sorted(self.points[name], key=_time):
-                step = steps[point.time_unix_nano]
+                step = None if logged.startswith("system/") else steps[point.time_unix_nano]
                 if metric.HasField("histogram"):
                     held.values.setdefault(logged, []).append((step, _histogram(point)))
                 else:
@@ -91,10 +99,6 @@ def number(point):
 
 def _time(point):
     return point.time_unix_nano
-
-
-def _is_companion(name):
-    return name in ("run.step", "run.epoch", "run.status") or name.startswith("run.counter.")
 
 
 def _histogram(point):

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.otel import settings
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option, require_positive
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import Alert, Record, Rewind, SideScalars, Span, SpanTotals
 from burn_telemetry._model.values import Histogram, Text, Value
 
 if TYPE_CHECKING:
@@ -48,8 +49,12 @@ class OTel(Destination):
     client_certificate: Path | str | None = option(None, "A PEM file of ours, for mutual TLS.")
     client_key: Path | str | None = option(None, "The PEM file of that certificate's key.")
     logs: bool | None = option(None, "Whether text, config and events go out as log records.")
+    traces: bool | None = option(None, "Whether spans go out as traces.")
+    heartbeat: float = option(15.0, "Seconds between points of run.heartbeat; 0 for none.")
 
     kinds: ClassVar[tuple[type[Value], ...]] = (Text, Histogram)
+    also_takes = (Alert, Rewind, SideScalars, Span, SpanTotals, "pruned")
+    follows_rewinds = False
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("opentelemetry.proto", "opentelemetry.sdk"), _EXTRA
     )
@@ -59,6 +64,8 @@ class OTel(Destination):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "export_interval", "timeout", "max_batch_size")
+        if not self.heartbeat >= 0:
+            raise ConfigError(f"OTel.heartbeat must be 0 or more, not {self.heartbeat}")
         # The endpoint is stored with the run, so a password in it becomes a header.
         self.endpoint, self.headers = settings.clean_endpoint(self)
         self._settings = settings.resolve(self)
@@ -78,19 +85,25 @@ class OTel(Destination):
 
     def open(self, run: RunInfo) -> None:
         self._exporter = None
-        if not self._settings.routes:
+        routes = self._settings.routes
+        if "metrics" not in routes:
             run.provisional = True
-            return
-        from burn_telemetry._destinations.otel.exporter import Exporter
-
-        if run.provisional:
+            if not settings.is_disabled():
+                warn(f"{run.key} sends no metrics, as OTEL_METRICS_EXPORTER=none.")
+        elif run.provisional:
             run.state, run.replay = {}, True
-        self._exporter = Exporter(self._settings, run)
-        self._exporter.begin()
+        if routes:
+            from burn_telemetry._destinations.otel.exporter import Exporter
+
+            self._exporter = Exporter(self._settings, run)
 
     def write(self, records: Sequence[Record]) -> None:
         if self._exporter is not None:
             self._exporter.write(records)
+
+    def after_interval(self) -> None:
+        if self._exporter is not None:
+            self._exporter.after_interval()
 
     def close(self, status: str) -> None:
         if self._exporter is not None:
@@ -102,10 +115,13 @@ class OTel(Destination):
             return ["nothing would be sent, as OTEL_SDK_DISABLED or OTEL_METRICS_EXPORTER says"]
         from burn_telemetry._destinations.otel.outbox import probe
 
-        return probe(self._settings.routes)
+        routes = dict(self._settings.routes)
+        if not settings.asks_for_traces(self):  # most runs have no spans
+            routes.pop("traces", None)
+        return probe(routes)
 
     def needs_resync(self, state: Mapping[str, Any]) -> bool:
-        return bool(self._settings.routes)
+        return "metrics" in self._settings.routes
 
     def needs_trust(self, run_dir: Path) -> str | None:
         return super().needs_trust(run_dir) or self._leak()
@@ -117,7 +133,9 @@ class OTel(Destination):
         # Headers are not stored, and an override could turn logs on or the console off.
         protocol = None if self.protocol == "console" else self.protocol
         try:
-            stored = dataclasses.replace(self, headers={}, logs=True, protocol=protocol)
+            stored = dataclasses.replace(
+                self, headers={}, logs=True, traces=True, protocol=protocol
+            )
         except ConfigError as error:
             return f"the environment's credentials cannot be checked ({error})"
         meant = []

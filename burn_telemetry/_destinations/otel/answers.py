@@ -32,6 +32,8 @@ class Verdict(enum.Enum):
     #: The receiver has no such path or service.
     ABSENT = enum.auto()
     DENIED = enum.auto()
+    #: The address cannot be used as it is, as with a redirect or an unknown certificate.
+    UNUSABLE = enum.auto()
     #: Anything else that must not be retried.
     FAILED = enum.auto()
 
@@ -46,7 +48,7 @@ class Answer(NamedTuple):
 
 
 def accepted(response: bytes) -> Answer:
-    """Reads a success, which may be partial. Those of metrics and of logs have the same layout."""
+    """Reads a success, which may be partial. Those of all signals have the same layout."""
     try:
         partial = ExportMetricsServiceResponse.FromString(response).partial_success
     except DecodeError:

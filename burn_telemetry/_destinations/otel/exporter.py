@@ -3,123 +3,143 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+
+from burn_telemetry import __version__
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.otel.clock import Clock, Rows, milliseconds
-from burn_telemetry._destinations.otel.gauges import Gauges
-from burn_telemetry._destinations.otel.messages import Messages
+from burn_telemetry._destinations.otel import log_records, metrics, names, wire
+from burn_telemetry._destinations.otel.attributes import attributes, resource
+from burn_telemetry._destinations.otel.batches import Batches
+from burn_telemetry._destinations.otel.clock import milliseconds
 from burn_telemetry._destinations.otel.outbox import Outbox
 from burn_telemetry._destinations.otel.settings import Settings, Signal
+from burn_telemetry._destinations.otel.spans import Spans
 from burn_telemetry._model.errors import DeliveryError
-from burn_telemetry._model.notices import Once
-from burn_telemetry._model.records import Definition, Media, Record, Resumed, Scalars
-from burn_telemetry._model.values import Histogram
-
-_FAR_AHEAD = 600.0
+from burn_telemetry._model.records import Resumed, Scalars, Span
 
 
 class Exporter:
+    """Each request belongs to a part, such as "logs". A refusal names the parts to send again."""
+
     def __init__(self, settings: Settings, run: RunInfo) -> None:
         self._run = run
-        self._messages = Messages(settings, run)
-        self._gauges = Gauges(self._messages.describe)
+        self._resource = Resource(
+            attributes=attributes(resource(settings, run))
+        ).SerializeToString()
+        scope = InstrumentationScope(name="burn_telemetry", version=__version__)
+        self._scope = scope.SerializeToString()
+        self._batches = Batches(run, delta=settings.delta_histograms)
+        self._spans = Spans(run)
         self._outbox = Outbox(settings, run)
-        self._clock = Clock(run.state.get("clock", {}))
         self._status: str | None = run.state.get("status")
         self._status_stamp = int(run.state.get("status_stamp", 0))
+        self._heartbeat, self._last_beat = settings.heartbeat, time.monotonic()
         #: The call whose requests are in the outbox, so that its retry adds none.
         self._under_way: Literal["write", "close"] | None = None
-        self._once = Once()
-
-    def begin(self) -> None:
-        """Announces a new run. If that fails, the next call tries again and reports it."""
+        self._announced: set[str] = set()
         if self._status is None:
-            self._put_status("running", self._run.started)
-            self._put("logs", self._messages.beginning())
-            with contextlib.suppress(DeliveryError):
-                self._drain()
+            self._put_status("start-metrics", "running", run.started)
+            self._put("logs", "start-logs", log_records.beginning(run))
 
-    def write(self, records: Sequence[Record]) -> None:
+    def write(self, records: Sequence[Any]) -> None:
         if self._under_way is None:
+            self._put_start_again()
             self._put_records(records)
             self._under_way = "write"
         self._drain()
-        if refusal := self._outbox.refusal():
+        refusal = self._outbox.refusal()
+        self._batches.settle(
+            refused=bool(refusal and re.search("gauges|histograms", refusal.part or ""))
+        )
+        if refusal:
             raise refusal
 
+    def after_interval(self) -> None:
+        if self._under_way is not None:
+            return
+        with contextlib.suppress(DeliveryError):  # the next write or the close reports it
+            self._drain()
+        if self._heartbeat and time.monotonic() - self._last_beat >= self._heartbeat:
+            self._last_beat, now = time.monotonic(), time.time()
+            beat = metrics.gauge(names.HEARTBEAT, int(milliseconds(now)), [({}, now)])
+            self._outbox.offer(self._request(beat))
+
     def close(self, status: str) -> None:
+        run = self._run
         try:
             # With a write unfinished, the status waits for `sync` behind the rest.
             if status == "running" or self._under_way == "write":
                 return
             if self._under_way is None:
-                ended = self._run.ended or time.time()
-                self._put_status(status, ended)
-                self._put("logs", [self._messages.end(ended, status)])
+                self._put_start_again()
+                if status != self._status or "end-" in (run.resending or ""):
+                    ended = run.ended or time.time()
+                    self._put_status("end-metrics", status, ended)
+                    self._put("logs", "end-logs", [log_records.end(run, ended, status)])
                 self._under_way = "close"
             self._drain()
             if refusal := self._outbox.refusal():
-                self._once.warn("end", f"{self._run.key}: {refusal}")
+                raise refusal
         finally:
             self._outbox.release()
 
     def _drain(self) -> None:
         self._outbox.drain()
         self._under_way = None
-        self._run.state.update(
-            clock=self._clock.state(), status=self._status, status_stamp=self._status_stamp
-        )
+        self._run.state.update(status=self._status, status_stamp=self._status_stamp)
 
-    def _put_records(self, records: Sequence[Record]) -> None:
-        if set(map(type, records)) == {Scalars}:
-            self._put_rows(records, {})
-            return
-        rows: list[Scalars] = []
-        histograms: dict[int, tuple[str, Histogram]] = {}
-        for record in records:
-            if isinstance(record, Scalars):
-                rows.append(record)
-            elif isinstance(record, Media) and isinstance(record.value, Histogram):
-                histograms[len(rows)] = (record.name, record.value)
-                rows.append(Scalars(*record[:5], (record.name,), ()))
-            elif isinstance(record, Definition):
-                self._gauges.redefine(record.name)
-            elif isinstance(record, Resumed):
-                self._put_status("running", record.time)
-        if rows:
-            self._put_rows(rows, histograms)
+    def _put_records(self, records: Sequence[Any]) -> None:
+        others = [record for record in records if type(record) is not Scalars]
+        if self._outbox.takes("metrics"):
+            points, gauges, histograms = self._batches.encode(records, others)
+            if points is not None and self._is_wanted("gauges"):
+                self._outbox.put(
+                    "metrics", "gauges", points.order, lambda at: self._request(points.encode(at))
+                )
+            self._put("metrics", "run-gauges", gauges)
+            self._put("metrics", "histograms", histograms)
+        for record in others:
+            if isinstance(record, Resumed) and self._run.resending is None:
+                self._put_status("start-metrics", "running", record.time)
         if self._outbox.takes("logs"):
-            self._put("logs", list(filter(None, map(self._messages.log, records))))
+            logs = (log_records.of(self._run, record) for record in others)
+            self._put("logs", "logs", list(filter(None, logs)))
+        if self._outbox.takes("traces"):
+            spans = [self._spans.encode(record) for record in others if isinstance(record, Span)]
+            self._put("traces", "traces", spans)
 
-    def _put_rows(
-        self, records: Sequence[Record], histograms: dict[int, tuple[str, Histogram]]
-    ) -> None:
-        rows = Rows.of(records)
-        stamps, first = self._clock.stamp(rows)
-        if self._clock.last / 1000 - rows.times[-1] > _FAR_AHEAD:
-            self._once.warn(
-                "ahead",
-                f"{self._run.key} stamps points more than {_FAR_AHEAD / 60:.0f} minutes ahead, as "
-                "a series has room for 1,000 a second. The backend may refuse them: log less "
-                "often, or set level=epoch.",
-            )
-        if histograms:  # they have a timestamp and a step like any row, but no gauge
-            names = [() if at in histograms else names for at, names in enumerate(rows.names)]
-            rows = rows._replace(names=names)
-        points, request = self._gauges.points(rows, stamps, first), self._messages.request
-        self._outbox.put("metrics", points.order, lambda some: request(points.encode(some)))
-        encode = self._messages.histogram
-        self._put("metrics", [encode(int(stamps[at]), *each) for at, each in histograms.items()])
+    def _put_start_again(self) -> None:
+        run = self._run
+        parts = set((run.resending or "").split(",")) - self._announced
+        self._announced |= parts
+        if "start-metrics" in parts:
+            point = ({"status": "running"}, 1)
+            gauge = metrics.gauge(names.STATUS, int(milliseconds(run.started)), [point])
+            self._put("metrics", "start-metrics", [gauge])
+        if "start-logs" in parts:
+            self._put("logs", "start-logs", log_records.beginning(run))
 
-    def _put_status(self, status: str, when: float) -> None:
-        self._status_stamp = max(int(milliseconds(when)), self._status_stamp + 1)
-        past = {"running", self._status or "running"}
-        self._put("metrics", [self._messages.status(self._status_stamp, status, past)])
+    def _put_status(self, part: str, status: str, when: float) -> None:
+        """A gauge that is 1 for `status`, and 0 for those that it replaces."""
+        later = self._status_stamp + (status != self._status)
+        self._status_stamp = max(int(milliseconds(when)), later)
+        past = sorted({"running", self._status or "running"} - {status})
+        points = [({"status": each}, int(each == status)) for each in (*past, status)]
+        self._put("metrics", part, [metrics.gauge(names.STATUS, self._status_stamp, points)])
         self._status = status
 
-    def _put(self, signal: Signal, items: list[bytes]) -> None:
-        request = self._messages.request
-        self._outbox.put(signal, items, lambda some: request(b"".join(some)))
+    def _put(self, signal: Signal, part: str, items: list[bytes]) -> None:
+        if self._is_wanted(part):
+            self._outbox.put(signal, part, items, lambda some: self._request(b"".join(some)))
+
+    def _is_wanted(self, part: str) -> bool:
+        return not self._run.resending or part in self._run.resending.split(",")
+
+    def _request(self, items: bytes) -> bytes:
+        return wire.request(self._resource, self._scope, items)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from burn_telemetry._destinations.otel.clock import NANOSECONDS, Rows
-from burn_telemetry._destinations.otel.names import EPOCH, STEP, counter_name, metric_name
+from burn_telemetry._destinations.otel.names import EPOCH, STEP
 from burn_telemetry._destinations.otel.wire import head
 from burn_telemetry._model.values import Number
 
@@ -39,10 +39,19 @@ class _Columns(NamedTuple):
 class Points:
     """The data points of one batch. Any stretch of `order`, which is by time, can be encoded."""
 
-    def __init__(self, parts: Sequence[_Columns], descriptions: Sequence[bytes]) -> None:
+    def __init__(
+        self, parts: Sequence[_Columns], descriptions: Sequence[bytes], logged: Sequence[str]
+    ) -> None:
         self._columns = _Columns(*map(np.concatenate, zip(*parts, strict=True)))
-        self._descriptions = descriptions
+        self._descriptions, self._logged = descriptions, logged
         self.order = np.argsort(self._columns.stamps, kind="stable")
+
+    def first_non_finite(self) -> list[tuple[str, int]]:
+        """Each logged name that has a NaN or an infinity, with the timestamp of its first."""
+        series, stamps, tags, bits = self._columns
+        found = np.flatnonzero((tags == _AS_DOUBLE) & ~np.isfinite(bits.view(np.float64)))
+        first = found[np.unique(series[found], return_index=True)[1]]
+        return [(self._logged[series[at]], int(stamps[at])) for at in first]
 
     def encode(self, chosen: NDArray[np.intp]) -> bytes:
         """The `metrics` fields of a `ScopeMetrics`."""
@@ -72,15 +81,12 @@ class Points:
 class Gauges:
     """Numbers the series of one run, and turns its rows into points."""
 
-    def __init__(self, describe: Describe) -> None:
-        self._describe = describe
-        self._forget()
+    def __init__(self, describe: Describe, name_of: Callable[[str, bool], str]) -> None:
+        self._describe, self._name_of = describe, name_of
+        self.forget()
 
-    def redefine(self, logged: str) -> None:
-        if (name := metric_name(logged)) in self._numbers:
-            self._descriptions[self._numbers[name]] = self._describe(name, logged)
-
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        self._logged = [STEP, EPOCH]
         self._numbers: dict[str, int] = {}
         self._descriptions = [self._describe(STEP, None), self._describe(EPOCH, None)]
         self._metrics: dict[tuple[str, ...], bytes] = {}
@@ -90,7 +96,7 @@ class Gauges:
     def points(self, rows: Rows, stamps: NDArray[np.int64], first: NDArray[np.intp]) -> Points:
         """The rows' values; and their step, epoch and counters at the `first` of each stamp."""
         if self._remembered > _MOST_REMEMBERED:
-            self._forget()
+            self.forget()
         parts = []
         for number, clock in enumerate((rows.steps, rows.epochs)):
             series, tags = np.full(len(first), number, np.int32), np.full(len(first), _AS_INT, "u1")
@@ -101,7 +107,7 @@ class Gauges:
             numbers = self._number(list(map(tuple, counters)), self._counters)
             parts.append(_columns(numbers, [(*c.values(),) for c in counters], stamps[first]))
         parts.append(_columns(self._number(rows.names, self._metrics), rows.values, stamps))
-        return Points(parts, self._descriptions)
+        return Points(parts, self._descriptions, self._logged)
 
     def _number(
         self, rows: Sequence[tuple[str, ...]], known: dict[tuple[str, ...], bytes]
@@ -118,9 +124,10 @@ class Gauges:
             return self._number(rows, known)
 
     def _series(self, logged: str, counter: bool) -> int:
-        name = counter_name(logged) if counter else metric_name(logged)
+        name = self._name_of(logged, counter)
         if name not in self._numbers:
             self._numbers[name] = len(self._descriptions)
+            self._logged.append(logged)
             self._descriptions.append(self._describe(name, None if counter else logged))
         return self._numbers[name]
 

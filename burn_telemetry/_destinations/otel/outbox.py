@@ -1,184 +1,128 @@
-"""The requests that are still to be sent, and what each answer means for them."""
+"""The requests that are still to be sent. Metrics, logs and traces fail apart from each other."""
 
 from __future__ import annotations
 
-import importlib
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.otel.answers import Answer, Verdict, without_secrets
-from burn_telemetry._destinations.otel.settings import PORTS, TRANSPORTS, Route, Settings, Signal
+from burn_telemetry._destinations.otel.answers import Verdict
+from burn_telemetry._destinations.otel.sender import Pending, Sender
+from burn_telemetry._destinations.otel.settings import Route, Settings, Signal
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once
 
-# Below the 4 MiB that gRPC servers take by default.
-_MOST_BYTES = 3 << 20
-_HINTS = {
-    Verdict.ABSENT: "check the endpoint and the protocol",
-    Verdict.REFUSED: "check the endpoint's path, and that the backend takes points of this age",
-    Verdict.DENIED: "check headers, or OTEL_EXPORTER_OTLP_HEADERS",
-}
-
-
-@dataclass
-class _Pending:
-    signal: Signal
-    #: What is left to send: anything that can be sliced, and whose slices `encode` takes.
-    items: Any
-    encode: Callable[[Any], bytes]
-    at_once: int
-
-
-class _Connection:
-    """One signal's connection, and what has been learnt about its receiver."""
-
-    def __init__(self, signal: Signal, route: Route) -> None:
-        self.signal = signal
-        self.route = route
-        self.most_bytes = _MOST_BYTES
-        self.works = False
-        self.transport = importlib.import_module(TRANSPORTS[route.protocol]).Transport(
-            signal, route
-        )
-
-    def send(self, body: bytes) -> Answer:
-        answer: Answer = self.transport.send(body)
-        if not answer.reason and not answer.rejected:
-            return answer
-        reason = without_secrets(answer.reason, self.route) or "no reason given"
-        return answer._replace(reason=f"{self.route}: {reason}")
-
-    def explain(self, answer: Answer) -> str:
-        """The reason for a failure, and the likely fix."""
-        hint = _HINTS.get(answer.verdict)
-        if hint and self.signal == "logs":
-            hint += ", or set logs=false"
-        if not self.works and answer.verdict is not Verdict.DENIED:
-            hint = _other_protocol(self.route) or hint
-        return f"{answer.reason} ({hint})" if hint else answer.reason
+# Seconds for which logs or traces in passing trouble hold up the metrics, and are then not tried.
+_PATIENCE, _PAUSE = 3.0, 60.0
 
 
 class Outbox:
-    """Sends in order. What was accepted is gone, so a `drain` that raises can be repeated."""
-
     def __init__(self, settings: Settings, run: RunInfo) -> None:
         self._run = run
         self._at_once = settings.max_batch_size
-        self._connections = {
-            signal: _Connection(signal, route) for signal, route in settings.routes.items()
-        }
-        self._pending: deque[_Pending] = deque()
-        self._not_before, self._trouble = 0.0, ""
-        self._lost, self._why_lost = 0, ""
+        self._senders = {signal: Sender(signal, route) for signal, route in settings.routes.items()}
         self._once = Once()
 
     def takes(self, signal: Signal) -> bool:
-        return signal in self._connections
+        return signal in self._senders
 
-    def put(self, signal: Signal, items: Any, encode: Callable[[Any], bytes]) -> None:
-        self._pending.append(_Pending(signal, items, encode, self._at_once))
+    def put(self, signal: Signal, part: str, items: Any, encode: Callable[[Any], bytes]) -> None:
+        if self.takes(signal) and len(items):
+            self._senders[signal].pending.append(Pending(part, items, encode, self._at_once))
+
+    def offer(self, body: bytes) -> None:
+        """Tries once to send metrics that are of use only now."""
+        sender = self._senders.get("metrics")
+        if sender is not None and time.monotonic() >= sender.not_before:
+            sender.send(body)
 
     def drain(self) -> None:
-        if (wait := self._not_before - time.monotonic()) > 0:
-            raise DeliveryError(self._trouble, retry_after=wait)
-        while self._pending:
-            pending = self._pending[0]
-            if len(pending.items) and self.takes(pending.signal):
-                self._send_some(pending, self._connections[pending.signal])
-            else:
-                self._pending.popleft()
+        """Raises unless everything was taken or set aside. It can then be repeated."""
+        started = time.monotonic()
+        for sender in self._senders.values():
+            sender.send_pending(self._run.progress)
+            if sender.advice:
+                self._once.warn("advice", f"{self._run.key} has a warning from {sender.advice}")
+            if sender.signal == "metrics" and sender.pending and _is_overloaded(sender, started):
+                break  # the other signals most likely go to the same receiver
+        for sender in self._stuck():
+            if self._should_give_way(sender) and self._another_works(sender, started):
+                self._give_way(sender)
+        if stuck := [sender for sender in self._stuck() if sender.answer is not None]:
+            wait = min(sender.not_before for sender in stuck) - time.monotonic()
+            raise DeliveryError(stuck[0].trouble(), retry_after=max(wait, 0.0))
 
     def refusal(self) -> DeliveryError | None:
-        """What was refused for good since the last call, if anything was."""
-        lost, self._lost = self._lost, 0
-        message = f"{lost} data points or log records were rejected by {self._why_lost}"
-        return DeliveryError(message, permanent=True, rejected=lost) if lost else None
+        """What was refused or set aside since the last call, if anything was."""
+        refused = [each for sender in self._senders.values() for each in sender.refused]
+        for sender in self._senders.values():
+            sender.refused.clear()
+        if not refused:
+            return None
+        count = sum(each.items for each in refused)
+        reasons = "; ".join(list(dict.fromkeys(each.reason for each in refused))[:3])
+        return DeliveryError(
+            f"{count} data points, log records or spans were rejected by {reasons}",
+            permanent=True,
+            rejected=count,
+            part=",".join(sorted({each.part for each in refused})),
+        )
 
     def release(self) -> None:
-        for connection in self._connections.values():
-            connection.transport.release()
+        for sender in self._senders.values():
+            sender.release()
 
-    def _send_some(self, pending: _Pending, connection: _Connection) -> None:
-        count = min(pending.at_once, len(pending.items))
-        body = pending.encode(pending.items[:count])
-        if len(body) > connection.most_bytes and count > 1:
-            pending.at_once = max(1, int(count * 0.9 * connection.most_bytes / len(body)))
+    def _stuck(self) -> list[Sender]:
+        return [sender for sender in self._senders.values() if sender.pending]
+
+    def _should_give_way(self, sender: Sender) -> bool:
+        if sender.not_before == math.inf:
+            return True
+        # Metrics keep their order through any outage: stores refuse points that come late.
+        return sender.signal != "metrics" and sender.not_before - sender.failing_since > _PATIENCE
+
+    def _another_works(self, sender: Sender, since: float) -> bool:
+        for other in self._senders.values():
+            if other is not sender and other.works:
+                if other.answered < since and not _is_paused(sender):
+                    other.send(b"")
+                if other.works:
+                    return True
+        return False
+
+    def _give_way(self, sender: Sender) -> None:
+        if sender.signal != "metrics" and sender.is_absent:
+            self._senders.pop(sender.signal).release()
+            only = "metrics only" if sender.signal == "logs" else "no traces"
+            self._once.warn(sender.signal, f"{self._run.key} sends {only}: {sender.absence()}.")
             return
-        answer = connection.send(body)
-        if answer.verdict is Verdict.TOO_LARGE and count > 1:
-            connection.most_bytes = len(body) // 2
+        sender.set_aside()
+        if sender.not_before == math.inf:
+            sender.not_before = 0.0  # a refusal is quick, so each batch may try
         else:
-            self._settle(answer, pending, connection, count)
-            pending.items = pending.items[count:]
-        self._run.progress()
+            sender.not_before = max(sender.not_before, sender.answered + _PAUSE)
 
-    def _settle(
-        self, answer: Answer, pending: _Pending, connection: _Connection, count: int
-    ) -> None:
-        """Raises unless the `count` items that got this answer are done with."""
-        verdict, key = answer.verdict, self._run.key
-        if verdict is Verdict.ACCEPTED:
-            connection.works = True
-            if answer.rejected:
-                self._lose(min(answer.rejected, count), answer)
-            elif answer.reason:
-                self._once.warn("advice", f"{key} has a warning from {answer.reason}")
-        elif verdict is Verdict.RETRY:
-            self._wait(connection.explain(answer), answer.wait)
-        elif pending.signal == "logs" and not connection.works and _no_logs(answer):
-            self._connections.pop("logs").transport.release()
-            self._once.warn("logs", f"{key} sends metrics only: {_without_logs(answer)}.")
-        elif verdict in (Verdict.REFUSED, Verdict.TOO_LARGE) and (
-            # A receiver that has taken nothing is more likely wrong for us than the data for it.
-            connection.works or pending.signal == "logs"
-        ):
-            self._lose(count, answer)
-        else:
-            self._wait(connection.explain(answer), math.inf)
 
-    def _lose(self, count: int, answer: Answer) -> None:
-        self._lost += count
-        self._why_lost = answer.reason
+def _is_overloaded(sender: Sender, since: float) -> bool:
+    return sender.answered - since > _PATIENCE or time.monotonic() < sender.not_before < math.inf
 
-    def _wait(self, trouble: str, seconds: float) -> NoReturn:
-        self._not_before, self._trouble = time.monotonic() + seconds, trouble
-        raise DeliveryError(trouble, retry_after=seconds)
+
+def _is_paused(sender: Sender) -> bool:
+    return sender.answered + _PAUSE <= sender.not_before < math.inf
 
 
 def probe(routes: Mapping[Signal, Route]) -> list[str]:
     """Sends each signal a request with nothing in it. Returns the first problem."""
     for signal, route in routes.items():
-        connection = _Connection(signal, route)
+        sender = Sender(signal, route)
         try:
-            answer = connection.send(b"")
+            answer = sender.send(b"")
         finally:
-            connection.transport.release()
-        if signal == "logs" and _no_logs(answer):
-            return [_without_logs(answer)]
+            sender.release()
+        if signal != "metrics" and sender.is_absent:
+            return [sender.absence()]
         if answer.verdict is not Verdict.ACCEPTED:
-            return [connection.explain(answer)]
+            return [sender.trouble()]
     return []
-
-
-def _other_protocol(route: Route) -> str | None:
-    usual = {port: protocol for protocol, port in PORTS.items()}.get(route.url.port or 0)
-    if usual is None or route.protocol in (usual, "console"):
-        return None
-    return f"port {route.url.port} is usually for protocol={usual}"
-
-
-def _no_logs(answer: Answer) -> bool:
-    # VictoriaMetrics answers an unknown path with 400.
-    return answer.verdict in (Verdict.ABSENT, Verdict.REFUSED)
-
-
-def _without_logs(answer: Answer) -> str:
-    return (
-        f"the receiver takes no logs, and so no text or config ({answer.reason}); "
-        "set logs=false if that is expected"
-    )

@@ -29,7 +29,8 @@ _TOO_LARGE = re.compile(r"too (large|big)|larger than|exceeds maximum size", re.
 class Transport:
     def __init__(self, signal: Signal, route: Route) -> None:
         self._route = route
-        self._method = f"/opentelemetry.proto.collector.{signal}.v1.{signal.title()}Service/Export"
+        kind = "trace" if signal == "traces" else signal
+        self._method = f"/opentelemetry.proto.collector.{kind}.v1.{kind.title()}Service/Export"
         self._metadata = tuple(
             (name, value.encode() if name.endswith("-bin") else value)
             for name, value in route.headers.items()

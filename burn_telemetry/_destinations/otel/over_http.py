@@ -65,7 +65,7 @@ class Transport:
             *_, cause = _causes(error)
             untrusted = isinstance(cause, ssl.SSLCertVerificationError)
             hint = " (set certificate to its authority's PEM file)" if untrusted else ""
-            return Answer(Verdict.FAILED if untrusted else Verdict.RETRY, f"{cause}{hint}")
+            return Answer(Verdict.UNUSABLE if untrusted else Verdict.RETRY, f"{cause}{hint}")
 
     def release(self) -> None:
         self._session.close()
@@ -89,7 +89,7 @@ def _answer(response: requests.Response, content: bytes) -> Answer:
             return Answer(Verdict.ABSENT, f"{reason}, but with a web page: it is no OTLP receiver")
         return accepted(content)
     if 300 <= code < 400:
-        return Answer(Verdict.FAILED, f"{reason}{_target(response)}; redirects are not followed")
+        return Answer(Verdict.UNUSABLE, f"{reason}{_target(response)}; redirects are not followed")
     detail = "" if "html" in kind else content.decode(errors="replace").strip()
     if _PROTOBUF in kind:
         with contextlib.suppress(DecodeError):  # the raw text is shown instead

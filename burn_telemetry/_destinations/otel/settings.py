@@ -18,7 +18,7 @@ from burn_telemetry._model.notices import Once
 if TYPE_CHECKING:
     from burn_telemetry._destinations.otel import OTel
 
-Signal = Literal["metrics", "logs"]
+Signal = Literal["metrics", "logs", "traces"]
 
 PORTS = {"http/protobuf": 4318, "grpc": 4317}
 #: Each has a class `Transport(signal, route)`, with `send(body) -> Answer` and `release()`.
@@ -28,6 +28,7 @@ TRANSPORTS = {
     "console": f"{__package__}.to_console",
 }
 
+_OPTIONAL: tuple[Signal, ...] = ("logs", "traces")
 _PREFIX = "OTEL_EXPORTER_OTLP"
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
@@ -64,6 +65,7 @@ class Settings:
     #: Empty when the environment turns OpenTelemetry off.
     routes: Mapping[Signal, Route]
     interval: float
+    heartbeat: float
     max_batch_size: int
     delta_histograms: bool
     service_name: str | None
@@ -85,7 +87,8 @@ def resolve(options: OTel) -> Settings:
     temporality = _read(f"{_PREFIX}_METRICS_TEMPORALITY_PREFERENCE").lower()
     return Settings(
         routes=_routes(options),
-        interval=options.export_interval or interval / 1000,
+        interval=min(options.export_interval or interval / 1000, options.heartbeat or math.inf),
+        heartbeat=options.heartbeat,
         max_batch_size=options.max_batch_size,
         delta_histograms=temporality in ("delta", "lowmemory"),
         service_name=options.service_name or _read("OTEL_SERVICE_NAME") or None,
@@ -106,19 +109,29 @@ class _Variables:
         return next(filter(_read, names), f"{_PREFIX}_{setting}")
 
 
+def is_disabled() -> bool:
+    return _choice("OTEL_SDK_DISABLED", "true", "false") == "true"
+
+
 def _routes(options: OTel) -> dict[Signal, Route]:
-    if _choice("OTEL_SDK_DISABLED", "true", "false") == "true":
+    if is_disabled():
         return {}
-    if _exporter(options, "metrics") == "none":
-        return {}
-    routes: dict[Signal, Route] = {"metrics": _route(options, _Variables("metrics"))}
-    if options.logs is False or (options.logs is None and _read("OTEL_LOGS_EXPORTER") == "none"):
-        return routes
-    # With an address for metrics alone, logs go along with them rather than to localhost.
-    named = options.endpoint or _read(_Variables("logs")["ENDPOINT"])
-    along = not named and _read(f"{_PREFIX}_METRICS_ENDPOINT")
-    routes["logs"] = _route(options, _Variables("logs", "metrics") if along else _Variables("logs"))
+    routes: dict[Signal, Route] = {}
+    if _exporter(options, "metrics") != "none":
+        routes["metrics"] = _route(options, _Variables("metrics"))
+    for signal in _OPTIONAL:
+        wanted = getattr(options, signal)
+        if wanted or (wanted is None and _exporter(options, signal) != "none"):
+            # With an address for metrics alone, the others go there rather than to localhost.
+            named = options.endpoint or _read(_Variables(signal)["ENDPOINT"])
+            along = not named and _read(f"{_PREFIX}_METRICS_ENDPOINT")
+            variables = _Variables(signal, "metrics") if along else _Variables(signal)
+            routes[signal] = _route(options, variables)
     return routes
+
+
+def asks_for_traces(options: OTel) -> bool:
+    return bool(options.traces or _read(f"{_PREFIX}_TRACES_ENDPOINT"))
 
 
 def _route(options: OTel, variables: _Variables) -> Route:
@@ -157,15 +170,23 @@ def _route(options: OTel, variables: _Variables) -> Route:
 
 
 def _exporter(options: OTel, signal: Signal) -> str:
-    """What the environment wants done with a signal, unless the options say where it goes."""
-    chosen = options.endpoint or options.protocol
-    return "otlp" if chosen else _read(f"OTEL_{signal.upper()}_EXPORTER").lower()
+    """Whether the environment wants "otlp", "console" or "none" for a signal.
+
+    Logs and traces follow the metrics unless they are named. Options that say where data goes win,
+    except that logs and traces can still be turned off.
+    """
+    name = f"OTEL_{signal.upper()}_EXPORTER"
+    words = _read(name).lower().replace(",", " ").split()
+    if options.endpoint or options.protocol:
+        return "none" if signal != "metrics" and words == ["none"] else "otlp"
+    known = [word for word in ("otlp", "console", "none") if word in words]
+    if words and not known:
+        _once.warn((name, *words), f"{name}={_read(name)} is ignored: use otlp, console or none.")
+    return known[0] if known else "otlp" if signal == "metrics" else _exporter(options, "metrics")
 
 
 def _protocol(options: OTel, variables: _Variables) -> str:
     if _exporter(options, variables.signal) == "console":
-        return "console"
-    if variables.signal == "logs" and _exporter(options, "metrics") == "console":
         return "console"
     default = "http/protobuf"
     return options.protocol or _choice(variables["PROTOCOL"], default, "grpc") or default

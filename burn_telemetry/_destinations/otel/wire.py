@@ -20,8 +20,13 @@ def nested(field: int, message: bytes) -> bytes:
     return head(field, len(message)) + message
 
 
+def item(message: bytes) -> bytes:
+    """A metric, log record or span as one of the `items` of a request."""
+    return nested(2, message)
+
+
 def request(resource: bytes, scope: bytes, items: bytes) -> bytes:
-    """An export request, for metrics or logs alike. `items` are the scope's repeated fields."""
+    """An export request, for any signal. `items` are the scope's repeated fields."""
     scope = nested(1, scope)
     resource = nested(1, resource) + head(2, len(scope) + len(items)) + scope
     return b"".join((head(1, len(resource) + len(items)), resource, items))

@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
     ExportMetricsServiceResponse,
 )
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from tests.readers.otel import Received
 
@@ -63,16 +64,18 @@ class Server(contextlib.AbstractContextManager):
         self.answer = lambda request: left.pop(0) if left and when(request) else None
 
     def received(self, run):
-        metrics, logs = [], []
+        metrics, logs, traces = [], [], []
         for request in list(self.accepted):
             if request.signal == "logs":
                 logs += ExportLogsServiceRequest.FromString(request.body).resource_logs
+            elif request.signal == "traces":
+                traces += TracesData.FromString(request.body).resource_spans
             else:
                 metrics += ExportMetricsServiceRequest.FromString(request.body).resource_metrics
-        return Received.of(metrics, logs, run.id)
+        return Received.of(metrics, logs, run.id, traces=traces)
 
     def handle(self, path, headers, body):
-        signal = "logs" if "logs" in path else "metrics"
+        signal = "logs" if "logs" in path else "traces" if "trace" in path else "metrics"
         request = Request(signal, path, headers, body, time.monotonic())
         self.seen.append(request)
         reply = self.answer(request)

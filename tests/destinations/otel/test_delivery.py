@@ -1,5 +1,6 @@
 """What a real receiver gets."""
 
+import getpass
 import json
 import math
 import platform
@@ -18,6 +19,8 @@ from burn_telemetry._model.records import Level, Resumed, Scalars, SweepJob
 from tests.destinations.otel.runs import CURVE, log, otel, start, sync, whole_run
 from tests.probes import notices, python
 from tests.readers.otel import Received, attributes
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(params=["http/protobuf", "grpc"])
@@ -69,6 +72,7 @@ def test_the_run_is_described(rotel, to_rotel):
         "run.rank": 0,
         "run.world_size": 1,
         "host.name": platform.node(),
+        "user.name": getpass.getuser(),
         "team": "vision",
         "k8s.gpus": 8,
     }
@@ -118,13 +122,26 @@ def test_histograms_text_and_units(rotel, to_rotel):
     assert (loss.unit, attributes(loss.metadata)) == ("nats", {"goal": "min"})
     assert received.metrics["weights"].unit == "1"
     [weights], [flat], [void] = (received.points[name] for name in ("weights", "flat", "void"))
-    assert (list(weights.explicit_bounds), list(weights.bucket_counts)) == ([2, 4], [2, 2, 0])
+    assert (list(weights.explicit_bounds), list(weights.bucket_counts)) == (
+        [math.nextafter(2, 0), 4],
+        [2, 2, 0],
+    )
     assert (weights.count, weights.sum, weights.min, weights.max) == (4, 7.5, 0, 4)
     assert (list(flat.explicit_bounds), list(flat.bucket_counts)) == ([2], [2, 0])
     assert (void.count, list(void.bucket_counts)) == (0, [])
     assert [step for step, _ in received.readback().values["flat"]] == [8]
     where = {"name": "sample", "step": 9, "epoch": 1, "counter.token": 5}
     assert received.events("run.text") == [("caf\xe9\nnext", where)]
+
+
+@pytest.mark.parametrize("values", [[0, 1, 1, 1, 2, 2, 3, 4], [-2, -1, 0, 0, 2], [5, 5]])
+def test_each_bound_of_a_histogram_counts_the_values_up_to_it(http, values):
+    with start(otel(http)) as run:
+        run.log({"h": bt.Histogram(values, bins=4)})
+    [point] = http.received(run).points["h"]
+    counted = np.cumsum(point.bucket_counts[:-1]).tolist()
+    assert counted == [sum(v <= bound for v in values) for bound in point.explicit_bounds]
+    assert (counted[-1], point.HasField("sum")) == (len(values), min(values) >= 0)
 
 
 def test_a_unit_that_is_defined_later_is_used_from_then_on(http):
@@ -265,7 +282,8 @@ def test_many_runs_leave_nothing_behind(rotel):
         assert not {"opentelemetry", "requests", "numpy"} & set(sys.modules)
         counts = [use(number) for number in range(30)]
         assert len(set(counts)) == 1, counts
-        assert not {"opentelemetry.metrics", "opentelemetry.trace"} & set(sys.modules)
+        from opentelemetry import trace
+        assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
     """
     done = python(code, rotel.http_endpoint)
     assert done.returncode == 0, done.stderr

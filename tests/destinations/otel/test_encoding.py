@@ -13,7 +13,14 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, ScopeMetrics
 
 from burn_telemetry._destinations.otel import gauges, wire
 from burn_telemetry._destinations.otel.clock import Clock, Rows
-from burn_telemetry._destinations.otel.names import EPOCH, STATUS, STEP, counter_name, metric_name
+from burn_telemetry._destinations.otel.names import (
+    EPOCH,
+    STATUS,
+    STEP,
+    Names,
+    counter_name,
+    metric_name,
+)
 from burn_telemetry._model.records import Level, Scalars
 from tests.readers.otel import number
 
@@ -54,7 +61,7 @@ def exact(value):
 def test_any_rows_decode_to_the_same_points_however_they_are_split(batch, at_once):
     rows = Rows.of(batch)
     stamps, first = Clock({}).stamp(rows)
-    points = gauges.Gauges(describe).points(rows, stamps, first)
+    points = gauges.Gauges(describe, Names({}).of).points(rows, stamps, first)
     found = {}
     for start in range(0, len(points.order), at_once):
         for metric in decode(points.encode(points.order[start : start + at_once])):
@@ -76,7 +83,7 @@ def test_any_rows_decode_to_the_same_points_however_they_are_split(batch, at_onc
 
 def test_ever_new_names_neither_pile_up_nor_get_mixed(monkeypatch):
     monkeypatch.setattr(gauges, "_MOST_REMEMBERED", 100)
-    table, clock = gauges.Gauges(describe), Clock({})
+    table, clock = gauges.Gauges(describe, Names({}).of), Clock({})
     for step in range(50):
         rows = Rows.of([Scalars(step, 0, 1.7e9, Level.BATCH, {}, (f"m{step}", "a"), (step, -1))])
         points = table.points(rows, *clock.stamp(rows))
@@ -90,7 +97,7 @@ def test_ever_new_names_neither_pile_up_nor_get_mixed(monkeypatch):
 def test_more_series_than_16_bits_can_number():
     names = tuple(f"m{n}" for n in range(66_000))
     rows = Rows.of([Scalars(s, 0, 1.7e9, Level.BATCH, {}, names, range(66_000)) for s in (0, 1)])
-    points = gauges.Gauges(describe).points(rows, *Clock({}).stamp(rows))
+    points = gauges.Gauges(describe, Names({}).of).points(rows, *Clock({}).stamp(rows))
     metrics = ScopeMetrics.FromString(points.encode(points.order)).metrics[2:]
     assert [(m.name, len(m.gauge.data_points)) for m in metrics] == [(n, 2) for n in names]
 
@@ -133,6 +140,20 @@ def test_names_are_valid_and_never_collide(names):
     cleaned = [STEP, EPOCH, STATUS, *map(metric_name, names), *map(counter_name, names)]
     assert len(set(cleaned)) == len(cleaned)
     assert all(re.fullmatch(r"[a-zA-Z][-_./a-zA-Z0-9]{0,254}", name) for name in cleaned)
+
+
+@given(st.lists(st.text("ab/_.-", min_size=1, max_size=4), unique=True), st.integers(0, 9))
+@example(["a/b", "a_b", "a.b", "run/heartbeat", "run_non.finite"], 1)
+def test_names_stay_apart_in_prometheus_and_across_a_restart(logged, cut):
+    state = {}
+    before = Names(state)
+    first = [before.of(name, False) for name in logged[:cut]]
+    before.store()
+    after = Names(json.loads(json.dumps(state)))
+    found = [after.of(name, False) for name in reversed(logged)][::-1]
+    assert found[:cut] == first
+    merged = {re.sub("[-_./]+", "_", name).strip("_") for name in found}
+    assert len(merged - {"run_heartbeat", "run_non_finite"}) == len(logged)
 
 
 def test_valid_names_are_kept_and_cleaned_ones_never_change():

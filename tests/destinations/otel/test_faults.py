@@ -25,6 +25,8 @@ from tests.destinations.otel.servers import (
 )
 from tests.probes import notices, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def has_loss(request):
     return request.has("loss")
@@ -175,7 +177,7 @@ def test_one_text_that_is_too_large_is_passed_over(http, caplog):
         for text in ("before", "x" * 100_000, "after"):
             run.log({"note": text})
     assert http.received(run).readback().values == {"note": [(0, "before"), (2, "after")]}
-    assert "1 data points or log records were rejected" in notices(caplog)[0]
+    assert "1 data points, log records or spans were rejected" in notices(caplog)[0]
 
 
 def test_a_partial_success_is_reported_and_not_retried(server, caplog):
@@ -254,7 +256,7 @@ def test_a_redirect_is_not_followed(http, code, caplog):
     with HttpServer() as other:
         http.answer = lambda request: Reply(code, headers={"location": other.endpoint})
         whole_run(otel(http, headers={"x-api-key": "hunter2hunter2"}))
-    assert (len(http.seen), other.seen) == (1, [])
+    assert ([request.signal for request in http.seen], other.seen) == (["metrics", "logs"], [])
     assert f"to {other.endpoint}; redirects are not followed" in notices(caplog)[0]
     assert "burn-telemetry sync" in notices(caplog)[-1]
 
@@ -274,11 +276,76 @@ def test_a_backend_without_logs_gets_the_metrics_and_the_status(code, caplog):
 
 
 def test_logs_that_worked_before_are_not_given_up(http, caplog):
-    http.first(Reply(404), when=lambda request: request.has("hello"))
+    with start(otel(http)) as run:
+        log(run)
+        assert run.flush()
+        http.first(Reply(404), when=lambda request: request.has("hello"))
+        run.log({"note": "hello"}, 200)
+    assert "HTTP 404" in notices(caplog)[0]
+    assert sync(run, "--retry-refused") == 0
+    assert_complete(http, run)
+
+
+@pytest.mark.parametrize("reply", [Reply(400, b"out of bounds"), Reply(500, b"out of bounds")])
+def test_refused_points_are_told_and_sent_again_with_their_timestamps(http, reply, capsys):
+    with start(otel(http)) as run:
+        for part in (CURVE[:50], CURVE[50:100], CURVE[100:150], CURVE[150:]):
+            refuses = part[0][0] in (50, 100)
+            http.answer = lambda request, on=refuses: reply if on and has_loss(request) else None
+            log(run, part)
+            run.flush()
+        run.log({"note": "hello"}, 200)
+    assert http.received(run).readback().points == {"loss": CURVE[:50] + CURVE[150:]}
+    sync(run)
+    said = "".join(capsys.readouterr())
+    assert "out of bounds" in said
+    assert "up to date" not in said
+    assert sync(run, "--retry-refused") == 0
+    received = http.received(run)
+    assert received.readback().points == {"loss": CURVE}
+    assert (received.statuses(), len(received.events("run.text"))) == (["running", "finished"], 1)
+
+
+def test_one_500_for_the_first_request_stops_nothing(http):
+    http.first(Reply(500))
+    run = whole_run(otel(http, logs=False))
+    assert http.received(run).readback().points == {"loss": CURVE}
+    assert sync(run, "--retry-refused") == 0
+    assert http.received(run).statuses() == ["running", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("signal", "reply"),
+    [
+        ("logs", Reply(401)),
+        ("logs", Reply(400, b"entry too far behind")),
+        ("logs", Reply(503, headers={"retry-after": "5"})),
+        ("metrics", Reply(403)),
+    ],
+)
+def test_signals_fail_apart(http, signal, reply, caplog):
+    http.answer = lambda request: reply if request.signal == signal else None
     run = whole_run(otel(http))
-    assert "burn-telemetry sync" in notices(caplog)[-1]
-    assert sync(run) == 0
-    assert http.received(run).readback().values == {"note": [(200, "hello")]}
+    held = http.received(run).readback()
+    assert held.points == ({"loss": CURVE} if signal == "logs" else {})
+    assert held.values == ({} if signal == "logs" else {"note": [(200, "hello")]})
+    assert f"/v1/{signal}: HTTP {reply.code}" in notices(caplog)[0]
+
+    http.answer = lambda request: None
+    assert sync(run, "--retry-refused") == 0
+    assert_complete(http, run)
+
+
+def test_a_request_that_times_out_is_no_progress(http):
+    http.answer = lambda request: MUTE
+    run = bt.RunInfo(id="a", name="a", dir=".", started=1.7e9)
+    run.progress = pytest.fail
+    destination = otel(http, timeout=0.05)
+    destination.open(run)
+    assert http.seen == []  # the worker counts a return from `open`
+    destination.after_interval()
+    with pytest.raises(bt.DeliveryError, match="no answer"):
+        destination.close("finished")
 
 
 def test_the_status_is_retried_too(http):

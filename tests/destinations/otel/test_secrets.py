@@ -17,6 +17,8 @@ from tests.destinations.otel.runs import assert_complete, otel, stored_bytes, sy
 from tests.destinations.otel.servers import GrpcServer, HttpServer, Reply
 from tests.probes import notices, python
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2-s3cr3t"
 
 

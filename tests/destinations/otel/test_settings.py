@@ -1,6 +1,8 @@
 """Options as people type them, and the OTEL_* variables. Only our own servers are contacted."""
 
 import contextlib
+import os
+import platform
 
 import pytest
 from hypothesis import given
@@ -27,7 +29,7 @@ def routes(**options):
 
 
 def urls(**options):
-    return [str(route) for route in routes(**options).values()]
+    return [str(route) for name, route in routes(**options).items() if name != "traces"]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +86,7 @@ def test_any_endpoint_is_refused_clearly_or_cleaned_for_good(parts):
         ({"endpoint": 4318}, "not an address"),
         ({"protocol": "udp"}, "http/protobuf, grpc, console"),
         ({"compression": "zstd"}, "none, gzip"),
+        ({"heartbeat": -1}, "0 or more"),
         ({"timeout": 0}, "above 0"),
         ({"max_batch_size": 0}, "above 0"),
         ({"export_interval": -1}, "above 0"),
@@ -161,11 +164,42 @@ def test_the_timeout_variable_in_either_unit(env, text, seconds):
 def test_the_exporter_variables(env):
     env(OTEL_METRICS_EXPORTER="console")
     assert urls() == ["standard output"] * 2
-    env(OTEL_LOGS_EXPORTER="none")
-    assert list(routes()) == ["metrics"]
+    env(OTEL_LOGS_EXPORTER="NONE")
+    assert list(routes()) == ["metrics", "traces"]
     env(OTEL_METRICS_EXPORTER="none")
-    assert urls() == []
+    assert list(routes()) == []
     assert urls(endpoint="localhost:1") == ["http://localhost:1/v1/metrics"]
+    env(OTEL_TRACES_EXPORTER="zipkin, OTLP")
+    assert list(routes()) == ["traces"]
+
+
+def test_logs_go_out_without_metrics_and_sync_can_add_those(http, env, caplog):
+    env(ENDPOINT=http.endpoint, OTEL_METRICS_EXPORTER="none", OTEL_LOGS_EXPORTER="otlp")
+    run = whole_run(bt.OTel())
+    held = http.received(run).readback()
+    assert (held.points, held.values) == ({}, {"note": [(200, "hello")]})
+    [notice] = notices(caplog)
+    assert "sends no metrics, as OTEL_METRICS_EXPORTER=none" in notice
+    env(OTEL_METRICS_EXPORTER="otlp")
+    assert sync(run) == 0
+    assert http.received(run).readback().points == {"loss": CURVE}
+
+
+def test_an_exporter_that_we_lack_is_named(env, caplog):
+    env(OTEL_METRICS_EXPORTER="prometheus")
+    assert "metrics" in routes()
+    [notice] = notices(caplog)
+    assert "OTEL_METRICS_EXPORTER=prometheus is ignored" in notice
+
+
+def test_the_sdks_resource_detectors_are_used_once_for_a_run(http, env, monkeypatch):
+    env(OTEL_EXPERIMENTAL_RESOURCE_DETECTORS="process,os")
+    start(otel(http), resume="always").close("preempted")
+    pid = os.getpid()
+    monkeypatch.delenv("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS")
+    resource = http.received(whole_run(otel(http), resume="always")).resource
+    assert (resource["process.pid"], resource["os.type"]) == (pid, platform.system().lower())
+    assert resource["service.name"] == "burn-telemetry"
 
 
 def test_a_malformed_variable_is_noted_once_and_ignored(env, caplog):
