@@ -32,6 +32,7 @@ class WandbRun:
     #: Each has `name`, `aliases` and `files`, a mapping to bytes.
     artifacts: list = field(default_factory=list)
     metrics: list = field(default_factory=list)
+    alerts: list = field(default_factory=list)
     exit_code: int | None = None
     preempting: bool = False
 

@@ -19,6 +19,7 @@ _FIELDS = {
     "groupName": "run_group",
     "jobType": "job_type",
     "tags": "tags",
+    "sweep": "sweep_id",
     "project": "project",
     "entity": "entity",
 }
@@ -114,6 +115,12 @@ class Server(ThreadingHTTPServer):
             "historyLineCount": len(run.rows),
         }
         return {"upsertBucket": {"bucket": bucket, "inserted": True}}
+
+    def _NotifyScriptableRunAlert(self, given):
+        self.runs[given["runName"]].alerts.append(
+            (given["title"], given["text"], given["severity"])
+        )
+        return {"notifyScriptableRunAlert": {"success": True}}
 
     def _CreateRunFiles(self, given):
         files = [

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from burn_telemetry._destinations.base import Destination, RunInfo
-from burn_telemetry._destinations.wandb import names
+from burn_telemetry._destinations.wandb import agent, names
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import Alert, Record, Rewind
+from burn_telemetry._model.versions import require_version
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.wandb.connection import Connection
@@ -26,12 +27,14 @@ class Wandb(Destination):
     mode: Literal["online", "offline", "disabled"] | None = option(
         None, "Default: `WANDB_MODE`, or online. With no credentials it records offline."
     )
-    group: str | None = option(None, "The group of runs. Default: the sweep.")
-    tags: Sequence[str] = option((), "Tags, besides `telemetry.tags`.")
+    group: str | None = option(None, "The group of runs. Default: `WANDB_RUN_GROUP`, or the sweep.")
+    tags: Sequence[str] = option((), "Tags, besides `telemetry.tags` and `WANDB_TAGS`.")
     job_type: str | None = option(None, "The kind of job, such as train or eval.")
 
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(("wandb", "PIL"), "burn-telemetry[wandb]")
     needs_own_process = True
+    also_takes = (Alert, Rewind, "pruned")
+    follows_rewinds = False
     address_options = ("entity", "project", "mode")
     trial_options: ClassVar[Mapping[str, Any]] = {"mode": "offline"}
 
@@ -47,12 +50,21 @@ class Wandb(Destination):
                 raise ConfigError(
                     f"Wandb.tags: {tag!r} must have 1 to {names.LONGEST_TAG} characters"
                 )
+        if len(self.job_type or "") > names.LONGEST_JOB_TYPE:
+            raise ConfigError(
+                f"Wandb.job_type can have {names.LONGEST_JOB_TYPE} characters at most"
+            )
+        if self.mode != "disabled":
+            require_version("Wandb", "wandb", (0, 21))
         self._connection: Connection | None = None
+
+    def before_open(self, run: RunInfo) -> None:
+        agent.take(run)
 
     def open(self, run: RunInfo) -> None:
         from burn_telemetry._destinations.wandb import account, progress
 
-        account.shield_environment()
+        account.set_environment(agent.variables(run))
         with progress.while_computing(run):
             from burn_telemetry._destinations.wandb.connection import Connection
 

@@ -5,29 +5,31 @@ from __future__ import annotations
 import http.client
 import json
 import math
+import netrc
 import os
 import urllib.error
 import urllib.request
 from base64 import b64encode
 from typing import Any
+from urllib.parse import urlsplit
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import warn
 
 # Set by the program's own use of W&B, or by an agent. They would merge our run with another.
-_FOREIGN = (
-    *("SERVICE", "RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM"),
-    *("SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH"),
-)
+_FOREIGN = ("SERVICE", "RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM", "SWEEP_ID", "LAUNCH")
 _NO_CREDENTIALS = "there are no W&B credentials (run `wandb login` or set WANDB_API_KEY)"
 _PROBE_TIMEOUT = 10.0
 
 
-def shield_environment() -> None:
+def set_environment(agent: dict[str, str]) -> None:
     """For the helper process, before the SDK is imported."""
     for name in _FOREIGN:
         os.environ.pop(f"WANDB_{name}", None)
+    os.environ.update(agent)
+    if not agent or not os.path.isfile(os.environ.get("WANDB_SWEEP_PARAM_PATH", "")):
+        os.environ.pop("WANDB_SWEEP_PARAM_PATH", None)
     os.environ["WANDB_SILENT"] = "true"
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
@@ -37,7 +39,7 @@ def choose_mode(option: str | None, run: RunInfo) -> str:
     mode, state = _wanted(option), run.state
     if option is None and state.get("mode") == "offline" and not run.provisional:
         mode = "offline"  # what was kept offline on purpose stays so in another shell
-    run.provisional = mode == "online" and _credentials() is None
+    run.provisional = mode == "online" and api_key() is None
     if run.provisional:
         if state.get("mode") == "online":
             raise DeliveryError(
@@ -54,7 +56,7 @@ def choose_mode(option: str | None, run: RunInfo) -> str:
 
 def can_go_online(option: str | None) -> bool:
     try:
-        return _wanted(option) == "online" and _credentials() is not None
+        return _wanted(option) == "online" and api_key() is not None
     except DeliveryError:
         return True  # so that the attempt says what is wrong with them
 
@@ -63,20 +65,35 @@ def diagnose(option: str | None) -> list[str]:
     if _wanted(option) != "online":
         return []
     try:
-        credentials = _credentials()
+        key = api_key()
     except DeliveryError as error:
         return [str(error)]
-    if credentials is None:
+    if key is None:
         return [f"{_NO_CREDENTIALS}, so runs would be recorded offline"]
-    key = getattr(credentials, "api_key", None)
     problem = _probe(settings().base_url, key)
     return [problem] if problem else []
 
 
 def settings() -> Any:
-    from wandb.sdk import wandb_setup
+    import wandb
 
-    return wandb_setup.singleton().settings  # `wandb.setup` would start the service
+    try:
+        return wandb.sdk.wandb_setup.singleton().settings
+    except AttributeError:
+        return wandb.setup().settings  # which also starts the service
+
+
+def ask(server: str, key: str | None, query: str, variables: dict[str, Any] | None = None) -> Any:
+    """Sends a GraphQL query once: the SDK's own client would retry for minutes."""
+    body = json.dumps({"query": query, "variables": variables or {}}).encode()
+    request = urllib.request.Request(
+        f"{server}/graphql", body, {"Content-Type": "application/json"}
+    )
+    if key:
+        secret = b64encode(f"api:{key}".encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    with urllib.request.urlopen(request, timeout=_PROBE_TIMEOUT) as response:
+        return json.load(response)["data"]
 
 
 def _wanted(option: str | None) -> str:
@@ -84,30 +101,37 @@ def _wanted(option: str | None) -> str:
     return {"dryrun": "offline", "run": "online", "shared": "online"}.get(mode, mode)
 
 
-def _credentials() -> Any:
+def api_key() -> str | None:
+    """The API key; "" for credentials of another kind, and None if there are none."""
     from wandb.errors import AuthenticationError
-    from wandb.sdk.lib import wbauth
 
     try:
-        return wbauth.authenticate_session(
+        from wandb.sdk.lib import wbauth
+
+        found = wbauth.authenticate_session(
             host=settings().base_url, source="burn-telemetry", prompt=False, update_session=False
         )
+    except (ImportError, AttributeError, TypeError):  # an SDK that looks them up in another way
+        return _documented_key()
     except AuthenticationError as error:
         raise DeliveryError(str(error), retry_after=math.inf) from None
+    return None if found is None else getattr(found, "api_key", "")
+
+
+def _documented_key() -> str | None:
+    if settings().api_key or settings().identity_token_file:
+        return settings().api_key or ""
+    try:
+        logins = netrc.netrc(os.path.expanduser(os.environ.get("NETRC", "~/.netrc")))
+    except (OSError, netrc.NetrcParseError):
+        return None
+    login = logins.authenticators(urlsplit(settings().base_url).netloc)
+    return login[2] if login else None
 
 
 def _probe(server: str, key: str | None) -> str | None:
-    """Asks once: the SDK's own client would retry for minutes."""
-    query = json.dumps({"query": "query Viewer { viewer { id } }"}).encode()
-    request = urllib.request.Request(
-        f"{server}/graphql", query, {"Content-Type": "application/json"}
-    )
-    if key:
-        secret = b64encode(f"api:{key}".encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {secret}")
     try:
-        with urllib.request.urlopen(request, timeout=_PROBE_TIMEOUT) as response:
-            known = json.load(response)["data"]["viewer"] is not None
+        known = ask(server, key, "query Viewer { viewer { id } }")["viewer"] is not None
     except urllib.error.HTTPError as error:
         error.close()
         if error.code not in (401, 403):

@@ -68,8 +68,7 @@ class Artifacts:
 
     def _upload(self, record: Artifact | Alias) -> None:
         source = RunFolder(self._run.dir).artifact(record.name).resolve()
-        if not source.exists():
-            self._once.warn(source, f"W&B does not get {record.name!r}: {source} is gone.")
+        if not source.exists():  # `keep_artifacts` removed it; other losses are in `problems`
             return
         self._staging.mkdir(parents=True, exist_ok=True)
         staged = Path(tempfile.mkdtemp(dir=self._staging))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import logging
 import math
 import os
@@ -17,18 +18,20 @@ from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.wandb import account, core_logs, describe, media, names, progress
 from burn_telemetry._destinations.wandb.artifacts import Artifacts
-from burn_telemetry._destinations.wandb.rows import HistoryRows, Row
+from burn_telemetry._destinations.wandb.rows import Row, history_of
 from burn_telemetry._destinations.wandb.sent_rows import SentRows, rows_held
 from burn_telemetry._destinations.wandb.summary import WandbSummary
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once, logger, printable
 from burn_telemetry._model.records import (
+    Alert,
     Alias,
     Artifact,
     Definition,
     Media,
     Params,
     Record,
+    Rewind,
     Scalars,
 )
 
@@ -36,7 +39,16 @@ if TYPE_CHECKING:
     from burn_telemetry._destinations.wandb import Wandb
 
 # W&B shows 0 as finished, 255 as killed, and the others as failed.
-_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255, "preempted": 143, "killed": 137}
+_EXIT_CODES = {
+    "finished": 0,
+    "pruned": 0,
+    "failed": 1,
+    "interrupted": 255,
+    "preempted": 143,
+    "killed": 137,
+}
+_ALERT_LEVELS = {"warning": "WARN", "error": "ERROR", "critical": "ERROR"}
+_LONGEST_TITLE, _LONGEST_ALERT = 63, 4000
 
 _SETTINGS: dict[str, Any] = {
     # All that the SDK would gather is about the helper, or not redacted. We send our own.
@@ -83,6 +95,7 @@ class Connection:
         if not online:  # it cannot be resumed, so the replay records the whole of it anew
             _remove_offline_copy(run)
         os.environ["WANDB_DATA_DIR"] = str(staging)
+        self._config = describe.config(run, self._once)
         self._sdk: Any = self._start(options)
         run.progress()
         self._sdk.define_metric(names.STEP, hidden=True)
@@ -90,15 +103,17 @@ class Connection:
         held = rows_held(self._sdk) if online else 0
         filters = [int(options.level), list(options.include), list(options.exclude)]
         self._sent_rows = SentRows(run.state, filters, held)
-        self._rows = HistoryRows(self._sdk, run.started)
+        self._rows = history_of(self._sdk, run.started)
         self._rows.send_summary({names.STATUS: "running"})
         self._summary = WandbSummary()
         self._artifacts = Artifacts(self._sdk, run, staging, online=online)
+        self._rewound = False
+        self._alerts = 0
         run.replay = True
         if online:
             logger.info("burn-telemetry: W&B run: %s", printable(self._sdk.url))
 
-    def write(self, records: Sequence[Record]) -> None:
+    def write(self, records: Sequence[Record | Alert]) -> None:
         rows: list[Row] = []
         described = False
         for record in records:
@@ -110,12 +125,18 @@ class Connection:
                 rows.append((row, record, shown))
             elif isinstance(record, Artifact | Alias):
                 self._artifacts.add(record)
+            elif isinstance(record, Alert):
+                self._alert(record)
+            elif isinstance(record, Rewind):
+                self._rewound = True
             elif isinstance(record, Definition | Params):
                 described = True
                 if isinstance(record, Definition):
                     self._define(record)
         if described:
-            self._sdk.config.update(describe.config(self._run), allow_val_change=True)
+            before, self._config = self._config, describe.config(self._run, self._once)
+            news = {k: v for k, v in self._config.items() if k not in before or before[k] != v}
+            self._sdk.config.update(news, allow_val_change=True)
         self._summary.add(rows)
         self._rows.send(row for row in rows if self._sent_rows.lacks(row[0]))
 
@@ -129,7 +150,9 @@ class Connection:
         sdk, error = self._sdk, self._run.error
         if status == "preempted":
             sdk.mark_preempting()
-        settings, interface = sdk.settings, sdk._interface
+        if self._rewound:
+            self._summarize_what_is_left()
+        settings, interface = sdk.settings, getattr(sdk, "_interface", None)
         with progress.while_changing(self._run, lambda: _uploads(interface)):
             failed = self._artifacts.finish()
             self._rows.send_summary({names.ERROR: error and utf8(error), names.STATUS: status})
@@ -151,16 +174,18 @@ class Connection:
         def refuse_to_stop() -> None:
             self._once.warn("stop", "the Stop button in W&B does not stop this training.")
 
+        wanted = {**_SETTINGS, "stop_fn": refuse_to_stop}
+        known = wanted.keys() & wandb.Settings.model_fields.keys()
         try:
             return wandb.init(
                 **describe.identity(options, self._run),
-                config=describe.config(self._run),
+                config=self._config,
                 dir=self._run.dir,
                 mode="online" if self._online else "offline",
                 resume="allow" if self._online else None,
                 reinit="create_new",
                 save_code=False,
-                settings=wandb.Settings(**_SETTINGS, stop_fn=refuse_to_stop),
+                settings=wandb.Settings(**{name: wanted[name] for name in known}),
             )
         except (wandb.errors.AuthenticationError, wandb.errors.UsageError) as error:
             raise DeliveryError(str(error), retry_after=math.inf) from None
@@ -169,6 +194,22 @@ class Connection:
                 advice = f"check your W&B key and the entity, which were refused: {error}"
                 raise DeliveryError(advice, retry_after=math.inf) from None
             raise DeliveryError(str(error)) from None
+
+    def _alert(self, alert: Alert) -> None:
+        self._alerts += 1
+        if not self._online or self._alerts > self._run.state.get("alerts", 0):
+            title = utf8(f"{alert.kind}: {alert.name or self._run.name}")[:_LONGEST_TITLE]
+            level = _ALERT_LEVELS.get(alert.level, "INFO")
+            # By default W&B drops an alert that follows one of the same title within a minute.
+            self._sdk.alert(title, utf8(alert.text)[:_LONGEST_ALERT], level, wait_duration=0.001)
+
+    def _summarize_what_is_left(self) -> None:
+        """Rewound points stay in W&B's charts, but must not be the run's last or best."""
+        summary = WandbSummary()
+        for records in self._run.records():
+            summary.add((0, record, None) for record in records if isinstance(record, Scalars))
+            self._run.progress()
+        self._rows.send_summary(summary.news(self._run.definitions))
 
     def _define(self, definition: Definition) -> None:
         self._summary.redefine(definition.name)
@@ -195,6 +236,7 @@ class Connection:
         self._sent_rows.store(finished=finished)
         if self._online:
             self._run.state["uploaded"] = dict(self._artifacts.uploaded)
+            self._run.state["alerts"] = max(self._alerts, self._run.state.get("alerts", 0))
 
 
 def _staging(run: RunInfo, *, online: bool) -> Path:
@@ -203,7 +245,8 @@ def _staging(run: RunInfo, *, online: bool) -> Path:
 
 
 def _remove_offline_copy(run: RunInfo) -> None:
-    logs = (run.dir / "wandb").glob(f"offline-run-*-{names.run_id(run)}")
+    run_id = run.state.get("agent", {}).get("WANDB_RUN_ID") or names.run_id(run)
+    logs = (run.dir / "wandb").glob(f"offline-run-*-{glob.escape(run_id)}")
     for folder in (_staging(run, online=False), *logs):
         shutil.rmtree(folder, ignore_errors=True)
 

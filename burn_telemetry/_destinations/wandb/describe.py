@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.wandb import names
+from burn_telemetry._model.notices import Once
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.wandb import Wandb
 
 _OURS = "burn_telemetry"
 _LONGEST_GROUP = 128
+# The server refuses a config of over 15 MB.
+_MOST_CONFIG_BYTES = 14_000_000
+_LEFT_OUT = "(left out: too large for W&B)"
 
 
 def identity(options: Wandb, run: RunInfo) -> dict[str, Any]:
     """Arguments of `wandb.init`. The SDK fills those that are None from its variables."""
     several = options.ranks == "all" and run.world_size > 1
-    group = options.group or (run.sweep.id if run.sweep else run.name if several else None)
-    tags = [*run.tags, *options.tags, *([f"rank{run.rank}"] if several else [])]
+    group = options.group or os.environ.get("WANDB_RUN_GROUP")
+    group = group or (run.sweep.id if run.sweep else run.name if several else None)
+    tags = [*run.tags, *options.tags, *map(str.strip, os.environ.get("WANDB_TAGS", "").split(","))]
+    tags += [f"rank{run.rank}"] if several else []
+    job_type = options.job_type or os.environ.get("WANDB_JOB_TYPE", "")
     project = options.project or run.project
-    return {
+    path = {
         "id": names.run_id(run),
-        "name": utf8(f"{run.name} (rank {run.rank})" if run.rank else run.name),
         "entity": options.entity,
         "project": names.project(project) if project else None,
+    }
+    return {
+        **({} if run.state.get("agent") else path),
+        "name": utf8(f"{run.name} (rank {run.rank})" if run.rank else run.name),
         "group": utf8(group)[:_LONGEST_GROUP] if group else None,
-        "job_type": options.job_type,
+        "job_type": utf8(job_type)[: names.LONGEST_JOB_TYPE] or None,
         "tags": list(dict.fromkeys(utf8(t)[: names.LONGEST_TAG] for t in tags if t)) or None,
     }
 
 
-def config(run: RunInfo) -> dict[str, Any]:
+def config(run: RunInfo, once: Once) -> dict[str, Any]:
     """The run's config and parameters, and what we know about it under one key."""
     fields = ("unit", "format", "goal", "stage")
     ours = {
@@ -50,6 +62,13 @@ def config(run: RunInfo) -> dict[str, Any]:
         },
     }
     inert: dict[str, Any] = _inert({**run.config, **run.params, _OURS: ours})
+    sizes = {key: len(json.dumps(value)) for key, value in inert.items()}
+    total = sum(sizes.values()) + sum(len(json.dumps(key)) + 16 for key in sizes)
+    for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if total <= _MOST_CONFIG_BYTES:
+            break
+        inert[key], total = _LEFT_OUT, total - sizes[key] + len(_LEFT_OUT) + 2
+        once.warn("config", f"W&B takes 15 MB of config, so it does not get {key!r}.", loss=True)
     return inert
 
 

@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 import wandb
-from wandb.sdk.data_types.utils import val_to_json
 
 from burn_telemetry._capture.binning import bin_values
 from burn_telemetry._destinations.encoding import gif, png, utf8, wav
 from burn_telemetry._destinations.wandb import names
+from burn_telemetry._model import overlays
 from burn_telemetry._model.records import Media
-from burn_telemetry._model.values import Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
+
+# W&B stores a mask as bytes. One with other classes is drawn into its image.
+_LAST_CLASS = 255
 
 
 def show(sdk_run: Any, record: Media, row: int) -> object:
@@ -26,7 +29,14 @@ def show(sdk_run: Any, record: Media, row: int) -> object:
     """
     with tempfile.TemporaryDirectory() as scratch:
         value = _convert(record.value, Path(scratch))
-        return val_to_json(sdk_run, names.token(record.name), value, namespace=row)
+        key = names.token(record.name)
+        try:
+            from wandb.sdk.data_types.utils import val_to_json
+        except ImportError:  # a table then lacks the artifact that W&B's newer panels read
+            if hasattr(value, "bind_to_run"):
+                value.bind_to_run(sdk_run, key, row)
+            return value.to_json(sdk_run)
+        return val_to_json(sdk_run, key, value, namespace=row)
 
 
 def _convert(value: Value, scratch: Path) -> Any:
@@ -44,10 +54,42 @@ def _convert(value: Value, scratch: Path) -> Any:
         return wandb.Video(io.BytesIO(gif(value.data, value.fps)), format="gif")
     # Given arrays, the SDK would rescale dark images, and need soundfile for audio.
     if isinstance(value, Image):
-        (path := scratch / "image.png").write_bytes(png(value.data))
-        return wandb.Image(path, caption=value.caption)
+        return _image(value, scratch / "image.png")
+    assert isinstance(value, Audio)
     (path := scratch / "audio.wav").write_bytes(wav(value.data, value.sample_rate))
-    return wandb.Audio(path, sample_rate=value.sample_rate)
+    return wandb.Audio(str(path), sample_rate=value.sample_rate)
+
+
+def _image(value: Image, path: Path) -> Any:
+    caption = value.caption and utf8(value.caption)
+    if any(mask.min() < 0 or mask.max() > _LAST_CLASS for mask in value.masks.values()):
+        path.write_bytes(png(value.drawn()))
+        return wandb.Image(str(path), caption=caption)
+    path.write_bytes(png(value.data))
+    classes = {number: utf8(name) for number, name in value.classes.items()}
+    masks = {
+        utf8(name): {"mask_data": mask, **({"class_labels": classes} if classes else {})}
+        for name, mask in value.masks.items()
+    }
+    boxes = {"boxes": _boxes(value, classes)} if value.boxes else None
+    return wandb.Image(str(path), caption=caption, boxes=boxes, masks=masks or None)
+
+
+def _boxes(value: Image, classes: dict[int, str]) -> dict[str, Any]:
+    found, labels = [], dict(classes)
+    for box in value.boxes:
+        number = overlays.box_class(box, value.classes)
+        labels.setdefault(number, utf8(str(box.get("label", "box"))))
+        found.append(
+            {
+                "position": dict(zip(("minX", "minY", "maxX", "maxY"), box["xyxy"], strict=True)),
+                "domain": "pixel",
+                "class_id": number,
+                "box_caption": utf8(overlays.box_label(box, value.classes)),
+                **({"scores": {"score": box["score"]}} if "score" in box else {}),
+            }
+        )
+    return {"box_data": found, "class_labels": labels}
 
 
 def _histogram(value: Histogram) -> Any:

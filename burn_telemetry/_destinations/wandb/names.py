@@ -11,7 +11,7 @@ from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._model.records import Media, Scalars
 from burn_telemetry._model.values import Number
 
-LONGEST_TAG = 64
+LONGEST_TAG = LONGEST_JOB_TYPE = 64
 STEP, EPOCH, COUNTERS = "step", "epoch", "counters/"
 STATUS, ERROR = "run/status", "run/error"
 _MOVED = "logged/"

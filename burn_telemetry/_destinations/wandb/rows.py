@@ -2,17 +2,17 @@
 
 `Run.log` hands each row to another thread and has wandb-core derive two summaries from it. Rows
 that are already complete, as `wandb sync` sends them, cost a fraction of that and keep their times.
+That takes internals of the SDK, so a version that lacks them gets its rows through `Run.log`.
 """
 
 from __future__ import annotations
 
 import functools
 import json
+import operator
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-from wandb.proto.wandb_server_pb2 import ServerRequest  # type: ignore[attr-defined]
 
 from burn_telemetry._destinations.wandb import names
 from burn_telemetry._model.records import Media, Scalars
@@ -21,12 +21,49 @@ from burn_telemetry._model.records import Media, Scalars
 Row = tuple[int, Scalars | Media, object]
 
 _HEADER = struct.Struct("<cI")
+_INTERNALS = operator.attrgetter(
+    "_client._writer.write", "_client._drain_writer", "_asyncer.run", "_stream_id"
+)
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
-class HistoryRows:
+def history_of(sdk_run: Any, started: float) -> PublicRows | DirectRows:
+    try:
+        return DirectRows(sdk_run, started)
+    except (ImportError, AttributeError, KeyError):
+        return PublicRows(sdk_run, started)
+
+
+class PublicRows:
     def __init__(self, sdk_run: Any, started: float) -> None:
-        self._interface = sdk_run._interface
+        self._sdk_run, self._started = sdk_run, started
+        # W&B drops a row whose number is below its own count, which may be ahead of its rows.
+        self._least = sdk_run.step
+
+    def send(self, rows: Iterable[Row]) -> None:
+        for number, record, shown in rows:
+            row: dict[str, object] = {"_runtime": max(record.time - self._started, 0.0)}
+            clocks = names.clock_keys(record.counters)
+            row.update(zip(clocks, names.clock_values(record), strict=True))
+            if isinstance(record, Scalars):
+                row.update(zip(map(names.key, record.names), record.values, strict=True))
+            elif shown is not None:
+                row[names.key(record.name)] = shown
+            step = max(number, self._least)
+            self._sdk_run.log(row, step=step, commit=True)
+            self._least = step + 1
+
+    def send_summary(self, values: Mapping[str, object]) -> None:
+        if values:
+            self._sdk_run.summary.update(dict(values))
+
+
+class DirectRows:
+    def __init__(self, sdk_run: Any, started: float) -> None:
+        from wandb.proto import wandb_server_pb2
+
+        self._request_type = vars(wandb_server_pb2)["ServerRequest"]
+        self._write, self._drain, self._run_async, self._stream_id = _INTERNALS(sdk_run._interface)
         self._started = started
         self._template = functools.lru_cache(1024)(self._new_template)
 
@@ -40,18 +77,18 @@ class HistoryRows:
                 request.record_publish.summary.update.add(key=key, value_json=json.dumps(value))
             self._publish([request])
 
-    def _publish(self, requests: Iterable[ServerRequest]) -> None:
+    def _publish(self, requests: Iterable[Any]) -> None:
         messages = (request.SerializeToString() for request in requests)
         data = b"".join(_HEADER.pack(b"W", len(message)) + message for message in messages)
 
         async def write() -> None:
-            self._interface._client._writer.write(data)
-            await self._interface._client._drain_writer()
+            self._write(data)
+            await self._drain()
 
         if data:
-            self._interface._asyncer.run(write)
+            self._run_async(write)
 
-    def _request(self, number: int, record: Scalars | Media, shown: object) -> ServerRequest:
+    def _request(self, number: int, record: Scalars | Media, shown: object) -> Any:
         if isinstance(record, Scalars):
             metrics, texts = record.names, list(map(repr, record.values))
         else:
@@ -66,14 +103,14 @@ class HistoryRows:
 
     def _new_template(
         self, metrics: tuple[str, ...], counters: tuple[str, ...]
-    ) -> tuple[ServerRequest, Any, list[Any]]:
+    ) -> tuple[Any, Any, list[Any]]:
         # W&B's own step only counts rows: it must always rise, and ours may repeat or go back.
         keys = [*map(names.key, metrics), "_step", "_runtime", *names.clock_keys(counters)]
         request = self._new_request()
         row = request.record_publish.history
         return request, row.step, [row.item.add(key=key) for key in keys]
 
-    def _new_request(self) -> ServerRequest:
-        request = ServerRequest()
-        request.record_publish._info.stream_id = self._interface._stream_id
+    def _new_request(self) -> Any:
+        request = self._request_type()
+        request.record_publish._info.stream_id = self._stream_id
         return request

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from burn_telemetry._destinations.wandb import account
+
 _ROWS_HELD = """
 query RowsHeld($entity: String, $project: String, $name: String!) {
   model(name: $project, entityName: $entity) { bucket(name: $name) { historyLineCount } }
@@ -17,12 +19,16 @@ query RowsHeld($entity: String, $project: String, $name: String!) {
 
 def rows_held(sdk_run: Any) -> int:
     """Asks the server. The SDK's own step follows the summary, which can overtake the rows."""
-    from wandb.apis.public.service_api import ServiceApi
-
     if not sdk_run.resumed:
         return 0
     which = {"entity": sdk_run.entity, "project": sdk_run.project, "name": sdk_run.id}
-    answer: Any = ServiceApi(sdk_run.settings).execute_graphql(_ROWS_HELD, which)
+    try:
+        from wandb.apis.public.service_api import ServiceApi
+
+        # It knows every kind of credentials.
+        answer: Any = ServiceApi(sdk_run.settings).execute_graphql(_ROWS_HELD, which)
+    except (ImportError, AttributeError, TypeError):
+        answer = account.ask(sdk_run.settings.base_url, account.api_key(), _ROWS_HELD, which)
     return int(answer["model"]["bucket"]["historyLineCount"] or 0)
 
 

@@ -11,6 +11,8 @@ import burn_telemetry as bt
 from tests.programs import program, python
 from tests.readers import wandb, wandb_server
 
+pytestmark = pytest.mark.slow
+
 APP = """
 import hydra
 import burn_telemetry as bt
@@ -32,6 +34,8 @@ def crashed(tmp_path_factory):
     config = {"data": "wandb-artifact://someone/else", "model": {"depth": 3}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WANDB_RUN_ID", "the-programs-own")
+        patch.setenv("WANDB_TAGS", "c, a")
+        patch.setenv("WANDB_RUN_GROUP", "ablations")
         run = bt.Run([destination], folder / "run", "one", config, tags=["a"], close_timeout=120)
         run.define("val/acc.top1", goal="max", unit="%")
         for step, value in enumerate([math.nan, 2.0, 1.0, 3.0, 1.5]):
@@ -61,7 +65,7 @@ def held(crashed):
 
 def test_identity_and_config(crashed, held):
     wanted = {"run_id": crashed.id, "display_name": "one", "project": "vision", "entity": "team"}
-    wanted |= {"tags": ["a", "b"], "job_type": "train"}
+    wanted |= {"tags": ["a", "b", "c"], "job_type": "train", "run_group": "ablations"}
     assert {key: held.fields[key] for key in wanted} == wanted
     assert (held.config["model"], held.config["seen"]) == ({"depth": 3}, 5)
     assert held.config["data"].strip() == "wandb-artifact://someone/else"

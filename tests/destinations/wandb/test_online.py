@@ -1,10 +1,15 @@
 """The real SDK against a loopback server, with faults at both ends."""
 
 import contextlib
+import io
+import json
 import threading
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
 import psutil
+import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._destinations.wandb import account
@@ -12,6 +17,8 @@ from tests.delivery.test_isolation import running
 from tests.probes import notices, python, wait_for
 from tests.programs import python as succeed
 from tests.readers.wandb_server import KEY
+
+pytestmark = pytest.mark.slow
 
 
 def curve(steps):
@@ -147,6 +154,57 @@ def test_a_slow_upload_stops_no_curve_and_piles_up_no_checkpoints(server):
         (f"best-{run.id}", b"3", True),
     ]
     assert list(run.dir.rglob("last.pt")) == [run.dir / "artifacts/last.pt"]
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_a_sweep_agents_run_gets_the_metrics(server, monkeypatch, caplog, outage):
+    Path("params.yaml").write_text("wandb_version: 1\nlr: {value: 0.5}\n")
+    given = {"SWEEP_ID": "sweep", "RUN_ID": f"agents{outage}", "ENTITY": "team", "PROJECT": "swept"}
+    with monkeypatch.context() as patch:
+        for name, value in {**given, "SWEEP_PARAM_PATH": "params.yaml"}.items():
+            patch.setenv(f"WANDB_{name}", value)
+        if outage:
+            patch.delenv("WANDB_API_KEY")
+        with bt.Run(
+            [bt.Wandb()], "run", None, {"lr": 0.5}, project="own", close_timeout=120
+        ) as run:
+            run.define("loss", goal="min")
+            log(run, range(3))
+    assert len(notices(caplog)) == outage
+    if outage:
+        assert "delivered to wandb" in sync()
+    ((run_id, there),) = server.runs.items()
+    assert (run_id, there.readback().points) == (given["RUN_ID"], {"loss": curve(range(3))})
+    assert [there.fields[key] for key in ("sweep_id", "project")] == ["sweep", "swept"]
+    assert list(Path("run/wandb").glob("offline-run-*")) == []
+
+
+def test_overlays_alerts_and_a_rewind(server):
+    boxes = [{"xyxy": [0, 0, 2, 1], "label": "cat", "score": 0.5}]
+    pixels, mask, classes = np.zeros((2, 3, 3), np.uint8), np.eye(2, 3, dtype=int), {1: "cat"}
+    with bt.Run([bt.Wandb()], "run", close_timeout=120) as run:
+        run.define("loss", goal="max")
+        run.log({"seen": bt.Image(pixels, boxes=boxes, masks={"truth": mask}, classes=classes)}, 0)
+        run.log({"many": bt.Image(pixels, masks={"truth": mask * 300})}, 0)
+        log(run, range(5))
+        run.alert("the disk is filling")
+        assert run.flush()
+        run.rewind(3)
+        run.close("pruned")
+    with bt.Run([bt.Wandb()], "run", resume="always", close_timeout=120) as run:
+        run.close("pruned")
+    there = server.runs[run.id]
+    shown = there.rows[0]["seen"]
+    [box] = json.loads(there.files[shown["boxes"]["boxes"]["path"]])["box_data"]
+    assert box["position"] == {"minX": 0, "minY": 0, "maxX": 2, "maxY": 1}
+    assert (box["class_id"], box["box_caption"], box["scores"]) == (1, "cat 0.50", {"score": 0.5})
+    stored = PIL.Image.open(io.BytesIO(there.files[shown["masks"]["truth"]["path"]]))
+    assert np.array(stored).tolist() == mask.tolist()
+    values = there.readback().values
+    assert (values["seen"][0][1].data.any(), values["many"][0][1].data.any()) == (False, True)
+    assert there.alerts == [(f"user: {run.name}", "the disk is filling", "WARN")]
+    assert there.summary["loss"] == {"max": 2 / 7, "last": 2 / 7}
+    assert (there.exit_code, there.summary["run/status"]) == (0, "pruned")
 
 
 def test_a_wrong_key_is_reported_and_not_retried(server, monkeypatch, caplog):

@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._destinations.wandb import describe, names
+from burn_telemetry._destinations.wandb import agent, describe, names
 from burn_telemetry._destinations.wandb.sent_rows import SentRows
+from burn_telemetry._model.notices import Once
+from burn_telemetry._model.versions import require_version
+from tests.probes import notices
 from tests.programs import python
 
 _NAMES = st.text() | st.sampled_from(["step", "logged/step", "_step", "counters/a", "a b", "a-b"])
@@ -20,6 +23,7 @@ _NAMES = st.text() | st.sampled_from(["step", "logged/step", "_step", "counters/
     [
         ({"project": "team/vision"}, "give a team as `entity`"),
         ({"tags": ["x" * 65]}, "1 to 64 characters"),
+        ({"job_type": "x" * 80}, "64 characters at most"),
         ({"mode": "on"}, "online, offline, disabled"),
     ],
 )
@@ -49,6 +53,38 @@ def test_each_rank_and_key_is_a_run_of_its_own_in_one_group():
     ]
 
 
+def test_a_job_type_from_the_environment_is_cut(monkeypatch):
+    monkeypatch.setenv("WANDB_JOB_TYPE", "x" * 80)
+    run = bt.RunInfo(id="a", name="n", dir=Path(), started=0)
+    assert describe.identity(bt.Wandb(), run)["job_type"] == "x" * 64
+
+
+def test_a_config_that_the_server_would_refuse_loses_its_largest_values(caplog):
+    config = {"lr": 0.1, "words": "w" * 9_000_000, "more": "m" * 8_000_000}
+    run = bt.RunInfo(id="a", name="n", dir=Path(), started=0, config=config)
+    sent = describe.config(run, Once())
+    assert (sent["lr"], sent["more"], "too large" in sent["words"]) == (0.1, config["more"], True)
+    assert "does not get 'words'" in notices(caplog)[0]
+
+
+def test_only_one_run_takes_the_agents(monkeypatch, caplog):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    monkeypatch.setenv("WANDB_RUN_ID", "taken-once")
+    runs = [bt.RunInfo(id=id, name="n", dir=Path(), started=0) for id in "aab"]
+    for run in runs:
+        bt.Wandb().before_open(run)
+    assert [bool(agent.variables(run)) for run in runs] == [True, True, False]
+    assert "an earlier run has the agent's" in notices(caplog)[0]
+
+
+@pytest.mark.parametrize(("make", "old"), [(bt.Wandb, "0.19.8"), (bt.Rerun, "0.22.1")])
+def test_a_version_that_cannot_work_is_refused_by_name(make, old, monkeypatch):
+    require_version.cache_clear()
+    monkeypatch.setattr("importlib.metadata.version", lambda package: old)
+    with pytest.raises(bt.ConfigError, match=f"or later, and {old} is installed"):
+        make()
+
+
 def test_after_a_change_of_filters_only_later_records_are_sent():
     def sent(filters, held, times):
         ledger = SentRows(state, filters, held)
@@ -62,6 +98,7 @@ def test_after_a_change_of_filters_only_later_records_are_sent():
     assert sent(["all"], 3, [1, 2, 3, 4, 5, 6]) == [(3, 5), (4, 6)]
 
 
+@pytest.mark.slow
 def test_disabled_writes_nothing_and_training_never_imports_the_sdk():
     code = """if True:
         import sys, burn_telemetry as bt
