@@ -8,11 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import rerun_cli
 from rerun.chunk import RrdReader
 
 import burn_telemetry as bt
 from burn_telemetry.testing import Readback
 from tests.readers.tensorboard import document
+
+RERUN = Path(rerun_cli.__file__).with_name("rerun")
 
 
 def read(run_dir, rank=0):
@@ -46,6 +49,25 @@ def rows(path):
     return found
 
 
+def layout(path):
+    """Each view's name and contents, and the time panel, in the file's last blueprint."""
+    source, versions = reader(path), []
+    for store in source.blueprints():
+        cells = {}
+        for chunk in source.stream(store=store):
+            entity = chunk.entity_path.removesuffix("/ViewContents")
+            cells.setdefault(entity, {}).update(chunk.to_record_batch().to_pylist()[-1])
+        versions.append(cells)
+    cells = max(versions, key=lambda cells: cells["/viewport"]["rerun.controls.RowId"])
+    views = {
+        cell["ViewBlueprint:display_name"][0]: cell["ViewContents:query"]
+        for cell in cells.values()
+        if "ViewContents:query" in cell
+    }
+    panel = cells["/time_panel"]
+    return views, {name: panel.get(f"TimePanelBlueprint:{name}") for name in ("timeline", "fps")}
+
+
 def read_file(path, rank=0):
     prefix = f"rank{rank}/" if rank else ""
     entities = {name.removeprefix(prefix): logged for name, logged in rows(path).items()}
@@ -68,8 +90,8 @@ def read_file(path, rank=0):
                 frames = np.concatenate([video.data, [_pixels(row)]])
                 fps = len(video.data) * 1e9 / row["video_time"]
                 held.values[name].append((step, bt.Video(frames, fps)))
-            else:
-                held.values.setdefault(name, []).append((row["step"], _value(row)))
+            elif (value := _value(row)) is not None:
+                held.values.setdefault(name, []).append((row["step"], value))
     return held
 
 
@@ -102,4 +124,5 @@ def _value(row):
             pcm = np.frombuffer(file.readframes(file.getnframes()), "<i2")
             samples = pcm.reshape(-1, file.getnchannels()).astype(np.float32) / 32767
             return bt.Audio(samples, file.getframerate())
-    return bt.Text((row.get("TextLog:text") or row["TextDocument:text"])[0])
+    text = row.get("TextLog:text") or row.get("TextDocument:text")
+    return text and bt.Text(text[0])

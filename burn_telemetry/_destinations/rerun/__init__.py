@@ -14,7 +14,9 @@ from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._destinations.rerun.address import LOCAL, no_screen, viewer_url, why_unreachable
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import Alert, Record
+from burn_telemetry._model.values import Archetype
+from burn_telemetry._model.versions import require_version
 
 
 @dataclass(kw_only=True)
@@ -38,8 +40,9 @@ class Rerun(Destination):
     )
 
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
-        ("rerun", "yaml", f"{__name__}.writer"), "burn-telemetry[rerun]"
+        ("rerun", "yaml", "anyascii", f"{__name__}.writer"), "burn-telemetry[rerun]"
     )
+    also_takes = (Alert, Archetype, "pruned")
     address_options: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
     trial_options: ClassVar[Mapping[str, Any]] = {"connect": None, "spawn": False}
 
@@ -49,6 +52,7 @@ class Rerun(Destination):
         super().__post_init__()
         if not self.timeline or self.application_id == "":
             raise ConfigError("Rerun.timeline and Rerun.application_id cannot be empty")
+        require_version("Rerun", "rerun-sdk", (0, 26))
         # Next to the program's own `rr.init`, the SDK cannot free a run's threads. A helper process
         # can, but a viewer that it started would end with it.
         own = getattr(sys.modules.get("rerun_bindings"), "get_global_data_recording", None)

@@ -1,9 +1,9 @@
-"""Numbers and other values as the columns that `send_columns` takes."""
+"""Numbers and timelines as the columns that `send_columns` takes."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,9 +12,8 @@ import pyarrow as pa
 import rerun as rr
 from numpy.typing import NDArray
 
-from burn_telemetry._destinations.encoding import markdown_table, utf8, wav
+from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._model.records import Media, Scalars
-from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value
 
 STEP, WALL_TIME, VIDEO_TIME = "step", "wall_time", "video_time"
 _TAKEN = (STEP, "epoch", WALL_TIME, VIDEO_TIME, "log_time", "log_tick")
@@ -25,8 +24,8 @@ _SCALARS = rr.Scalars([0.0]).as_component_batches()[0].component_descriptor()
 Clocks = dict[str, NDArray[np.int64]]
 
 
-class ComponentColumn(NamedTuple):
-    """A `ComponentColumn` of ready Arrow data, which spares most of the cost of a small chunk."""
+class Component(NamedTuple):
+    """A component of ready Arrow data, which spares most of the cost of a small chunk."""
 
     descriptor: Any
     array: Any
@@ -70,7 +69,7 @@ class Numbers:
     def has_counter(self, name: str) -> bool:
         return any(name in counters for _, counters in self._blocks)
 
-    def series(self) -> Iterator[tuple[str, list[Any], list[ComponentColumn]]]:
+    def series(self) -> Iterator[tuple[str, list[Any], list[Any]]]:
         """Each name's timelines and values, in the order they were logged."""
         sources: dict[Any, list[tuple[_Block, list[Any], int]]] = defaultdict(list)
         for (names, counters), blocks in self._blocks.items():
@@ -85,7 +84,7 @@ class Numbers:
                 times, index = timelines(block.clocks), 0
             offsets = np.arange(len(block.order) + 1, dtype=np.int32)
             values = pa.ListArray.from_arrays(offsets, pa.array(block.values[index]))
-            yield name, times, [ComponentColumn(_SCALARS, values)]
+            yield name, times, [Component(_SCALARS, values)]
 
 
 def _join(blocks: list[_Block]) -> _Block:
@@ -128,50 +127,12 @@ def timelines(found: Clocks) -> list[Any]:
     ]
 
 
-def one_row(archetype: Any) -> list[ComponentColumn]:
+def one_row(batches: Iterable[Any]) -> list[Component]:
     columns = []
-    for batch in archetype.as_component_batches():
+    for batch in batches:
         array = batch.as_arrow_array()
         offsets = np.array([0, len(array)], np.int32)
         columns.append(
-            ComponentColumn(batch.component_descriptor(), pa.ListArray.from_arrays(offsets, array))
+            Component(batch.component_descriptor(), pa.ListArray.from_arrays(offsets, array))
         )
     return columns
-
-
-def image(pixels: Any) -> Any:
-    # Left to guess from the shape, the SDK misreads an image that is one pixel high or wide.
-    height, width, channels = pixels.shape
-    model: Any = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
-    return rr.Image(
-        bytes=pixels.tobytes(), width=width, height=height, color_model=model, datatype="U8"
-    )
-
-
-def markdown(text: str) -> Any:
-    return rr.TextDocument(utf8(text), media_type=rr.MediaType.MARKDOWN)
-
-
-def archetype(value: Value) -> Any:
-    """Rerun's form of a value other than a video; None if there is nothing to draw."""
-    if isinstance(value, Image):
-        return image(value.data)
-    if isinstance(value, Audio):
-        return rr.AssetAudio(contents=wav(value.data, value.sample_rate), media_type="audio/wav")
-    if isinstance(value, Table):
-        return markdown(markdown_table(value, line_break=" "))
-    if isinstance(value, Tensor):
-        data = np.atleast_1d(value.data)
-        dtype = "u1" if data.dtype == bool else "f8" if data.itemsize > 8 else data.dtype
-        return rr.Tensor(data.astype(np.dtype(dtype).newbyteorder("="))) if data.size else None
-    if isinstance(value, Histogram):
-        return _bars(value) if sum(value.counts) else None
-    return rr.TextLog(utf8(str(value)))
-
-
-def _bars(histogram: Histogram) -> Any:
-    edges = np.array(histogram.edges, float)
-    with np.errstate(all="ignore"):
-        widths = np.nan_to_num(np.diff(edges).astype(np.float32))
-    widths = widths if widths.any() else np.ones_like(widths)
-    return rr.BarChart(np.array(histogram.counts, float), abscissa=edges[:-1], widths=widths)

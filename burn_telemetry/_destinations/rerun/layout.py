@@ -7,60 +7,34 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import rerun as rr
 import rerun.blueprint as rrb
+
+from burn_telemetry._destinations.rerun import compat
+from burn_telemetry._destinations.rerun.views import Shown, by_kind
 
 #: More would be slow to send and of no use to look at. The rest can be added in the viewer.
 MOST_PLOTS, MOST_MEDIA = 48, 24
 _PLOTS_ON_A_PAGE, _MOST_RANKS = 6, 16
 _COLORS = {"train": (86, 180, 233), "valid": (230, 159, 0), "test": (0, 178, 115)}
-_ENDLESS = rr.TimeRangeBoundary.infinite()
-CAPTIONED = "Captioned"
-_VIEWS: dict[str, Any] = {
-    "Image": rrb.Spatial2DView,
-    "Video": rrb.Spatial2DView,
-    "Histogram": rrb.BarChartView,
-    "Tensor": rrb.TensorView,
-    "Table": rrb.TextDocumentView,
-    "Text": rrb.TextLogView,
-    "Audio": rrb.AudioView,
-}
-
-
-class Shown(NamedTuple):
-    """An entity. Numbers with the same `title`, such as the loss of two stages, share a plot."""
-
-    path: str
-    kind: str
-    title: str
-    unit: str | None
+NUMBER = "Number"
 
 
 def blueprint(
     shown: Sequence[Shown], timeline: str, ranks: int, swept: bool, fps: float | None
 ) -> Any:
     curves: dict[str, list[Shown]] = defaultdict(list)
-    media: dict[str, list[Any]] = defaultdict(list)
     for entity in shown:
-        if entity.kind == CAPTIONED:
-            caption = rrb.TextDocumentView(
-                origin=f"{entity.path}/caption", name="caption", titlebar=False
-            )
-            picture = _view("Image", entity.path, entity.title)
-            both = rrb.Vertical(picture, caption, row_shares=[4, 1], name=entity.title)
-            media["Image"].append(both)
-        elif entity.kind in _VIEWS:
-            media[entity.kind].append(_view(entity.kind, entity.path, entity.title))
-        else:
+        if entity.kind == NUMBER:
             curves[entity.title].append(entity)
     system = [_plot(curves.pop(title), ranks) for title in list(curves) if title[:7] == "system/"]
     plots = [_plot(entities, ranks) for entities in curves.values()]
 
     # The overview has the first plots and, in tabs, each kind of media.
     halves = [_grid(plots[:_PLOTS_ON_A_PAGE])] if plots else []
-    kinds = [rrb.Tabs(*views) if len(views) > 1 else views[0] for views in media.values()]
+    kinds = [rrb.Tabs(*views) if len(views) > 1 else views[0] for views in by_kind(shown)]
     halves += [_grid(kinds)] if kinds else []
     pages = [rrb.Vertical(*halves, name="overview")] if halves else []
     for number, at in enumerate(range(_PLOTS_ON_A_PAGE, len(plots), _PLOTS_ON_A_PAGE), 2):
@@ -70,7 +44,7 @@ def blueprint(
         rrb.Tabs(*pages, _about(), active_tab=0),
         rrb.BlueprintPanel(state="expanded" if swept else "collapsed"),  # it lists the runs
         rrb.SelectionPanel(state="collapsed"),
-        rrb.TimePanel(state="collapsed", timeline=timeline, fps=fps),
+        compat.call(rrb.TimePanel, state="collapsed", timeline=timeline, fps=fps),
     )
 
 
@@ -84,10 +58,6 @@ def send(stream: Any, layout: Any) -> None:
         stream.flush()
 
 
-def _view(kind: str, path: str, name: str) -> Any:
-    return _VIEWS[kind](origin=path, contents="$origin", name=name)
-
-
 def _grid(views: list[Any], name: str | None = None) -> Any:
     across = 2 if len(views) == 4 else min(len(views), 3)
     return rrb.Grid(*views, grid_columns=across, name=name)
@@ -96,11 +66,12 @@ def _grid(views: list[Any], name: str | None = None) -> Any:
 def _plot(entities: list[Shown], ranks: int) -> Any:
     prefixes = ["", *(f"/rank{rank}" for rank in range(1, min(ranks, _MOST_RANKS)))]
     title, unit = entities[0].title, next((e.unit for e in entities if e.unit), None)
+    endless = rr.TimeRangeBoundary.infinite()
     return rrb.TimeSeriesView(
         contents=[prefix + entity.path for entity in entities for prefix in prefixes],
         name=f"{title} ({unit})" if unit else title,
         # By default, a plot shows only the 2,000 steps around the cursor.
-        axis_x=rrb.TimeAxis(view_range=rr.TimeRange(_ENDLESS, _ENDLESS)),
+        axis_x=compat.call(rrb.archetypes.TimeAxis, view_range=rr.TimeRange(endless, endless)),
         # Elsewhere it hides the end of a curve, or the bend of a loss.
         plot_legend=rrb.Corner2D.LeftTop,
         overrides={

@@ -115,9 +115,9 @@ def _choose_path(run: RunInfo, wanted: Path | None, blank: bytes) -> Path:
         if path.is_file() and not path.is_symlink():
             with contextlib.suppress(PermissionError):  # someone else's
                 start = _start(path, _ID_WITHIN)
-                # A damaged file has lost its id, and then the name that we gave it has to do.
-                known = path in run.files or path == run.dir / f"{path_part(run.key)}{ending}"
-                if mark in start or (known and not rrd.is_known(start)):
+                # A damaged file may have lost its id. Elsewhere, another run may have the name now.
+                damaged = path.is_relative_to(run.dir) or not rrd.is_known(start)
+                if mark in start or (path in run.files and damaged):
                     return path
     folder.mkdir(parents=True, exist_ok=True)
     for path in paths:

@@ -2,57 +2,54 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import rerun as rr
-import rerun_bindings
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import markdown_block, markdown_yaml, utf8
 from burn_telemetry._destinations.output_files import documents, metadata, staged
-from burn_telemetry._destinations.rerun import columns, layout
+from burn_telemetry._destinations.rerun import columns, compat, layout, values, views
+from burn_telemetry._destinations.rerun.entities import Entities
 from burn_telemetry._destinations.rerun.own_file import recording_id
 from burn_telemetry._model.errors import DeliveryError
-from burn_telemetry._model.records import Media
-from burn_telemetry._model.values import Image, Video
+from burn_telemetry._model.records import Alert, Media
+from burn_telemetry._model.values import Archetype, Image, Video
 
-_NUMBER = "Number"
+_MOST_SHOWN = {True: layout.MOST_PLOTS, False: layout.MOST_MEDIA}
 
 
 def new_stream(application: str, run: RunInfo) -> rr.RecordingStream:
     """Never the global stream, which is the program's own. All ranks share one recording."""
+    application = compat.application_id(application)
     return rr.RecordingStream(application, recording_id=recording_id(run), send_properties=False)
 
 
 class Recording:
     def __init__(self, run: RunInfo, application: str) -> None:
         self._run = run
-        self._root = [f"rank{run.rank}"] if run.rank else []
         self._stream = new_stream(application, run)
         if not rr.is_enabled(self._stream):
             raise DeliveryError("the variable RERUN switches it off", retry_after=math.inf)
         self._sink = rr.binary_stream(self._stream)
-        self._path = functools.lru_cache(1 << 14)(self._find_path)
+
+    @functools.cached_property
+    def _entities(self) -> Entities:
+        return Entities(self._run)  # not before the file is opened, which may clear `run.state`
 
     def read(self) -> bytes | None:
         """All that was sent since the last read, as a whole `.rrd`."""
         return self._sink.read()
 
     def close(self) -> None:
-        self._path.cache_clear()
         self._stream.disconnect()
         del self._sink, self._stream
-        # Until this call, each stream and blueprint that is no longer used keeps two threads.
-        # It would also end the recording that the program has made with `rr.init`.
-        if rerun_bindings.get_global_data_recording() is None:
-            with contextlib.suppress(RuntimeError):  # about a stream of the program's own
-                rerun_bindings.flush_and_cleanup_orphaned_recordings()
+        compat.free_threads()
 
     def send_opening(self) -> None:
         run = self._run
@@ -74,74 +71,96 @@ class Recording:
         self._document("params", self._run.params)
 
     def send_definitions(self) -> None:
-        self._path.cache_clear()
         described = {name: metadata(found) for name, found in self._run.definitions.items()}
         self._document("metrics", {name: about for name, about in described.items() if about})
 
     def send_numbers(self, numbers: columns.Numbers) -> int:
         """Returns the number of series."""
         count = 0
-        for name, times, values in numbers.series():
-            self._send(self._path(name, _NUMBER), times, values)
+        for name, times, column in numbers.series():
+            self._stream.send_columns(self._show(name, layout.NUMBER), times, column, strict=True)
             count += 1
         return count
 
     def send_media(self, record: Media) -> None:
-        value, times = record.value, columns.timelines(columns.clocks([record]))
+        name, value = record.name, record.value
+        times = columns.timelines(columns.clocks([record]))
         if isinstance(value, Video):
-            path = self._path(record.name, "Video")
+            path = self._show(name, "Video")
             for index, frame in enumerate(value.data):
                 at = rr.TimeColumn(columns.VIDEO_TIME, duration=np.array([index / value.fps]))
-                self._send(path, [*times, at], columns.one_row(columns.image(frame)))
-        elif (archetype := columns.archetype(value)) is not None:
-            path = self._path(record.name, type(value).__name__)
-            self._send(path, times, columns.one_row(archetype))
-            if isinstance(value, Image) and value.caption:
-                caption = columns.one_row(rr.TextDocument(utf8(value.caption)))
-                self._send(f"{path}/caption", times, caption)
-                if record.name in self._run.state["shown"]:
-                    self._run.state["shown"][record.name] = layout.CAPTIONED
+                self._send(path, [*times, at], values.pixels(frame).as_component_batches())
+        elif parts := values.parts(name, value):
+            kind = value.kind if isinstance(value, Archetype) else type(value).__name__
+            path = self._show(name, views.CAPTIONED if values.CAPTION in parts else kind)
+            if isinstance(value, Image):
+                self._clear_missing(name, parts)
+            for below, batches in parts.items():
+                if isinstance(value, Archetype) and value.static:
+                    self._stream.log(path + below, batches, static=True, strict=True)
+                else:
+                    self._send(path + below, times, batches)
 
-    def shown(self) -> list[layout.Shown]:
+    def send_alert(self, alert: Alert) -> None:
+        clocks = {columns.STEP: alert.step or 0, columns.WALL_TIME: int(alert.time * 1e9)}
+        times = columns.timelines({name: np.array([tick]) for name, tick in clocks.items()})
+        line = values.log_line(f"{alert.kind}: {alert.text}", alert.level)
+        self._send(self._entities.about_the_run("alerts"), times, line.as_component_batches())
+        self._run.state["alerts"] = True
+
+    def shown(self) -> list[views.Shown]:
         """What the layout is to hold."""
-        found = []
-        for name, kind in self._run.state.get("shown", {}).items():
-            title = staged(self._run, name)[1] if kind == _NUMBER else name
-            unit = metadata(self._run.definitions.get(name)).get("unit")
-            found.append(layout.Shown(self._path(name, kind), kind, utf8(title), unit))
+        run, found = self._run, []
+        for name, kinds in run.state.get("shown", {}).items():
+            unit = metadata(run.definitions.get(name)).get("unit")
+            for kind in kinds:
+                title = staged(run, name)[1] if kind == layout.NUMBER else name
+                path = self._entities.of(name)
+                found.append(views.Shown(path, kind, utf8(title), unit and utf8(unit)))
+        if run.state.get("alerts"):
+            found.append(views.Shown(self._entities.about_the_run("alerts"), "Text", "alerts"))
         return found
 
     def send_blueprint(self, blueprint: Any) -> None:
         layout.send(self._stream, blueprint)
 
-    def _find_path(self, name: str, kind: str) -> str:
+    def _show(self, name: str, kind: str) -> str:
+        """The path of `name`, which gets a place in the layout if there is room."""
         shown = self._run.state.setdefault("shown", {})
-        most = layout.MOST_PLOTS if kind == _NUMBER else layout.MOST_MEDIA
-        if sum((other == _NUMBER) == (kind == _NUMBER) for other in shown.values()) < most:
-            shown.setdefault(name, kind)
-        stage, rest = staged(self._run, name)
-        return self._entity(*([stage] if stage else []), *rest.split("/"))
+        if name not in shown:
+            is_number = kind == layout.NUMBER
+            alike = sum((layout.NUMBER in kinds) == is_number for kinds in shown.values())
+            if alike < _MOST_SHOWN[is_number]:
+                shown[name] = [kind]
+        elif kind not in shown[name]:
+            kinds = {*shown[name], kind}
+            shown[name] = sorted(kinds - {"Image"} if views.CAPTIONED in kinds else kinds)
+        return self._entities.of(name)
 
-    def _entity(self, *parts: str) -> str:
-        return rr.new_entity_path([*self._root, *(utf8(part) or "_" for part in parts)])
+    def _clear_missing(self, name: str, parts: dict[str, list[Any]]) -> None:
+        """The viewer would leave an earlier image's boxes, masks and caption on this one."""
+        last = self._run.state.setdefault("overlays", {})
+        gone = [below for below in last.pop(name, ()) if below not in parts]
+        if len(parts) > 1:
+            last[name] = [below for below in parts if below]
+        parts.update(dict.fromkeys(gone, rr.Clear(recursive=False).as_component_batches()))
 
-    def _send(self, path: str, times: list[Any], values: list[Any]) -> None:
-        self._stream.send_columns(path, times, values, strict=True)
+    def _send(self, path: str, times: list[Any], batches: Iterable[Any]) -> None:
+        row: list[Any] = columns.one_row(batches)
+        self._stream.send_columns(path, times, row, strict=True)
 
     def _document(self, name: str, data: Mapping[str, Any]) -> None:
         if data:
             self._static(name, markdown_yaml(data))
 
     def _static(self, name: str, text: str) -> None:
-        self._stream.log(self._entity("_run", name), columns.markdown(text), static=True)
+        self._stream.log(self._entities.about_the_run(name), values.markdown(text), static=True)
 
-    def _properties(self, group: str, values: Mapping[str, Any]) -> None:
+    def _properties(self, group: str, given: Mapping[str, Any]) -> None:
         # As text: a property must have one type in all recordings that are compared.
         batches: list[Any] = [
-            columns.ComponentColumn(
-                rr.ComponentDescriptor(utf8(name)), pa.array([utf8(str(value))])
-            )
-            for name, value in values.items()
+            columns.Component(rr.ComponentDescriptor(utf8(name)), pa.array([utf8(str(value))]))
+            for name, value in given.items()
         ]
         if batches:
             self._stream.send_property(group, batches)

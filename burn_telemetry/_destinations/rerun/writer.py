@@ -12,6 +12,7 @@ from burn_telemetry._destinations.rerun.own_file import RrdFile
 from burn_telemetry._destinations.rerun.recording import Recording, new_stream
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
+    Alert,
     Definition,
     Media,
     Params,
@@ -57,7 +58,7 @@ class RrdWriter:
             self._live = Recording(self._run, self._application)
         return self._live
 
-    def write(self, records: Sequence[Record]) -> None:
+    def write(self, records: Sequence[Record | Alert]) -> None:
         # All that can fail comes before anything is taken.
         if self._has_media or self._numbers.points > _MOST_POINTS:
             self._store()
@@ -114,14 +115,17 @@ class RrdWriter:
         timeline = self._opening_timeline()
         return int(found[timeline][0]) if timeline in found.keys() - {columns.WALL_TIME} else 0
 
-    def _other(self, record: Record) -> None:
+    def _other(self, record: Record | Alert) -> None:
         run, state = self._run, self._run.state
         if isinstance(record, Media):
             self._has_media = True
             try:
                 self._recording.send_media(record)
             except Exception as error:  # it would fail again, and hold up all that follows
-                self._once.warn(record.name, f"{run.key} cannot show {record.name!r}: {error}")
+                problem = f"{run.key} cannot show {record.name!r}: {error}"
+                self._once.warn(record.name, problem, loss=True)
+        elif isinstance(record, Alert):
+            self._recording.send_alert(record)
         elif isinstance(record, Resumed):
             self._recording.send_opening()
             if state.pop("status", None):
