@@ -17,12 +17,10 @@ from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.records import EVENTS, ArtifactName, Entry, Level
 from burn_telemetry._model.values import Value
 
-_NAMES = {kind: name for name, kind in EVENTS.items()}
-
 
 def event_fields(record: Entry, media: MediaStore | None = None) -> dict[str, Any]:
     """`media` is needed for a record that holds a logged value."""
-    fields: dict[str, Any] = {"type": _NAMES[type(record)]}
+    fields: dict[str, Any] = {"type": _name_of(type(record))}
     for (name, hint), value in zip(_hints(fields["type"]).items(), record, strict=True):
         if hint == Value and media is not None:
             fields[name] = media.put(value)
@@ -66,6 +64,11 @@ def parse_event(event: dict[str, Any], folder: RunFolder) -> Any:
         else:
             raise ValueError(f"the field {name!r} has the wrong type")
     return kind(*values)
+
+
+@functools.cache
+def _name_of(kind: Any) -> str:
+    return next(name for name, declared in EVENTS.items() if declared is kind)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import Once
+from burn_telemetry._read.column_cache import whole_journal
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.media_needs import missing_media, note_media
 
@@ -102,7 +103,10 @@ class ColumnsFollower:
         reader = self._readers.get(segment.attempt)
         if reader is None:
             reader = self._readers[segment.attempt] = Reader(self._folder, FileSource(segment.path))
-        for part in read_parts(reader, segment.attempt):
+            parts = whole_journal(self._folder, segment, reader)
+        else:
+            parts = list(read_parts(reader, segment.attempt))
+        for part in parts:
             self._columns.add_part(part)
             note_media(self._media, part.events)
         return reader.problems(segment.label)

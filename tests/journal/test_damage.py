@@ -9,8 +9,18 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._delivery.sync.catch_up import Sync
-from burn_telemetry._journal.frames import EVENT, HEAD, MAGIC, ROW, SHAPE, json_frame, seal
+from burn_telemetry._journal.frames import (
+    EVENT,
+    HEAD,
+    LOOSE_ROW,
+    MAGIC,
+    ROW,
+    SHAPE,
+    json_frame,
+    seal,
+)
 from tests.probes import Probe
+from tests.read.making import attempt, curve, flip, journal
 from tests.read.test_golden import GOLDEN
 
 STEPS = 60
@@ -127,3 +137,35 @@ def test_a_media_file_is_never_unpickled(tmp_path):
     np.save(stored, np.array([json.JSONDecoder], object), allow_pickle=True)
     last = bt.load("run").last
     assert (last["tensor"], last["text"]) == (None, "héllo")
+
+
+def varying(step):
+    """After the first few kinds of row, these have no shape."""
+    return {f"m{index}": step * (index % 2 or 0.5) for index in range(8) if step >> index & 1}
+
+
+@pytest.mark.parametrize(
+    "row", [lambda step: {"loss": step / 2}, varying], ids=["fixed", "varying"]
+)
+def test_any_one_frame_of_a_killed_run_costs_only_its_own_points(row):
+    attempt("killed", (row, range(1, 41)))
+    data, at, step = journal().read_bytes(), 0, 0
+    while at < len(data):
+        _, size, kind = HEAD.unpack_from(data, at)
+        step += kind in (ROW, LOOSE_ROW)
+        lost = step if kind in (ROW, LOOSE_ROW) else None
+        flip(journal(), at + size // 2)
+        history = bt.load("run")
+        got = {(name, *point) for name in history.names for point in curve(history, name)}
+        assert got == {(n, s, v) for s in range(1, 41) if s != lost for n, v in row(s).items()}
+        assert history.problems
+        journal().write_bytes(data)
+        at += size
+    assert step == 40
+
+
+def test_numbers_that_look_like_a_frame_are_numbers():
+    fake = struct.unpack("<q", struct.pack("<2sIBx", MAGIC, 43, ROW))[0]
+    attempt("finished", ({"x": fake}, range(50)))
+    history = bt.load("run")
+    assert (curve(history, "x"), history.problems) == ([(step, fake) for step in range(50)], [])

@@ -1,10 +1,16 @@
 """A limit on file size makes real writes fail, part-way too, as a full disk does."""
 
+import errno
 import json
+import os
+import shutil
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._journal.held import HeldFolder
 from tests.probes import notices, python
 
 FILLING = """
@@ -53,6 +59,7 @@ def test_a_disk_that_stays_full_keeps_destinations_and_status_true():
     assert "records were dropped from the journal" in done.stderr
     history = bt.load("run")
     assert history.status == "failed"
+    assert history.problems[0].startswith("999 records were dropped")
     np.testing.assert_array_equal(history.series("loss").step, np.arange(101))
 
 
@@ -72,7 +79,7 @@ def test_the_buffer_is_bounded_and_what_it_drops_is_counted():
     assert "800 records were dropped" in done.stderr
     history = bt.load("run")
     assert history.series("loss").step.tolist() == [*range(101), *range(901, 1101)]
-    assert history.problems
+    assert any(problem.startswith("800 records were dropped") for problem in history.problems)
 
 
 def test_a_folder_that_cannot_be_made_does_not_stop_training(tmp_path, caplog):
@@ -87,3 +94,40 @@ def test_a_folder_that_cannot_be_made_does_not_stop_training(tmp_path, caplog):
     assert memory.history.last["loss"] == 1.0
     assert memory.history.last["sample"].data.shape == (64, 64, 1)
     assert any("cannot write the journal" in notice for notice in notices(caplog))
+
+
+@pytest.mark.parametrize("notes_work", [True, False])
+def test_a_close_that_fails_as_on_nfs_is_said_and_stored(monkeypatch, caplog, notes_work):
+    run, close = bt.Run(dir="run"), os.close
+    run.log({"loss": 1.0})
+
+    def over_quota(descriptor):
+        is_journal = os.readlink(f"/proc/self/fd/{descriptor}").endswith(".journal")
+        close(descriptor)
+        if is_journal:
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+
+    if not notes_work:
+        Path("run/journal/notes").touch()
+    monkeypatch.setattr(os, "close", over_quota)
+    run.close()
+    monkeypatch.setattr(os, "close", close)
+    assert any("closing r0-a0.journal failed" in notice for notice in notices(caplog))
+    history = bt.load("run")
+    assert history.last == {"loss": 1.0}
+    assert len(history.problems) == 1
+    if not notes_work:
+        Path("run/journal/r0-a0.alive").unlink()  # as if that write had failed too
+        assert bt.load("run").status == "killed"
+
+
+@pytest.mark.parametrize("harm", [lambda: os.rename("run", "moved"), lambda: shutil.rmtree("run")])
+def test_a_held_folder_never_leads_into_the_run_that_takes_its_place(harm):
+    first = bt.Run(dir="run")
+    first.close()
+    held = HeldFolder(first.dir, first.id)
+    harm()
+    bt.Run(dir="run").close()
+    assert held.locate() == (Path("moved").resolve() if Path("moved").exists() else None)
+    held.release()
+    assert held.path != Path("run").resolve()

@@ -2,7 +2,9 @@ import json
 import struct
 import tempfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,6 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
+from burn_telemetry._journal.events import event_frame
+from burn_telemetry._journal.frames import EVENT, json_frame
+from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._journal.reader import Reader
+from burn_telemetry._journal.writer import Writer
+from burn_telemetry._model import records
+from burn_telemetry._model.records import Level, Scalars
+from burn_telemetry._read.columns import Columns
+from burn_telemetry._read.journals import read_columns
 from tests.probes import Probe, python
 
 names = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=8)
@@ -100,3 +111,50 @@ def test_a_newer_format_is_refused_by_name():
     identity.write_text(json.dumps({**json.loads(identity.read_text()), "format": 3}))
     with pytest.raises(bt.TelemetryError, match=r"format version 3.*upgrade"):
         bt.load("run")
+
+
+@given(st.lists(st.tuples(calls, st.dictionaries(names, numbers, max_size=2)), max_size=40))
+def test_rows_without_a_shape_decode_alike_one_by_one_and_in_bulk(logged):
+    with tempfile.TemporaryDirectory() as root:
+        folder = RunFolder(Path(root))
+        writer = Writer(folder.segment(0, 0).path)
+        rows = [
+            Scalars(step, 0, 1.0, Level.EPOCH, counters, tuple(data), tuple(data.values()))
+            for (data, step), counters in [*((({f"{n}": 0}, 0), {}) for n in range(16)), *logged]
+        ]
+        for row in rows:
+            values = (*row.values, *row.counters.values())
+            writer.append_numbers(*row[:4], row.names, tuple(row.counters), values)
+        writer.close()
+        reader = Reader(folder, writer)
+        assert repr([row for frames in reader.scanner for row in reader.entries(frames)]) == repr(
+            rows
+        )
+        stored, problems = read_columns(folder, folder.segments())
+    given_columns = Columns()
+    given_columns.extend(rows)
+    assert (stored.names(), problems) == (given_columns.names(), [])
+    for name in stored.names():
+        ours, theirs = stored.unresolved(name), given_columns.unresolved(name)
+        assert repr([point[:4] for point in ours]) == repr([point[:4] for point in theirs])
+        assert repr(sorted(ours.counters.items())) == repr(sorted(theirs.counters.items()))
+        wanted = [row.values[row.names.index(name)] for row in rows if name in row.names]
+        assert all(map(same, ours.value.tolist(), wanted))
+
+
+def test_a_new_kind_of_record_needs_only_its_declaration(monkeypatch):
+    monkeypatch.setitem(records.EVENTS, "remark", Remark)
+    with bt.Run(dir="run") as run:
+        pass
+    path = Path("run/journal/r0-a0.journal")
+    wrong = json_frame(EVENT, {"type": "remark", "time": 1.0, "words": [3]})
+    path.write_bytes(path.read_bytes() + event_frame(Remark(1.0, ["fine"])) + wrong)
+    folder = RunFolder(run.dir)
+    columns, problems = read_columns(folder, folder.segments())
+    assert columns.events(Remark) == [Remark(1.0, ["fine"])]
+    assert problems == ["r0-a0.journal: 1 records cannot be decoded"]
+
+
+class Remark(NamedTuple):
+    time: float
+    words: Sequence[str]

@@ -1,0 +1,123 @@
+"""`burn-telemetry verify`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from burn_telemetry._cli import viewing
+from burn_telemetry._compare.progress import track
+from burn_telemetry._delivery.backlog import damaged_output
+from burn_telemetry._journal.bulk import read_parts
+from burn_telemetry._journal.frames import MALFORMED
+from burn_telemetry._journal.media import MediaStore
+from burn_telemetry._journal.reader import Reader
+from burn_telemetry._journal.scan import FileSource
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.notices import printable
+from burn_telemetry._model.records import Media
+from burn_telemetry._read.checkpoint import Checkpoint
+from burn_telemetry._read.facts import Facts
+from burn_telemetry._read.journals import could_not_read
+from burn_telemetry._read.state import RunState, find_runs, read_state
+from burn_telemetry._run.digests import digest_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    viewing.add_folders(parser)
+    viewing.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    paths: dict[Path, Path] = {}
+    for root in (Path(os.path.expanduser(given)) for given in args.dirs):
+        if not root.is_dir():
+            raise TelemetryError(f"there is no folder {root}")
+        if not (found := list(find_runs(root))):
+            raise TelemetryError(f"there are no runs in {root}")
+        paths |= {path.resolve(): path for path in found}
+    reports = [_report(path) for path in track(list(paths.values()), "verifying runs")]
+    _flag_copies(reports)
+    damaged = [report for report in reports if report["problems"]]
+    if args.json:
+        viewing.print_json(reports)
+    else:
+        for report in damaged:
+            print(printable(report["dir"]))
+            print(*(f"  {printable(problem)}" for problem in report["problems"]), sep="\n")
+        runs = "1 run" if len(reports) == 1 else f"{len(reports)} runs"
+        print(f"{runs} read: {f'{len(damaged)} with damage' if damaged else 'no damage'}")
+    return 1 if damaged else 0
+
+
+def _report(path: Path) -> dict[str, Any]:
+    report: dict[str, Any] = {"dir": str(path), "id": None, "name": None, "status": "unreadable"}
+    problems: list[str] = []
+    try:
+        state = read_state(path)
+        report |= {"id": state.info.id, "name": state.labels.name, "status": state.status}
+        problems += state.problems
+        for rank in sorted({0, *(segment.rank for segment in state.segments)}):
+            problems.extend(_damage_of_rank(state, rank))
+        problems += damaged_output(state)
+    except TelemetryError as error:
+        problems.append(str(error))
+    except OSError as error:
+        problems.append(could_not_read(str(error.filename or "a file"), error))
+    return report | {"problems": list(dict.fromkeys(problems))}
+
+
+def _damage_of_rank(state: RunState, rank: int) -> Iterator[str]:
+    """It trusts no summary and no cache."""
+    folder, facts = state.folder, Facts()
+    media = MediaStore(folder)
+    unreadable: dict[str, list[str]] = defaultdict(list)
+    stored = Checkpoint.stored(folder, folder.summary_of(rank))
+    own = [segment for segment in state.segments if segment.rank == rank]
+    for segment in own if rank else own + folder.attached():
+        reader = Reader(folder, FileSource(segment.path))
+        for part in read_parts(reader, segment.attempt):
+            for order, record in part.events:
+                if not isinstance(record, Media):
+                    facts.add(order, record)
+                    continue
+                try:
+                    media.get(record.value)  # type: ignore[arg-type]
+                except MALFORMED as error:
+                    unreadable[record.name].append(f"at step {record.step}: {error}")
+        yield from reader.problems(segment.label)
+        mark = stored.marks.get(segment.attempt) if stored else None
+        if mark and reader.scanner.source.size() < mark.offset:
+            yield f"{segment.label} is cut short: it once had {mark.offset} bytes"
+    for name, reasons in unreadable.items():
+        yield f"{len(reasons)} of the values of {name!r} cannot be read, the first {reasons[0]}"
+    yield from facts.problems()
+    if not state.live:  # a live run may be replacing one
+        yield from _changed_artifacts(facts)
+
+
+def _changed_artifacts(facts: Facts) -> Iterator[str]:
+    known = facts.artifact_facts()
+    digests: dict[Path, str] = {}
+    for name, path in facts.artifacts().items():
+        recorded = known.get(name)
+        if not path.exists() or (recorded and recorded.reference):
+            continue
+        if (real := path.resolve()) not in digests:
+            digests[real] = digest_of(real).sha256
+        if recorded and recorded.digest not in (None, digests[real]):
+            yield f"the artifact {name!r} has changed since it was stored"
+
+
+def _flag_copies(reports: list[dict[str, Any]]) -> None:
+    by_id = defaultdict(list)
+    for report in reports:
+        by_id[report["id"]].append(report)
+    for run_id, twins in by_id.items():
+        for report in twins if run_id and len(twins) > 1 else ():
+            other = next(twin for twin in twins if twin is not report)
+            report["problems"].append(f"{other['dir']} has the same id: one is a copy of the other")

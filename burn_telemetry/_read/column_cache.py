@@ -1,0 +1,191 @@
+"""A journal's columns in the user's cache, so that one metric is read without the others.
+
+The file holds each array with a checksum of its own, then a table of contents, and then where that
+starts. It counts only while the journal is the very file that it was made from.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import struct
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from burn_telemetry._journal.blocks import Array, Block, Cells, Key, Rows
+from burn_telemetry._journal.bulk import Part, read_parts
+from burn_telemetry._journal.events import event_fields, parse_event
+from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal.frames import MALFORMED
+from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.reader import Reader
+from burn_telemetry._journal.scan import FileSource
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._process.heartbeat import is_alive
+from burn_telemetry._read import cache
+
+#: A smaller journal is read about as quickly as its cache.
+SMALLEST = 256 << 10
+_VERSION = 1
+_TRAILER = struct.Struct("<QI")
+_ROW_TYPES = ("<i8", "<i8", "<i4", "<f8", "u1")
+
+
+def whole_journal(folder: RunFolder, segment: Segment, reader: Reader) -> list[Part]:
+    """What `read_parts` gives for a new `reader`, which it leaves at the same place."""
+    facts = segment.path.stat()
+    size = facts.st_size
+    path = cache.cache_file("columns", segment.path)
+    if path is None or not SMALLEST <= size <= cache.LIMIT // 4:
+        return list(read_parts(reader, segment.attempt))
+    stamp = [_VERSION, facts.st_ino, size, facts.st_mtime_ns, facts.st_ctime_ns]
+    with contextlib.suppress(*MALFORMED, OSError):  # it is missing or damaged, and is made anew
+        if (contents := _contents(path))["stamp"] == stamp:
+            parts = _File(path, folder, segment, size).parts(contents["parts"])
+            reader.scanner.offset, damaged, reader.unreadable = contents["reader"]
+            reader.scanner.damaged = list(map(tuple, damaged))
+            cache.note_use(path)
+            return parts
+    at_rest = _is_at_rest(facts) and not is_alive(read_json(segment.heartbeat) or {})
+    parts = list(read_parts(reader, segment.attempt, size))
+    if at_rest:
+        state = [reader.scanner.offset, reader.scanner.damaged, reader.unreadable]
+        cache.store(path, _dump(parts, {"stamp": stamp, "reader": state}))
+    return parts
+
+
+def _is_at_rest(facts: os.stat_result) -> bool:
+    """Whether a further change would get a later time, given how coarse the file system's are."""
+    tick = 0.02 if facts.st_ctime_ns % 10**9 else 2.0
+    return abs(time.time() - facts.st_ctime) > tick
+
+
+def _contents(path: Path) -> Any:
+    with path.open("rb", buffering=0) as file:
+        end = file.seek(-_TRAILER.size, os.SEEK_END)
+        start, checksum = _TRAILER.unpack(file.read())
+        text = os.pread(file.fileno(), max(0, end - start), min(start, end))
+    if crc32(text) != checksum:
+        raise ValueError("the table of contents is damaged")
+    return json.loads(text)
+
+
+def _dump(parts: list[Part], contents: dict[str, Any]) -> Iterator[Any]:
+    arrays: list[Array] = []
+    size = 0
+
+    def place(array: Array) -> list[int]:
+        nonlocal size
+        arrays.append(array := np.ascontiguousarray(array))
+        size += array.nbytes
+        return [size - array.nbytes, array.nbytes, crc32(array.data)]
+
+    def spaced(array: Array) -> list[int]:
+        """Equally spaced integers take no room."""
+        first, gap = array.item(0), array.item(min(1, len(array) - 1)) - array.item(0)
+        small = array.dtype.kind != "f" and 0 <= gap < 1 << 20 and abs(first) < 1 << 62
+        if small and np.array_equal(array, _spaced(first, gap, len(array), array.dtype)):
+            return [first, gap]
+        return place(array)
+
+    listed = []
+    for block, events in parts:
+        entry: dict[str, Any] = {"events": [(at, event_fields(record)) for at, record in events]}
+        if block is not None:
+            entry |= {"count": len(block.rows.step), "rows": list(map(spaced, block.rows))}
+            entry["columns"] = [
+                [*key, len(bits), spaced(row), place(bits), spaced(types)]
+                for key, (row, bits, types) in zip(
+                    block.keys, map(block.column, range(len(block.keys))), strict=True
+                )
+            ]
+        listed.append(entry)
+        yield from (array.data for array in arrays)
+        arrays.clear()
+    text = json.dumps(contents | {"parts": listed}, separators=(",", ":")).encode()
+    yield text + _TRAILER.pack(size, crc32(text))
+
+
+def _spaced(first: int, gap: int, count: int, dtype: Any) -> Array:
+    if not gap:
+        return np.full(count, first, dtype)
+    return np.arange(first, first + gap * count, gap, dtype=np.int64).astype(dtype, copy=False)
+
+
+class _File:
+    def __init__(self, path: Path, folder: RunFolder, segment: Segment, size: int) -> None:
+        self._path = path
+        self._folder = folder
+        self._segment = segment
+        self._size = size
+
+    def parts(self, listed: list[dict[str, Any]]) -> list[Part]:
+        return [
+            Part(
+                _StoredBlock(self, index, entry) if "rows" in entry else None,
+                [(at, parse_event(fields, self._folder)) for at, fields in entry["events"]],
+            )
+            for index, entry in enumerate(listed)
+        ]
+
+    def array(self, where: list[int], count: int, dtype: str) -> Array:
+        if len(where) == 2:
+            return _spaced(where[0], where[1], count, dtype)
+        with self._path.open("rb", buffering=0) as file:
+            data = os.pread(file.fileno(), where[1], where[0])
+        if crc32(data) != where[2]:
+            raise ValueError("the array is damaged")
+        return np.frombuffer(data, dtype, count)
+
+    def from_journal(self, index: int, keys: list[Key], count: int) -> Block:
+        """For when the cache has been damaged, replaced or removed since it was opened."""
+        try:
+            block = self._parts_again[index].block
+        except (OSError, IndexError):
+            block = None
+        if block is None or (block.keys, len(block.rows.step)) != (keys, count):
+            raise TelemetryError(f"{self._segment.path} has changed: load the run again")
+        return block
+
+    @cached_property
+    def _parts_again(self) -> list[Part]:
+        with contextlib.suppress(OSError):  # it is gone already, or stays unused
+            self._path.unlink()
+        reader = Reader(self._folder, FileSource(self._segment.path))
+        return list(read_parts(reader, self._segment.attempt, self._size))
+
+
+class _StoredBlock(Block):
+    """Reads its rows and each column when they are asked for."""
+
+    def __init__(self, file: _File, index: int, entry: dict[str, Any]) -> None:
+        self.keys = [Key(*column[:2]) for column in entry["columns"]]
+        self._file = file
+        self._index = index
+        self._entry = entry
+
+    @cached_property
+    def rows(self) -> Rows:  # type: ignore[override]
+        places = zip(self._entry["rows"], _ROW_TYPES, strict=True)
+        try:
+            return Rows(*(self._file.array(at, self._entry["count"], kind) for at, kind in places))
+        except (ValueError, OSError):
+            return self._from_journal().rows
+
+    def column(self, index: int) -> Cells:
+        _, _, count, *places = self._entry["columns"][index]
+        kinds = zip(places, ("<i4", "<u8", "u1"), strict=True)
+        try:
+            return Cells(*(self._file.array(at, count, kind) for at, kind in kinds))
+        except (ValueError, OSError):
+            return self._from_journal().column(index)
+
+    def _from_journal(self) -> Block:
+        return self._file.from_journal(self._index, list(self.keys), self._entry["count"])
