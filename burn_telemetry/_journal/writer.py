@@ -106,6 +106,8 @@ class Writer:
         self._closed_size: int | None = None
         self._spill: _Spill | None = None
         self._shapes: dict[object, Shape] = {}
+        #: The names of the latest loose row, and their ids.
+        self._last_columns: tuple[tuple[str, ...], bytes] = ((), b"")
         self._sightings: dict[int, int] = {}
         self._once = Once()
         try:
@@ -157,10 +159,14 @@ class Writer:
         if shape is not None:
             self.append(seal(shape.row.pack(shape.prefix, step, epoch, time, *values)))
             return shape
-        try:
-            ids = b"".join(map(self._ids.__getitem__, names + counters))
-        except KeyError:
-            ids = self._declare_names(names + counters)
+        columns, ids = self._last_columns
+        if columns != names + counters:
+            columns = names + counters
+            try:
+                ids = b"".join(map(self._ids.__getitem__, columns))
+            except KeyError:
+                ids = self._declare_names(columns)
+            self._last_columns = (columns, ids)
         size = _LOOSE_SIZE + LOOSE_CELL * len(types)
         head = LOOSE_HEAD.pack(
             MAGIC, size, LOOSE_ROW, level, key[4], len(counters), step, epoch, time

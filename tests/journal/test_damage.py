@@ -144,9 +144,7 @@ def varying(step):
     return {f"m{index}": step * (index % 2 or 0.5) for index in range(8) if step >> index & 1}
 
 
-@pytest.mark.parametrize(
-    "row", [lambda step: {"loss": step / 2}, varying], ids=["fixed", "varying"]
-)
+@pytest.mark.parametrize("row", [lambda step: {"loss": step / 2}, varying])
 def test_any_one_frame_of_a_killed_run_costs_only_its_own_points(row):
     attempt("killed", (row, range(1, 41)))
     data, at, step = journal().read_bytes(), 0, 0

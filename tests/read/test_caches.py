@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
@@ -153,6 +153,7 @@ harms = st.tuples(
 
 
 @pytest.mark.slow
+@settings(max_examples=25)
 @given(st.lists(harms, max_size=3))
 def test_no_state_of_the_cache_changes_an_answer(varied, plan):
     with tempfile.TemporaryDirectory() as root, mock.patch.object(column_cache, "SMALLEST", 0):

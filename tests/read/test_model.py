@@ -106,28 +106,28 @@ def live(folder, plan):
         return real_time() + shift[0]
 
     with mock.patch("time.time", clock), mock.patch("burn_telemetry._run.recorder._now", clock):
-        for action, *given in [("log", [], []), *plan, ("end", "finished")]:
+        for action, *what in [("log", [], []), *plan, ("end", "finished")]:
             if action == "jump":
-                shift[0] += given[0]
+                shift[0] += what[0]
             elif action == "attach":
                 with bt.attach(folder) as job:
-                    for step, name in ((s, n) for s in given[1] for n in given[0]):
+                    for step, name in ((s, n) for s in what[1] for n in what[0]):
                         job.log({name: (value := next(values))}, step)
                         model.attached.append(Logged(name, step, value, job=model.jobs))
                 model.jobs += 1
             else:
                 run = run or bt.Run(dir=folder, resume="always")
             if action == "log":
-                for step in given[1]:
-                    run.log(data := {name: next(values) for name in given[0]}, step)
+                for step in what[1]:
+                    run.log(data := {name: next(values) for name in what[0]}, step)
                     for name, value in data.items():
                         model.log(name, step, value)
             elif action == "rewind":
-                run.rewind(given[0], given[1] and [given[1]])
-                model.rewind(*given)
+                run.rewind(what[0], what[1] and [what[1]])
+                model.rewind(*what)
             elif action == "end":
-                kill(run) if given[0] == "killed" else run.close(given[0])
-                model.end(given[0])
+                kill(run) if what[0] == "killed" else run.close(what[0])
+                model.end(what[0])
                 run = None
             follower = follower or Follower(read_state(folder).folder)
             check(folder, model, follower)
@@ -156,9 +156,8 @@ def agrees(plan):
         model = live(folder := Path(root, "run"), plan)
         Sync({"follows": Follows()}).catch_up(folder)
     for name in NAMES:
-        assert sorted(point[1:] for point in Follows.points if point[0] == name) == model.curve(
-            name
-        )
+        held = [point[1:] for point in Follows.points if point[0] == name]
+        assert sorted(held) == model.curve(name)
 
 
 @pytest.mark.slow
