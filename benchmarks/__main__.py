@@ -12,7 +12,16 @@ from pathlib import Path
 from benchmarks.measure import print_results
 from examples.digits.receiver import Receiver
 
-PARTS = ("calls", "throughput", "training", "footprint", "reading")
+PARTS = (
+    "calls",
+    "shapes",
+    "throughput",
+    "training",
+    "footprint",
+    "reading",
+    "sweeps",
+    "filtering",
+)
 
 
 def main(parts: list[str]) -> None:

@@ -23,12 +23,13 @@ from burn_telemetry._model.records import Media
 from burn_telemetry._read.checkpoint import Checkpoint
 from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.journals import could_not_read
-from burn_telemetry._read.state import RunState, find_runs, read_state
+from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._run.digests import digest_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     viewing.add_folders(parser)
+    viewing.add_where(parser)
     viewing.add_json(parser)
 
 
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     for root in (Path(os.path.expanduser(given)) for given in args.dirs):
         if not root.is_dir():
             raise TelemetryError(f"there is no folder {root}")
-        if not (found := list(find_runs(root))):
+        if not (found := viewing.run_folders(root, args.where)) and not args.where:
             raise TelemetryError(f"there are no runs in {root}")
         paths |= {path.resolve(): path for path in found}
     reports = [_report(path) for path in track(list(paths.values()), "verifying runs")]

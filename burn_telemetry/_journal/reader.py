@@ -29,7 +29,7 @@ from burn_telemetry._journal.frames import (
 )
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.scan import JournalSource, Scanner
-from burn_telemetry._model.records import Entry, Level, Record, Resumed, Scalars, SideScalars, Start
+from burn_telemetry._model.records import Entry, Level, Scalars, SideScalars
 
 #: What a frame with a valid checksum but nonsense inside, or a damaged media file, can raise.
 MALFORMED = (*frames.MALFORMED, OSError)
@@ -51,9 +51,6 @@ class Reader:
         self._names: dict[bytes, str] = {}
         self._likely_names: Iterable[str] = ()
         self._names_searched_at = 0
-
-    def records(self, frames: list[bytes]) -> list[Record]:
-        return [record for entry in self.entries(frames) if (record := _released(entry))]
 
     def entries(self, frames: list[bytes]) -> list[Any]:
         """The records of every kind. Raises `OSError` if a declaration cannot be looked up."""
@@ -173,9 +170,3 @@ def damage(
     if unreadable:
         found.append(f"{label}: {unreadable} records cannot be decoded")
     return found
-
-
-def _released(entry: Any) -> Any:
-    if isinstance(entry, Start):
-        return Resumed(entry.time, entry.attempt) if entry.attempt else None
-    return entry if isinstance(entry, Record) else None

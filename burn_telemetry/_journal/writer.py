@@ -100,7 +100,7 @@ class Writer:
         self.unstored_end: dict[str, Any] | None = None
         self._folder = folder or RunFolder(path.parent.parent)
         self._relative = path.relative_to(self._folder.path)
-        self.side = self._side = side
+        self.side = side
         self._fd = self._kept_fd = -1
         self._inode = 0
         self._closed_size: int | None = None
@@ -175,10 +175,6 @@ class Writer:
         self.append(row + CHECKSUM.pack(crc32(row)))
         return None
 
-    def repeat_shapes(self) -> None:
-        """Declares all again, far from a stretch of damage that takes both first declarations."""
-        self.append(b"".join(self._own_declarations()))
-
     def declarations(self) -> Iterator[bytes]:
         yield from self._own_declarations()
         yield from declarations_in(self)
@@ -204,7 +200,7 @@ class Writer:
             self._spill = None
             if spill.start > spill.disk_end:
                 self.dropped += spill.dropped
-                self.repeat_shapes()
+                self._declare_again()
                 self.append(event_frame(dropped_records(spill.dropped)))
 
     def size(self) -> int:
@@ -239,7 +235,7 @@ class Writer:
                 lost = self._spill.count() if self._spill else 0
                 before_end = self.size()
                 if end is not None:
-                    self.repeat_shapes()
+                    self._declare_again()
                     self.append(event_frame(end))
                 self._closed_size = self.size()
                 noted = self._close_file(before_end)
@@ -275,6 +271,10 @@ class Writer:
         self._ids.update(zip(new, map(name_id, new), strict=True))
         self.names.update(new)
         return b"".join(map(self._ids.__getitem__, names))
+
+    def _declare_again(self) -> None:
+        """For when one stretch of damage takes both of the first declarations."""
+        self.append(b"".join(self._own_declarations()))
 
     def _own_declarations(self) -> Iterator[bytes]:
         yield from (shape.declaration() for shape in list(self._shapes.values()))

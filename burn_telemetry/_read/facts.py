@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from heapq import merge
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -94,12 +96,12 @@ class Facts:
 
     def compact(self) -> None:
         """Sums up the kinds that a run repeats without end. No answer above changes."""
-        for kind, merge in ((Params, _merge_params), (SpanTotals, _sum_spans)):
+        for kind, combine in ((Params, _merge_params), (SpanTotals, _sum_spans)):
             journals: dict[int, list[tuple[int, Any]]] = defaultdict(list)
             for pair in self._by_kind.pop(kind, ()):
-                journals[pair[0] >> ATTEMPT_BITS if is_attached(pair[0]) else 0].append(pair)
+                journals[_writer(pair[0])].append(pair)
             for pairs in journals.values():
-                self.add(pairs[-1][0], merge([record for _, record in pairs]))
+                self.add(pairs[-1][0], combine([record for _, record in pairs]))
 
     def _own_last(self, kind: type[_Kind]) -> list[_Kind]:
         """So that an attached job adds facts, and changes none of the run's."""
@@ -110,9 +112,10 @@ class Facts:
         paths: dict[str, Path] = {}
         facts: dict[str, ArtifactFacts] = {}
         root = None
-        for _, record in self.ordered(
-            Artifact, Alias, ArtifactFacts, ArtifactKept, ArtifactRemoved
-        ):
+        kinds = (Artifact, Alias, ArtifactFacts, ArtifactKept, ArtifactRemoved)
+        writers = groupby(self.ordered(*kinds), lambda pair: _writer(pair[0]))
+        # Jobs that share the folder have only the time in common.
+        for _, record in merge(*(list(pairs) for _, pairs in writers), key=lambda p: p[1].time):
             name = record.name
             if isinstance(record, Artifact):
                 paths[name], root = record.path, record.path.parents[name.count("/")]
@@ -141,6 +144,11 @@ class Facts:
 
 def is_attached(order: int) -> bool:
     return order >> ATTEMPT_BITS >= ATTACHED
+
+
+def _writer(order: int) -> int:
+    """0 for the run itself, and another number for each attached job."""
+    return order >> ATTEMPT_BITS if is_attached(order) else 0
 
 
 def _merge_params(records: list[Params]) -> Params:

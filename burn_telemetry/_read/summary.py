@@ -36,16 +36,6 @@ from burn_telemetry._read.rule import redone_from
 from burn_telemetry._read.state import ending_of
 from burn_telemetry._read.stats import Divergence, Stats, divergence, stats_of_curve
 
-__all__ = [
-    "Follower",
-    "Stats",
-    "Summary",
-    "SummaryKeeper",
-    "store_summary",
-    "summarize",
-    "summary_of",
-]
-
 # A live run stores its summary after this many bytes or seconds, in at most this share of its time.
 _BYTES, _SECONDS, _SHARE = 512 << 10, 60.0, 0.1
 
@@ -198,7 +188,7 @@ def resumed(folder: RunFolder, rank: int, sources: Sources) -> Checkpoint:
     return found if found and found.fits(sources, quickly=True) else Checkpoint(folder)
 
 
-def store_summary(folder: RunFolder, summary: object = None) -> None:
+def store_summary(folder: RunFolder) -> None:
     """Brings the summary in the run's folder up to date. Only for a run that nobody is writing."""
     follower = Follower(folder)
     with contextlib.suppress(OSError):  # it is only a cache
@@ -272,13 +262,3 @@ def _steps(columns: Columns, side: bool) -> dict[int, Array]:
             found.setdefault(order >> ATTEMPT_BITS, []).append([record.step])
     steps = {a: np.unique(np.concatenate(p)) for a, p in sorted(found.items()) if a < ATTACHED}
     return {attempt: distinct for attempt, distinct in steps.items() if len(distinct)}
-
-
-class SummaryBuilder:
-    summary = None
-
-    def __init__(self, folder: RunFolder, source: JournalSource) -> None:
-        pass
-
-    def advance(self) -> None:
-        pass

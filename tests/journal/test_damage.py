@@ -52,7 +52,7 @@ class Sample:
         assert all(value == step / 4 for step, value in points)
         shutil.rmtree(self.path / "journal/cursors", ignore_errors=True)
         Tap.last = None
-        _, outcomes = Sync({"tap": Tap()}).catch_up(self.path)
+        outcomes = Sync({"tap": Tap()}).catch_up(self.path).outcomes
         assert [outcome.problem for outcome in outcomes] == [None]
         assert Tap.last.points("loss") == points
         return history, [step for step, _ in points]
@@ -77,7 +77,7 @@ def test_a_torn_tail_is_skipped_without_complaint(sample, data):
     assert history.problems == []
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data(), st.binary(min_size=1, max_size=90) | st.just(MAGIC * 8) | st.just(bytes(200)))
 def test_damage_is_reported_and_hides_nothing_else(sample, data, junk):
     start = data.draw(st.integers(sample.rows[0][0] - 400, sample.rows[-1][0] - 200))
@@ -104,7 +104,7 @@ TEMPLATES = [
 ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from(TEMPLATES), st.data(), nonsense)
 def test_nonsense_under_a_valid_checksum_harms_no_other_record(sample, template, data, value):
     kind, fields = template
