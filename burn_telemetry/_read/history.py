@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from burn_telemetry._journal.blocks import object_array
+from burn_telemetry._model.alerts import distinct
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.records import Alert, ArtifactUse
 from burn_telemetry._model.requirements import require_modules
@@ -119,7 +120,7 @@ class History:
             found += [note for note in state.notes if isinstance(note, Alert)]
             for rank in sorted({segment.rank for segment in state.segments} - {self._run.rank}):
                 found += summarize(state.folder, state.segments, rank).alerts
-        return sorted(found, key=lambda alert: alert.time)
+        return distinct(found)
 
     def spans(self) -> dict[str, SpanStats]:
         """By name, the `count`, `total` seconds and `share` of the time of this rank's spans."""
