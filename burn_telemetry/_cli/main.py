@@ -30,6 +30,7 @@ COMMANDS = {
     "export": "write every point to a CSV or Parquet file",
     "sync": "deliver what destinations have not yet taken, or send stored runs to new ones",
     "watch": "notice killed and stalled runs from outside their jobs, alert, and deliver",
+    "verify": "read every journal, artifact and destination's file, and list the damage",
     "check": "try a logging config before a launch",
 }
 
