@@ -120,6 +120,6 @@ def rates(runs: int, seed: int) -> dict[str, tuple[int, float | None]]:
 
 
 if __name__ == "__main__":
-    RUNS = 200
+    RUNS = 100
     for case, (count, delay) in rates(RUNS, seed=1).items():
         print(f"{case}: {count} of {RUNS}" + (f", after {delay:.0f} s (median)" if delay else ""))
