@@ -233,10 +233,10 @@ class Dispatcher:
 
     def _advise(self, short: list[Worker]) -> None:
         parts = [f"{worker.key}: {self.shortfall(worker)}" for worker in short]
-        warn_of_loss(
-            f"undelivered: {'; '.join(parts)}. To deliver the rest from the journal, run: "
-            f"{self._command(short)}"
-        )
+        advice = f"To deliver the rest from the journal, run: {self._command(short)}"
+        if self._folder.locate() is None:
+            advice = "The run's folder is gone, and the rest with it."
+        warn_of_loss(f"undelivered: {'; '.join(parts)}. {advice}")
 
     def _command(self, workers: list[Worker], *flags: str) -> str:
         path = self._folder.path

@@ -146,7 +146,9 @@ def _fork(function, *arguments, wait=True):
 
 
 def _contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    """Without the mark of a sync that the fault kept from removing it."""
+    files = (path for path in folder.rglob("*") if path.is_file() and "sync-" not in path.name)
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 def main():

@@ -23,7 +23,7 @@ from burn_telemetry._model.values import (
 _TENSOR_IN_FULL = 8
 
 #: A progress line has room for four digits.
-number = functools.partial(formatting.number, digits=4)
+number = functools.partial(formatting.number, digits=4, rounds=True)
 
 
 def duration(seconds: float) -> str:
