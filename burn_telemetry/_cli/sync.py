@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._cli import viewing
 from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry._delivery.sync.twins import Twins
 from burn_telemetry._model.errors import ConfigError, TelemetryError
@@ -46,20 +47,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long to wait on destinations that make no progress (default: 10)",
     )
+    viewing.add_where(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     root = Path(os.path.expanduser(args.dir))
     if not root.is_dir():
         raise TelemetryError(f"there is no folder {root}")
-    paths = list(find_runs(root))
-    if not paths:
+    every = list(find_runs(root))
+    if not every:
         raise TelemetryError(f"there are no runs in {root}")
+    paths = viewing.run_folders(root, args.where) if args.where else every
+    if not paths:
+        raise TelemetryError(f"none of the {len(every)} runs in {root} meets --where")
     sync = Sync(
         trust=args.trust,
         patience=args.timeout,
         retry_refused=args.retry_refused,
-        twins=Twins(paths),
+        twins=Twins(every),
     )
     if args.trust or args.config_dir:
         sys.path.append(os.getcwd())  # where the training script found the user's own classes
@@ -104,6 +109,7 @@ def _serve(sync: Sync, path: Path) -> tuple[bool, list[str]]:
     else:
         result = "still being written, so left alone" if state.live else "up to date"
     flags = [f"{path} is a twin of {twin.path}: both hold the run {state.info.id}"] if twin else []
+    flags += [f"the run is damaged: {problem}" for problem in state.problems]
     return not problems, [f"{state.info.name} ({state.status}): {result}", *flags, *problems]
 
 

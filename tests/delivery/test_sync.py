@@ -284,3 +284,12 @@ def test_a_packages_class_has_the_same_standing_as_ours(capsys):
     there, silent = capsys.readouterr().err.splitlines()
     assert "b: it connects to there" in there
     assert "c: it would import burn_theirs.Silent" in silent
+
+
+def test_where_limits_it_to_some_runs(capsys):
+    for lr in (1, 2):
+        bt.Run(dir=f"runs/{lr}", config={"lr": lr}).close()
+    assert main(["sync", "runs", "logger=jsonl", "--where", "lr>1"]) == 0
+    assert list(Path("runs").rglob("*.jsonl")) == [Path("runs/2/metrics.jsonl")]
+    assert main(["sync", "runs", "--where", "lr>2"]) == 1
+    assert "none of the 2 runs" in capsys.readouterr().err

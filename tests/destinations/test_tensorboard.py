@@ -288,7 +288,8 @@ def test_the_default_loader_shows_what_load_shows():
         assert board.points("beside", "a/events") == [(10, -10), (20, -20), (30, -30), (40, 1)]
         (lines,) = board.get("text/text", run="a/events", tag="log")
         assert re.findall(r"line(\d)", lines["text"]) == list("01234")
-        (clip,) = (h for h in board.get("hparams/experiment")["hparamInfos"] if h["name"] == "clip")
+        columns = board.get("hparams/experiment", request="{}")["hparamInfos"]
+        (clip,) = (column for column in columns if column["name"] == "clip")
         column = {"hparam": "clip", "filterInterval": clip["domainInterval"]}
         rows = board.trials(colParams=[{**column, "excludeMissingValues": True}])
     assert sorted(row["hparams"]["clip"] for row in rows) == [0.5, 1, 2]
