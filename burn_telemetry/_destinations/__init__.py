@@ -13,4 +13,5 @@ BUILT_IN = {
     "rerun": "Rerun",
     "wandb": "Wandb",
     "mlflow": "MLflow",
+    "alerts": "Alerts",
 }

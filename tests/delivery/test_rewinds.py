@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
+from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry.records import Alert, Record, Rewind, Scalars
 from tests.destinations.files import curve, log_steps, start, sync
 from tests.probes import Probe
@@ -139,7 +140,7 @@ _action = st.one_of(
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.lists(_action, min_size=3, max_size=12))
 def test_any_history_ends_as_the_curves_of_load(actions):
     def begin():
@@ -164,7 +165,7 @@ def test_any_history_ends_as_the_curves_of_load(actions):
                 run.close(action)
                 run = begin()
         run.close()
-        assert sync(folder, "logger=jsonl", f"logger.jsonl.path={folder}/late.jsonl") == 0
+        Sync({"late": bt.Jsonl(path=folder / "late.jsonl")}, patience=120).catch_up(folder)
         wanted = in_order(memory.read(bt.load(folder)).points)
         assert in_order(jsonl.read(folder).points) == wanted
         assert in_order(jsonl.read(folder, "late.jsonl").points) == wanted

@@ -8,6 +8,8 @@ import os
 import sys
 from typing import Any
 
+from burn_telemetry._process.system import terminal_is_in_use
+
 
 class Output:
     """Never raises: a reader that went away, as `head` does, is no failure of the run."""
@@ -37,12 +39,8 @@ class Output:
 
     def is_in_use(self) -> bool:
         """Whether a line is being edited, as in pdb, or this is a background job."""
-        import termios
-
-        with contextlib.suppress(OSError, ValueError, termios.error):  # the terminal has gone
-            if not termios.tcgetattr(self.stream.fileno())[3] & termios.ICANON:
-                return True
-            return os.tcgetpgrp(self.stream.fileno()) != os.getpgrp()
+        with contextlib.suppress(OSError, ValueError):  # the stream is closed
+            return terminal_is_in_use(self.stream.fileno())
         return False
 
     def encodable(self, text: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from collections import Counter
@@ -36,6 +35,7 @@ from burn_telemetry._model.records import (
 )
 from burn_telemetry._model.values import Number
 from burn_telemetry._process.provenance import in_worker
+from burn_telemetry._process.system import can_move_cursor
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.console.panel import Panel
@@ -58,7 +58,7 @@ class Printer:
         self._label = _label(run)
         self._panel: Panel | None = None
         self._screen: PinnedDisplay | None = None
-        if live and not self._label and self._output.is_terminal() and _has_cursor():
+        if live and not self._label and self._output.is_terminal() and can_move_cursor():
             from burn_telemetry._destinations.console import panel
 
             self._panel = panel.Panel(self._output)
@@ -267,10 +267,6 @@ def _alert_line(alert: Alert) -> str:
 
 def _settings(values: Mapping[str, Any]) -> list[str]:
     return [f"  {name}: {clipped(str(value), 200)}" for name, value in values.items()]
-
-
-def _has_cursor() -> bool:
-    return os.name == "posix" and os.environ.get("TERM", "") not in ("dumb", "unknown")
 
 
 def _label(run: RunInfo) -> str:
