@@ -34,6 +34,7 @@ from burn_telemetry._process.heartbeat import birth, machine
 # Copying this much takes a few microseconds, which is all that `log` may have to wait.
 _CHUNK = 32 << 10
 _DONE = -1
+_TRIES = 3
 
 
 class ChildLog(Writer):
@@ -94,7 +95,7 @@ class Merger:
 
     def close(self) -> None:
         """Takes the rest. A child that logs later finds its file gone, and says so."""
-        for tries_left in (2, 1, 0):
+        for tries_left in reversed(range(_TRIES)):
             try:
                 for path in _inbox(self._folder, self._segment, ".journal"):
                     with contextlib.suppress(FileNotFoundError):  # another thread had it
@@ -157,17 +158,19 @@ def orphans(folder: RunFolder, segment: Segment) -> list[bytes]:
 
 def adopt_orphans(folder: RunFolder, segment: Segment) -> None:
     """Moves them into a journal whose writer was killed, and removes its half-copied artifacts."""
-    with contextlib.suppress(OSError):  # readers still find them, and this may be repeated
-        if rest := orphans(folder, segment):
-            scanner = Scanner(FileSource(segment.path))
-            for _ in scanner:
-                pass
-            if not scanner.tail_is_damaged():
-                os.truncate(segment.path, scanner.offset)
-            with segment.path.open("ab") as file:
-                file.writelines(rest)
-        for path in _inbox(folder, segment):
-            remove(path)
+    for _ in range(_TRIES):
+        with contextlib.suppress(OSError):  # it may be repeated, and readers still find them
+            if rest := orphans(folder, segment):
+                scanner = Scanner(FileSource(segment.path))
+                for _ in scanner:
+                    pass
+                if not scanner.tail_is_damaged():
+                    os.truncate(segment.path, scanner.offset)
+                with segment.path.open("ab") as file:
+                    file.writelines(rest)
+            for path in _inbox(folder, segment):
+                remove(path)
+            return
 
 
 def new_draft(folder: RunFolder, segment: Segment) -> Path:

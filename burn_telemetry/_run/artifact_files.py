@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable
@@ -62,8 +63,9 @@ class ArtifactFiles:
                 old.rename(target)
             raise
         finally:
-            remove(draft)
-            remove(old)
+            for leftover in (draft, old):
+                with contextlib.suppress(OSError):  # closing the run removes it
+                    remove(leftover)
 
     def _set_aside(self, target: Path, keep_as: Path | None) -> None:
         if target.is_symlink() or not target.exists():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -90,24 +91,23 @@ class Artifacts:
     ) -> Path:
         """With `keep`, what has that name stays as an earlier version."""
         folder, recorder, source = self._folder, self._recorder, Path(os.path.expanduser(path))
-        recorder.check_open()
-        _check_source(source)
-        if folder.artifacts.resolve().is_relative_to(source.resolve()):
-            raise ValueError(
-                f"cannot log the artifact {source}: it contains the run's own artifacts"
-            )
         name = Path(os.path.abspath(source)).name if name is None else name
-        if self._replace(name, partial(self._files.copy, source), overwrite, keep):
-            recorder.write(
-                Artifact(time.time(), max(recorder.step, 0), name, folder.artifact(name))
-            )
+
+        def copy() -> None:
+            _check_source(source)
+            if folder.artifacts.resolve().is_relative_to(source.resolve()):
+                raise ValueError(
+                    f"cannot log the artifact {source}: it contains the run's own artifacts"
+                )
+            target = self._replace(name, partial(self._files.copy, source), overwrite, keep)
+            recorder.write(Artifact(time.time(), max(recorder.step, 0), name, target))
             if metadata is not None:
                 recorder.write(ArtifactFacts(time.time(), name, metadata=metadata))
             self._stored.append(name)
             self._lineage.stored(name)
-            self._prune()
-        recorder.raise_failure()
-        return folder.artifact(name)
+
+        self._attempt(name, copy)
+        return folder.artifacts / name
 
     def refer(
         self,
@@ -118,41 +118,62 @@ class Artifacts:
     ) -> Path:
         """Records where a file, folder or URL is, without copying it."""
         recorder, where = self._recorder, os.fspath(path)
-        recorder.check_open()
-        if local := "://" not in where:
-            _check_source(Path(where := os.path.abspath(os.path.expanduser(where))))
-        where = where if local else recorder.redactor.text(where)
+        local = "://" not in where
+        where = (
+            os.path.abspath(os.path.expanduser(where)) if local else recorder.redactor.text(where)
+        )
         name = Path(where).name if name is None else name
-        if self._replace(name, self._files.vacate, overwrite, keep=False):
+
+        def record() -> None:
+            if local:
+                _check_source(Path(where))
+            self._replace(name, self._files.vacate, overwrite, keep=False)
             recorder.write(ArtifactRemoved(time.time(), name))
             recorder.write(ArtifactFacts(time.time(), name, metadata=metadata, reference=where))
             self._references.add(name)
             if local:
                 self._lineage.referred(name, Path(where))
-        recorder.raise_failure()
+
+        self._attempt(name, record)
         return Path(where)
 
     def alias(self, existing: str, name: str, overwrite: bool) -> None:
-        folder, recorder = self._folder, self._recorder
-        recorder.check_open()
-        source, target = folder.artifact(existing), folder.artifact(name)
-        if any(PurePosixPath(existing).is_relative_to(failed) for failed in self.failed):
-            self._fail(name, f"the latest copy of {existing!r} failed")
-        elif existing in self._references:
-            raise ValueError(f"{existing!r} is only a reference: an alias needs a stored artifact")
-        elif not source.exists():
-            raise FileNotFoundError(f"the run has no artifact {existing!r}: log_artifact it first")
-        elif (source := source.resolve()).is_relative_to(target.parent.resolve() / target.name):
-            raise ValueError(f"the alias {name!r} would replace the artifact it stands for")
-        elif self._replace(name, partial(self._files.link, source), overwrite, keep=False):
-            real = source.relative_to(folder.artifacts.resolve()).as_posix()
-            recorder.write(Alias(time.time(), name, real))
-            self._prune()
-        recorder.raise_failure()
+        def link() -> None:
+            source, target = self._folder.artifact(existing), self._folder.artifact(name)
+            if any(PurePosixPath(existing).is_relative_to(failed) for failed in self.failed):
+                return self._fail(name, f"the latest copy of {existing!r} failed")
+            if existing in self._references:
+                raise ValueError(f"{existing!r} is only a reference, which takes no alias")
+            if not source.exists():
+                raise FileNotFoundError(
+                    f"the run has no artifact {existing!r}: log_artifact it first"
+                )
+            if (source := source.resolve()).is_relative_to(target.parent.resolve() / target.name):
+                raise ValueError(f"the alias {name!r} would replace the artifact it stands for")
+            real = source.relative_to(self._folder.artifacts.resolve()).as_posix()
+            self._replace(name, partial(self._files.link, source), overwrite, keep=False)
+            return self._recorder.write(Alias(time.time(), name, real))
+
+        self._attempt(name, link)
+
+    def _attempt(self, name: str, action: Callable[[], None]) -> None:
+        """Wrong use raises. A fault of the disk gets a second try, and is then recorded."""
+        self._recorder.check_open()
+        for last_try in (False, True):
+            try:
+                action()
+                self._prune()
+                break
+            except OSError as error:
+                if error.errno is None and not isinstance(error, shutil.Error):  # raised by us
+                    raise
+                if last_try:
+                    self._fail(name, str(error))
+        self._recorder.raise_failure()
 
     def _replace(
         self, name: str, put: Callable[[Path, Path | None], None], overwrite: bool, keep: bool
-    ) -> bool:
+    ) -> Path:
         """A resumed run redoes work, so it may store again, once, what an earlier attempt has."""
         folder, target = self._folder, self._folder.artifact(name)
         keep = keep or name in self.earlier
@@ -160,26 +181,22 @@ class Artifacts:
             target
         ):
             raise FileExistsError(f"{name!r} is an artifact of the run itself: use another name")
-        if (os.path.lexists(target) or name in self._references) and not (overwrite or keep):
+        if (_exists(target) or name in self._references) and not (overwrite or keep):
             if not self._is_an_attached_jobs(name):
                 raise FileExistsError(
                     f"the run already has an artifact {name!r}: pass overwrite=True"
                 )
             keep = True
         kept_as = None
-        if keep and os.path.exists(target) and not os.path.islink(target):
-            kept_as = next(n for n in _versions(name) if not os.path.lexists(folder.artifact(n)))
+        if keep and target.exists() and not target.is_symlink():
+            kept_as = next(n for n in _versions(name) if not _exists(folder.artifact(n)))
         self._lineage.replacing(name)
-        for last_try in (False, True):
-            try:
-                put(target, folder.artifact(kept_as) if kept_as else None)
-                break
-            except OSError as error:
-                if last_try:
-                    self._fail(name, str(error))
-                    if name in self._stored:
-                        self._lineage.stored(name)
-                    return False
+        try:
+            put(target, folder.artifact(kept_as) if kept_as else None)
+        except OSError:
+            if name in self._stored:
+                self._lineage.stored(name)
+            raise
         if kept_as:
             self._recorder.write(ArtifactKept(time.time(), name, kept_as))
             self._stored = [kept_as if other == name else other for other in self._stored]
@@ -187,7 +204,7 @@ class Artifacts:
         self._stored = [other for other in self._stored if other != name]
         for names in (self.earlier, self.failed, self._references):
             names.discard(name)
-        return True
+        return target
 
     def _is_an_attached_jobs(self, name: str) -> bool:
         """Whether another job has taken the name meanwhile, which must not end this one."""
@@ -202,7 +219,7 @@ class Artifacts:
         self._failures[name] += 1
         when = f"at step {max(recorder.step, 0)} (failure {self._failures[name]})"
         text = f"the artifact {name!r} was not stored {when}: {reason}"
-        if os.path.exists(self._folder.artifact(name)):
+        if os.path.exists(self._folder.artifacts / name):
             text += f"; {name!r} still names the files from before"
         text = recorder.redactor.text(text)
         recorder.write(Problem(time.time(), text))
@@ -238,6 +255,11 @@ def _check_source(source: Path) -> None:
         )
     if not (source.is_file() or source.is_dir()):
         raise ValueError(f"cannot log the artifact {source}: it is not a file or a folder")
+
+
+def _exists(path: Path) -> bool:
+    """Unlike `os.path.lexists`, it does not take a fault for absence."""
+    return path.is_symlink() or path.exists()
 
 
 def _versions(name: str) -> Iterable[str]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from burn_telemetry._journal.files import create_json, read_json
+from burn_telemetry._journal.files import create_json, load_json, read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import TelemetryError
@@ -20,6 +20,7 @@ from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._read.state import RunState, ending_of, holds_run, latest, read_state
+from burn_telemetry._run.retrying import create_first, retried
 
 # How long to wait for an earlier attempt, or a sync, that is still delivering.
 _DELIVERY_TIMEOUT = 60.0
@@ -38,19 +39,13 @@ class RunAttempt:
     number: int = 0
 
 
-def _tried_thrice(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | None]:
-    """Outlasts a passing fault. A run that cannot be read or written is left alone."""
+def _or_none(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | None]:
+    """Gives None if a run cannot be read or written, so that it is left alone."""
 
     @functools.wraps(function)
     def trying(*args: _Arguments.args, **options: _Arguments.kwargs) -> _T | None:
-        for pause in (0.0, 0.01, 0.05):
-            time.sleep(pause)
-            try:
-                return function(*args, **options)
-            except TelemetryError:
-                break
-            except OSError:
-                continue
+        with contextlib.suppress(TelemetryError, OSError):
+            return retried(function, *args, **options)
         return None
 
     return trying
@@ -69,10 +64,10 @@ def create(folder: Path, name: str, fingerprint: str, start: int) -> RunAttempt:
                 bystander = other is not None and other.status == "running"
                 if store_identity(RunFolder(run.dir), run, start=start, bystander=bystander):
                     return
-            elif (read_json(RunFolder(run.dir).identity) or {}).get("id") == run.id:
+            elif (load_json(RunFolder(run.dir).identity) or {}).get("id") == run.id:
                 return  # a try that seemed to fail
 
-    _tried_thrice(take_free_folder)()  # failing that, the journal says so and goes on from memory
+    _or_none(take_free_folder)()  # failing that, the journal says so and goes on from memory
     return RunAttempt(run.id, name, str(run.dir), run.started)
 
 
@@ -83,7 +78,7 @@ def store_identity(folder: RunFolder, run: RunIdentity, **more: Any) -> bool:
     return create_json(folder.identity, {"format": FORMAT_VERSION} | stored | more | this_process())
 
 
-@_tried_thrice
+@_or_none
 def main_run(folder: Path, fingerprint: str = "", start: int = 0) -> RunState | None:
     """The latest run there of the job with this fingerprint, or else of any job.
 
@@ -94,14 +89,14 @@ def main_run(folder: Path, fingerprint: str = "", start: int = 0) -> RunState | 
     return read_state(runs[-1][0]) if runs else None
 
 
-@_tried_thrice
+@_or_none
 def own_run(folder: Path, fingerprint: str) -> RunState | None:
     """The latest run there of the job with this fingerprint."""
     paths = [path for path, stored in _runs(folder) if stored.get("fingerprint") == fingerprint]
     return read_state(paths[-1]) if paths else None
 
 
-@_tried_thrice
+@_or_none
 def after(state: RunState | None, *, if_complete: bool) -> RunAttempt | None:
     """The next attempt of a run that has stopped."""
     state = state and _once_stopped(state)
@@ -110,7 +105,7 @@ def after(state: RunState | None, *, if_complete: bool) -> RunAttempt | None:
     )
 
 
-@_tried_thrice
+@_or_none
 def requeued(run_dir: str | Path, run_id: str) -> RunAttempt | None:
     """The next attempt of a run, however it ended. The scheduler has stopped it on other nodes."""
     state = read_state(Path(run_dir))
@@ -125,7 +120,7 @@ def claim(wanted: RunAttempt | None) -> RunAttempt | None:
     folder = RunFolder(Path(wanted.dir))
     for number in itertools.count(wanted.number):
         path = folder.journal / f"a{number}.claim"
-        taken = _tried_thrice(create_json)(path, this_process())
+        taken = _or_none(create_first)(path, this_process())
         if taken is None or (not taken and is_alive(read_json(path) or {})):
             return None
         if taken:
@@ -141,7 +136,7 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 def _runs(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for path in itertools.takewhile(holds_run, _candidates(folder)):
-        stored = read_json(RunFolder(path).identity)
+        stored = load_json(RunFolder(path).identity)
         if stored is None:
             with contextlib.suppress(TelemetryError):  # its journals cannot tell either
                 info = read_state(path).info
@@ -189,7 +184,7 @@ def _once_stopped(state: RunState) -> RunState | None:
     return state if state.status != "running" else _once_stopped(read_state(path))
 
 
-@_tried_thrice
+@_or_none
 def _await_deliveries(folder: RunFolder) -> None:
     """Two processes must not write to one destination's files."""
     deadline = time.monotonic() + _DELIVERY_TIMEOUT

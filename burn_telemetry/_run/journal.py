@@ -15,7 +15,7 @@ from burn_telemetry._journal.child_logs import Merger, adopt_orphans
 from burn_telemetry._journal.events import start_frame
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.held import HeldFolder
-from burn_telemetry._journal.layout import ATTACHED, Segment
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._journal.writer import Writer
@@ -33,6 +33,7 @@ from burn_telemetry._run.attempts import store_identity
 from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.redoing import RedoNotice
+from burn_telemetry._run.retrying import retried
 
 # As JSON a character takes up to 12 bytes.
 _LONGEST_ERROR = END_WINDOW // 12 - 100
@@ -57,7 +58,7 @@ class OpenJournal:
         self._identified = os.path.exists(folder.identity)
         self._once = Once()
         self.heartbeat = Heartbeat(lambda: self._own().heartbeat)
-        earlier = [s for s in folder.segments(segment.rank) if s.attempt < segment.attempt]
+        earlier = [s for s in segments_of(folder, *segment[:2]) if s.attempt < segment.attempt]
         for ended in () if self.attached else filter(_died_open, earlier):
             adopt_orphans(folder, ended)
         described = describe(served, folder, redactor)
@@ -82,7 +83,7 @@ class OpenJournal:
     def earlier_facts(self) -> Facts:
         """The records, other than points, from before this journal."""
         if self.attached:
-            return summarize(self.folder, self.folder.segments()).facts
+            return retried(lambda: summarize(self.folder, self.folder.segments())).facts
         return self.past.facts if self.past else Facts()
 
     def note_signal(self, number: int) -> None:
@@ -150,6 +151,14 @@ class OpenJournal:
             warn_of_loss(
                 f"{lost} records were dropped from the journal, as the disk did not take them."
             )
+
+
+def segments_of(folder: RunFolder, rank: int, attempt: int) -> list[Segment]:
+    """A rank's journals. If they cannot be listed, those that should be there before `attempt`."""
+    try:
+        return retried(folder.segments, rank)
+    except OSError:
+        return [folder.segment(rank, number) for number in range(attempt % ATTACHED)]
 
 
 def _died_open(segment: Segment) -> bool:

@@ -29,6 +29,8 @@ from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._run import registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job, fingerprint
+from burn_telemetry._run.journal import segments_of
+from burn_telemetry._run.retrying import retried
 from burn_telemetry._run.session import Session
 
 #: While there is one, the last gives the destinations and settings for any run that is opened.
@@ -71,7 +73,7 @@ def open_run(
 ) -> Session:
     attach_to = None
     if settings.attach is not None and not diversions:
-        attach_to = read_state(_encodable(settings.attach))
+        attach_to = retried(read_state, _encodable(settings.attach))
     inherited = attach_to.start.get("redact", ()) if attach_to else ()
     redactor = redactor_for(destinations, [*settings.redact, *map(str, inherited)])
     redactor.learn(list(job.secrets) if job else [])
@@ -148,7 +150,7 @@ def _attach(
     """A journal of its own in another job's run, whose destinations serve it."""
     path = state.info.dir
     try:
-        segment = state.folder.new_attached()
+        segment = retried(state.folder.new_attached)
     except OSError as error:
         raise TelemetryError(f"cannot attach to the run in {path}: {error.strerror}") from None
     environment = provenance.describe(redactor)
@@ -204,7 +206,7 @@ def _open(
 
 def _free_segment(folder: RunFolder, rank: int, attempt: int) -> Segment:
     """A rank that its parent starts twice, as for `fit` and then `test`, needs a second file."""
-    taken = [segment.attempt for segment in folder.segments(rank)]
+    taken = [segment.attempt for segment in segments_of(folder, rank, attempt)]
     return folder.segment(rank, max([attempt, *(number + 1 for number in taken)]))
 
 

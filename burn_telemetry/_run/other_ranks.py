@@ -10,6 +10,7 @@ from typing import Any
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._model.notices import Once, warn
 from burn_telemetry._read.state import ending_of, latest, overall
+from burn_telemetry._run.retrying import retried
 
 # How long rank zero, once finished, waits to hear how the others end.
 _TIMEOUT = 2.0
@@ -41,7 +42,7 @@ class OtherRanks:
         return overall(endings | {rank: dict(own)})
 
     def warn_if_alone(self) -> None:
-        if self._own.rank and not self._folder.segments(0):
+        if self._own.rank and all(segment.rank for segment in self._segments()):
             self._once.warn(
                 "alone",
                 f"this process is rank {self._own.rank}, but no rank 0 has joined its run yet, "
@@ -49,9 +50,15 @@ class OtherRanks:
                 "working folder. For independent jobs, start each with RANK=0 WORLD_SIZE=1.",
             )
 
+    def _segments(self) -> list[Segment]:
+        try:
+            return retried(self._folder.segments)
+        except OSError:  # this rank's own ending is all that is known
+            return [self._folder.segment(0, self._own.attempt)]
+
     def _endings(self, timeout: float, time_left: Callable[[], float]) -> dict[int, dict[str, Any]]:
         own, deadline = self._own, time.monotonic() + timeout
-        running = [s for s in latest(self._folder.segments()) if s.attempt >= own.attempt]
+        running = [s for s in latest(self._segments()) if s.attempt >= own.attempt]
         if own.rank and not self._delivers:
             running = [segment for segment in running if not segment.rank]
         ended: dict[int, dict[str, Any]] = {}

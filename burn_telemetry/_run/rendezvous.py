@@ -7,16 +7,18 @@ import functools
 import hashlib
 import itertools
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._journal.files import create_json, read_json, write_json
+from burn_telemetry._journal.files import load_json, write_json
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._process.ranks import Launch
+from burn_telemetry._run.retrying import create_first, retried
 
 # Where nothing tells two launches apart, ranks that start further apart than this are not joined.
 _JOIN_WINDOW = 600.0
@@ -75,7 +77,7 @@ class Rendezvous:
         # The decision is appended to a file that exists: NFS caches a miss for up to a minute.
         path = self._stem.with_suffix(f".{topic}")
         deadline = time.monotonic() + _DECISION_TIMEOUT
-        deciding = create_json(path, this_process())
+        deciding = create_first(path, this_process())
         while True:
             decider, *decisions = _lines(path) or [{}]
             if decisions:
@@ -87,15 +89,16 @@ class Rendezvous:
         if decisions := _lines(path)[1:]:  # made just before the decider ended
             return decisions[0]["value"]
         decision = decide()
-        with path.open("a") as file:
-            file.write("\n" + json.dumps({"value": decision}))
+        retried(_add_line, path, {"value": decision})
         return decision
 
     def _is_stale(self) -> bool:
         path = self._stem.with_suffix(".first")
-        if not path.exists():  # a miss that NFS has cached is corrected by the attempt to create it
-            create_json(path, {"time": time.time()})
-        first = (read_json(path) or {}).get("time", 0.0)
+        if not os.path.exists(
+            path
+        ):  # a miss that NFS has cached is corrected by the attempt to create it
+            create_first(path, {"time": time.time()})
+        first = (retried(load_json, path) or {}).get("time", 0.0)
         return not isinstance(first, float) or time.time() - first > _JOIN_WINDOW
 
 
@@ -113,35 +116,40 @@ class RestartNotes:
 
         # A scheduler's job may hold several torchruns, each of which restarts only its own.
         paths = [next_path(launch.agent, launch.agent_restart)] if launch.agent else []
-        self.notes = (read_json(Path(paths[0])) if paths else None) or {}
+        self.notes = (retried(load_json, Path(paths[0])) if paths else None) or {}
         if not self.notes:
             paths += [next_path(launch.job, launch.restart)] if launch.job else []
-            self.notes = (read_json(Path(paths[-1])) or {}) | {"copies": paths}
+            self.notes = (retried(load_json, Path(paths[-1])) or {}) | {"copies": paths}
 
     def note(self, topic: str, value: Any) -> None:
         self.notes[topic] = value
         for path in self.notes["copies"]:
-            write_json(Path(path), self.notes)
+            retried(write_json, Path(path), self.notes)
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:
     found = []
-    for line in path.read_bytes().splitlines():
+    for line in retried(path.read_bytes).splitlines():
         with contextlib.suppress(ValueError):  # it is still being written
             found.append(json.loads(line))
     return found
 
 
+def _add_line(path: Path, data: dict[str, Any]) -> None:
+    with path.open("a") as file:
+        file.write("\n" + json.dumps(data))
+
+
 def _take(stem: Path, taker: str) -> bool:
     path = stem.with_suffix(f".{taker}")
-    return not path.exists() and create_json(path, {})
+    return not os.path.exists(path) and create_first(path, {})
 
 
 def _folder(root: Path, key: str) -> Path:
     home = root / ".burn-telemetry"
     folder = home / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
     _remove_old(home)
-    folder.mkdir(parents=True, exist_ok=True)
+    retried(folder.mkdir, parents=True, exist_ok=True)
     return folder
 
 
