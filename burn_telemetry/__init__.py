@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from burn_telemetry._compare import load_sweep
+    from burn_telemetry._destinations.alerts import Alerts
     from burn_telemetry._destinations.base import Destination, RunInfo
     from burn_telemetry._destinations.console import Console
     from burn_telemetry._destinations.jsonl import Jsonl
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 __path__.append(f"{__path__[0]}/_moved")
 
 __all__ = [
+    "Alerts",
     "Audio",
     "ConfigError",
     "Console",
@@ -65,6 +67,7 @@ __all__ = [
 ]
 
 _EXPORTS = {
+    "_destinations.alerts": ("Alerts",),
     "_destinations.base": ("Destination", "RunInfo"),
     "_destinations.console": ("Console",),
     "_destinations.jsonl": ("Jsonl",),

@@ -11,6 +11,8 @@ from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.metrics import check_metrics
 from burn_telemetry._model.options import check_options, option, require_positive
 
+DETECTORS = ("non_finite", "stall", "died", "delivery")
+
 
 @dataclass(kw_only=True)
 class Telemetry:
@@ -42,6 +44,18 @@ class Telemetry:
         "Watch signals and exits, to store the true status. With `false` they are left wholly to "
         "the app, and only `with`, `close` and the end of a Hydra job close the run.",
     )
+    detectors: Sequence[str] = option(DETECTORS, "The incidents that give an alert.")
+    stall_after: float | None = option(
+        None, "The time without a step that counts as a stall. Default: learned from the pace."
+    )
+    non_finite_after: int | None = option(
+        None,
+        "How many NaN or infinite points in a row give an alert. Default: 1 NaN or 3 infinities "
+        "for a loss, 30 for a gradient or norm, else 3.",
+    )
+    capture_output: bool = option(
+        False, "Keep the end of stdout and stderr, native output included, for `why`."
+    )
     objective: str | None = option(None, "The metric that rankings use when none is given.")
     metrics: Mapping[str, Mapping[str, Any]] = option(
         {},
@@ -66,7 +80,9 @@ class Telemetry:
         if isinstance(self.metrics, Mapping):
             self.metrics = check_metrics(self.metrics)
         check_options(self)
-        require_positive(self, "system_metrics")
+        require_positive(self, "system_metrics", "stall_after", "non_finite_after")
+        if unknown := set(self.detectors) - set(DETECTORS):
+            raise ConfigError(f"detectors cannot hold {min(unknown)!r}: use {', '.join(DETECTORS)}")
         for glob, count in self.keep_artifacts.items():
             if count < 1:
                 raise ConfigError(f"keep_artifacts must keep 1 or more of {glob!r}, not {count}")

@@ -17,7 +17,7 @@ from burn_telemetry._capture.plain import plain
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan, Rollback
-from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._model.settings import DETECTORS, Telemetry
 from burn_telemetry._process.endings import Ending
 from burn_telemetry._run import registry
 from burn_telemetry._run.child_process import ChildProcess
@@ -65,6 +65,10 @@ class Run:
         strict: bool = False,
         system_metrics: float | None = None,
         process_hooks: bool = True,
+        detectors: Sequence[str] = DETECTORS,
+        stall_after: float | None = None,
+        non_finite_after: int | None = None,
+        capture_output: bool = False,
         objective: str | None = None,
         metrics: Mapping[str, Mapping[str, Any]] | None = None,
         keep_artifacts: Mapping[str, int] | None = None,
@@ -83,6 +87,10 @@ class Run:
             strict=strict,
             system_metrics=system_metrics,
             process_hooks=process_hooks,
+            detectors=detectors,
+            stall_after=stall_after,
+            non_finite_after=non_finite_after,
+            capture_output=capture_output,
             objective=objective,
             metrics=metrics or {},
             keep_artifacts=keep_artifacts or {},

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._destinations.base import Destination
+from burn_telemetry._health.monitor import Monitor
 from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._model.identity import RunIdentity
@@ -61,9 +62,16 @@ class Session:
         )
         ranks = OtherRanks(self.folder, segment, delivers=bool(served))
         upkeep = Upkeep(journal, dispatcher, ranks, signals, sampler, settings)
-        self.shutdown = Shutdown(journal, dispatcher, ranks, upkeep, settings)
+        monitor = None
+        if not journal.attached:
+            monitor = Monitor(
+                identity, self.folder, segment, self.recorder, settings, dispatcher.stopped
+            )
+        self.shutdown = Shutdown(journal, dispatcher, ranks, upkeep, monitor, settings)
         dispatcher.start()
         upkeep.start()
+        if monitor is not None:
+            monitor.start()
 
     def flush(self, timeout: float | None) -> bool:
         started = time.monotonic()

@@ -7,6 +7,7 @@ import signal
 import time
 
 from burn_telemetry._delivery.dispatcher import Dispatcher
+from burn_telemetry._health.monitor import Monitor
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
@@ -22,12 +23,14 @@ class Shutdown:
         dispatcher: Dispatcher,
         ranks: OtherRanks,
         upkeep: Upkeep,
+        monitor: Monitor | None,
         settings: Telemetry,
     ) -> None:
         self._journal = journal
         self._dispatcher = dispatcher
         self._ranks = ranks
         self._upkeep = upkeep
+        self._monitor = monitor
         self._settings = settings
         self._deadline = math.inf
         self._handed_over = self._done = False
@@ -44,6 +47,8 @@ class Shutdown:
         if journal.pending_signal or ending.status in ("interrupted", "preempted"):
             self._within(timeout)
         try:
+            if self._monitor is not None:
+                self._monitor.close(self._time_left(share=0.25))
             if journal.ending is None:
                 journal.lineage.wait(self._deadline, timeout)
         finally:

@@ -58,6 +58,7 @@ class _Recording:
             process_hooks=False,
             system_metrics=None,
             save_code="none",
+            capture_output=False,
         )
 
     def open_runs(self) -> list[Run]:
