@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 import secrets
 import time
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 _LONGEST = 120
 _FRESH = r"\d{10}-[a-z]+-[a-z]+"
+#: As in `task@_global_`, or `task@_here_.x`.
+_MARKER = re.compile(r"@_(?:global|group|here|name)_$|(?<=@)_(?:global|group|here|name)_\.")
 
 _ADJECTIVES = """
     agile amber bold brave breezy bright brisk calm cheery civil clever cosmic crisp curious
@@ -45,12 +48,13 @@ def holds_fresh_name(name: str) -> bool:
 
 def path_part(name: str) -> str:
     """`name` as one safe part of a path, of at most 120 bytes."""
-    safe = re.sub(r"[^\w=,.+@-]", "_", name).lstrip(".") or "_"
+    safe = re.sub(r"[^\w=,.+@-]", _or_underscore, name).lstrip(".") or "_"
     return _cut(safe, _LONGEST)
 
 
 def sweep_name(values: Mapping[str, Any]) -> str:
     """`lr=0.01,seed=1`. Too long a name loses digits and key prefixes before it loses keys."""
+    values = {_MARKER.sub("", key) or key: value for key, value in values.items()}
     name = _pairs(values, "")
     if len(name.encode()) > _LONGEST:
         brief = {key.rpartition(".")[2]: value for key, value in values.items()}
@@ -70,7 +74,7 @@ def label(value: Any, digits: str = "") -> str:
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
     text = format(value, digits) if isinstance(value, float) else str(value)
-    return "_".join(filter(None, re.split(r"[^\w.+-]+", text)))
+    return "_".join(re.sub(r"[^\w.+-]", lambda sign: _in_word(sign) or " ", text).split())
 
 
 class SweepNames:
@@ -83,11 +87,26 @@ class SweepNames:
         """`wanted` as a path part, followed by `@<job>` if an earlier job has that name."""
         name = stem = path_part(wanted)
         suffix = ""
-        while name.casefold() in self._taken:
+        while _folded(name) in self._taken:
             suffix += f"@{job}"
             name = _cut(stem, _LONGEST - len(suffix)) + suffix
-        self._taken.add(name.casefold())
+        self._taken.add(_folded(name))
         return name
+
+
+def _in_word(sign: re.Match[str]) -> str:
+    """The sign, if it is a vowel sign, accent or joiner of the word before it."""
+    before = sign.string[: sign.start()][-1:]
+    is_part = unicodedata.category(sign[0])[0] == "M" or sign[0] in "\u200c\u200d"
+    return sign[0] if is_part and before and unicodedata.category(before)[0] in "LM" else ""
+
+
+def _or_underscore(sign: re.Match[str]) -> str:
+    return _in_word(sign) or "_"
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _pairs(values: Mapping[str, Any], digits: str, longest: int = 0) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping, Sequence
@@ -96,6 +97,12 @@ def _plain(label: str, value: Any, hint: Any) -> Any:
 
 
 def _path(label: str, value: str | os.PathLike[str]) -> Path:
+    # One slash is enough, as `Path` makes one of two. One letter is a drive on Windows.
+    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(value)):
+        raise ConfigError(
+            f"{label} must be a path on this machine, not a URL ({url[1]}://...): write to a local "
+            "or mounted folder, and copy it from there"
+        )
     try:
         return Path(value).expanduser().absolute()
     except RuntimeError:
