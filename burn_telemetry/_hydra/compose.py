@@ -10,18 +10,20 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._hydra import nodes
-from burn_telemetry._hydra.job import HydraJob, notes
+from burn_telemetry._hydra import nodes, targets
+from burn_telemetry._hydra.job import HydraJob
+from burn_telemetry._hydra.notes import notes
 from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.source import BARE
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.naming import fresh_name
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.settings import Telemetry
 
 # Hydra 1.3 warns without this argument, and 1.4 warns about it.
@@ -32,11 +34,13 @@ def compose_logging(
     overrides: Sequence[str],
     config_dir: str | os.PathLike[str] | None = None,
     config_name: str | None = None,
+    *,
+    as_job: bool = False,
 ) -> tuple[dict[str, Destination], Telemetry]:
     """What `overrides` choose among our options and those in `config_dir`.
 
-    With `config_name`, they apply to the app's own primary config, as in a job started now.
-    The settings' `dir` is where that job's run would be.
+    With `config_name`, they apply to the app's own primary config. The settings' `dir` is where
+    the run of a job started now would be, and with `as_job` so is `${hydra:runtime.output_dir}`.
     """
     folder = None if config_dir is None else Path(os.path.expanduser(config_dir)).absolute()
     if folder is not None and not folder.is_dir():
@@ -49,13 +53,21 @@ def compose_logging(
         ):
             config = hydra.compose(config_name or BARE, list(overrides), return_hydra_config=True)
     except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
-        raise ConfigError(_explain(error)) from error
+        raise ConfigError(_explain(error).removeprefix("burn-telemetry: ")) from error
     # Named here, as working out a name would wait for the other ranks of a Slurm job.
     notes(config)["job"] = HydraJob(config, name=fresh_name())
-    with _as_in_a_job(config) if config_name else contextlib.nullcontext():
+    with _as_in_a_job(config) if config_name or as_job else contextlib.nullcontext():
         destinations, settings = nodes.destinations_of(config), nodes.telemetry_of(config)
+        for notice in targets.find(config).doubts.values():
+            warn(notice)
     settings.dir = settings.dir or _run_dir(config)
     return destinations, settings
+
+
+def is_missing_config(error: ConfigError) -> bool:
+    """Whether `compose_logging` did not find a config that is not an option of `logger`."""
+    cause = error.__cause__
+    return isinstance(cause, MissingConfigException) and "no logger" not in str(cause)
 
 
 def _run_dir(config: DictConfig) -> Path:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 import difflib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override, OverrideType
 from hydra.errors import ConfigCompositionException, MissingConfigException
-from omegaconf import DictConfig, Node
+from omegaconf import DictConfig, OmegaConf
 
-from burn_telemetry._hydra import catalog
-from burn_telemetry._hydra.schema import HydraTelemetry
-from burn_telemetry._hydra.source import GROUP, OWN, PROVIDER, TELEMETRY, LoggerConfigSource
+from burn_telemetry._hydra import layers, nodes, origin, pinning, saved, site, targets
+from burn_telemetry._hydra.composition import Composition
+from burn_telemetry._hydra.schema import HydraTelemetry, is_our_telemetry
+from burn_telemetry._hydra.source import GROUP, TELEMETRY, LoggerConfigSource
 from burn_telemetry._model.options import option_types
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ def build(create: Create, repo: IConfigRepository, overrides: list[Override]) ->
     if ours is None:
         return create(overrides)
     ours.others = [source for source in sources if source is not ours]
+    site.defaults()  # so that a wrong file is reported as itself
     try:
         result = _forgiving(create, repo, overrides)
     except MissingConfigException as error:
@@ -43,9 +46,18 @@ def build(create: Create, repo: IConfigRepository, overrides: list[Override]) ->
         # The sweep's own config has none of the swept loggers; each job applies these itself.
         kept = (o for o in result.config_overrides if not o.key_or_group.startswith(f"{GROUP}."))
         result.config_overrides = list(kept)
-    if _is_about_logging(result, overrides):
+    facts: dict[str, Any] = {
+        "choices": _choices(result),
+        "elsewhere": layers.mend_packages(result.defaults, repo),
+    }
+    _restore_saved(result, repo, overrides, facts)
+    redact = []
+    if _needs_telemetry(result, repo, overrides):
         result.defaults.append(ResultDefault(config_path=TELEMETRY, package="telemetry"))
-        result.defaults = _ours_first(result.defaults, repo)
+        result.defaults = layers.ours_first(result.defaults, repo)
+        redact = _redact_rules(result, repo)
+    facts["files"] = list(origin.files_of(result.defaults, repo))
+    result.config_overrides = Composition(result.config_overrides, facts, redact)
     return result
 
 
@@ -84,7 +96,9 @@ def _with_plain_key(
     # Beside a mapping there is room for destinations, so there a name is taken as a choice.
     named = any(isinstance(o.value(), str | list) for o in about)
     has_key = any(
-        _sets_plain_logger(repo, path) if named else _logger_node(repo, path) is not None
+        layers.sets_plain_logger(repo, path)
+        if named
+        else layers.top_node(repo, path, GROUP) is not None
         for path in paths
     )
     if not (about and has_key) or GROUP in result.overrides.known_choices:
@@ -122,41 +136,69 @@ def _unknown(name: str, options: Sequence[str]) -> MissingConfigException:
     )
 
 
-def _is_about_logging(result: DefaultsList, overrides: Sequence[Override]) -> bool:
-    keys = {f"telemetry.{name}" for name in option_types(HydraTelemetry)}
-    paths = (default.config_path or "" for default in result.defaults)
-    return (
-        GROUP in result.overrides.known_choices
-        or any(path.startswith((f"{GROUP}/", f"{OWN}/")) for path in paths)
-        or any(override.key_or_group in keys for override in overrides)
+def _choices(result: DefaultsList) -> dict[str, Any]:
+    """The option chosen in each of the app's groups."""
+    choices = {k: v for k, v in result.overrides.known_choices.items() if not k.startswith("hydra")}
+    # Hydra notes no choice where a group is given a list.
+    listed = [
+        path.removeprefix(f"{GROUP}/")
+        for default in result.defaults
+        if (path := default.config_path or "").startswith(f"{GROUP}/")
+        and not (default.parent or "").startswith(f"{GROUP}/")
+    ]
+    if listed and not any(key.partition("@")[0] == GROUP for key in choices):
+        choices[GROUP] = "+".join(listed)
+    return choices
+
+
+def _restore_saved(
+    result: DefaultsList, repo: IConfigRepository, overrides: list[Override], facts: dict[str, Any]
+) -> None:
+    """Makes a job's saved config compose as the config that it was composed from."""
+    primary = next((default for default in result.defaults if default.primary), None)
+    loaded = primary and repo.load_config(primary.config_path or "")
+    if not (primary and loaded and isinstance(config := loaded.config, DictConfig)):
+        return
+    folder = Path(loaded.path.removeprefix("file://"), primary.config_path or "").parent
+    if job := saved.read(folder):
+        pinning.unpin(config, job.pins)
+        facts.update(saved_in=str(folder), choices=job.choices | facts["choices"])
+    is_saved = job is not None or is_our_telemetry(targets.get(config, "telemetry"))
+    if is_saved and any(_chooses_logger(o) and not o.is_add() for o in overrides):
+        for _, node in targets.find(config).found.values():
+            parent: Any = node._get_parent()
+            if isinstance(parent, DictConfig):
+                del parent[node._key()]
+
+
+def _needs_telemetry(
+    result: DefaultsList, repo: IConfigRepository, overrides: Sequence[Override]
+) -> bool:
+    """Not for an app whose `logger` group and `telemetry` key may have nothing to do with us."""
+    if any(layers.is_ours(default, repo) for default in result.defaults):
+        return True
+    ours = set(option_types(HydraTelemetry))
+    given = layers.telemetry_nodes(result.defaults, repo)
+    if any(map(is_our_telemetry, given)):
+        return True
+    keys = {key for node in given if isinstance(node._value(), dict) for key in node._value()}
+    parts = (override.key_or_group.split(".") for override in overrides)
+    typed = {part[1] for part in parts if part[0] == "telemetry" and len(part) > 1}
+    if (typed & ours) - keys:
+        return True
+    meant = all(key in ours or nodes.is_typo(str(key)) for key in keys)
+    has_group = any(key.partition("@")[0] == GROUP for key in _choices(result))
+    is_only_ours = not any(
+        s.is_group(GROUP) for s in repo.get_sources() if not isinstance(s, LoggerConfigSource)
     )
+    return (has_group and is_only_ours) or bool(keys and meant and (has_group or typed))
 
 
-def _ours_first(defaults: list[ResultDefault], repo: IConfigRepository) -> list[ResultDefault]:
-    """Typed nodes, then presets, then all that is not ours, wherever the app's `_self_` stands."""
-    order: list[tuple[int, int]] = []
-    section = 0
-    for default in defaults:
-        path = default.config_path or ""
-        loaded = repo.load_config(path)
-        if loaded is not None and loaded.provider == PROVIDER:
-            rank = path.rpartition("/")[2] in catalog.presets()
-            order.append((0 if path == TELEMETRY else section, rank))
-        else:
-            order.append((section, 2))
-            # What follows a `logger: null` must stay behind it, or be wiped out by it.
-            section += not default.package and _sets_plain_logger(repo, path)
-    return [defaults[index] for index in sorted(range(len(defaults)), key=order.__getitem__)]
-
-
-def _sets_plain_logger(repo: IConfigRepository, path: str) -> bool:
-    node = _logger_node(repo, path)
-    return node is not None and not isinstance(node._value(), dict)
-
-
-def _logger_node(repo: IConfigRepository, path: str) -> Node | None:
-    loaded = repo.load_config(path)
-    if loaded is None or not isinstance(loaded.config, DictConfig):
-        return None
-    node = loaded.config._get_node(GROUP, validate_access=False)
-    return node if isinstance(node, Node) and not node._is_missing() else None
+def _redact_rules(result: DefaultsList, repo: IConfigRepository) -> list[str]:
+    """Those of every config in the list, where Hydra would keep only the last one's."""
+    rules = []
+    for node in layers.telemetry_nodes(result.defaults, repo):
+        if isinstance(node, DictConfig) and isinstance(node._value(), dict):
+            raw: Any = OmegaConf.to_container(node)
+            rules += site.as_globs(raw.get("redact"))
+    return [rule for rule in rules if "${" not in rule and rule != "???"]

@@ -9,20 +9,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import omegaconf
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig, Node, OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
-from burn_telemetry._hydra import template
+from burn_telemetry._hydra import command, template
+from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of, values_of
-from burn_telemetry._hydra.reading import peek, redactor_for, unresolved
+from burn_telemetry._hydra.reading import peek, unresolved
+from burn_telemetry._hydra.saved import Pin, SavedJob
 from burn_telemetry._hydra.schema import DEFAULT_NAME
+from burn_telemetry._hydra.site import redactor_for
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.naming import fresh_part, sweep_name
 from burn_telemetry._model.records import SweepJob
 
 if TYPE_CHECKING:
+    from burn_telemetry._hydra.progress import Progress
+    from burn_telemetry._run.attempts import RunAttempt
     from burn_telemetry._run.job import Job
 
 _PORTABLE = ("_name", "_cwd", "_output_dir", "_digests", "_overrides", "started")
@@ -30,47 +33,23 @@ _PORTABLE = ("_name", "_cwd", "_output_dir", "_digests", "_overrides", "started"
 _running: HydraJob | None = None
 
 
-def notes(config: DictConfig) -> dict[str, Any]:
-    """What we keep in a config's resolver cache, which Hydra hands from a sweep to its jobs."""
-    root: Any = config._get_root()
-    cached: dict[str, Any] = OmegaConf.get_cache(root)["burn_telemetry"]
-    return cached
-
-
 def sweep_notes(config: DictConfig) -> dict[str, Any]:
-    """A sweep's `id`, swept `keys`, count of `planned` jobs, and `names` not spelled by values."""
+    """A sweep's `id` and swept `keys`, and the count of `planned` jobs.
+
+    `jobs` has our number and name for those of Hydra's job numbers from which they do not follow.
+    """
     if "sweep" not in notes(config):
         from burn_telemetry._run.job import Job, fingerprint
 
         # Under torchrun or srun, every rank runs the sweep.
         swept = redactor_for(config).command(overrides_of(config))
-        job = Job(fingerprint("sweep", _settings(config), swept), Path(config.hydra.runtime.cwd))
+        job = Job(fingerprint("sweep", settings_of(config), swept), Path(config.hydra.runtime.cwd))
         name = job.default_name()
-        notes(config)["sweep"] = {"id": name, "keys": [], "planned": 0, "names": {}}
+        notes(config)["sweep"] = {"id": name, "keys": [], "planned": 0, "jobs": {}}
         if name not in (app := config.hydra.job.name):  # which may be `${run_name:}` itself
             notes(config)["sweep"]["id"] = f"{app}-{name}"
     sweep: dict[str, Any] = notes(config)["sweep"]
     return sweep
-
-
-def register_resolver() -> None:
-    if not OmegaConf.has_resolver("run_name"):
-        # OmegaConf 2.4 gave the new API its old name back, and warns about the other one.
-        modern = not omegaconf.__version__.startswith("2.3.")
-        register = OmegaConf.register_resolver if modern else OmegaConf.register_new_resolver
-        register("run_name", run_name)
-
-
-def run_name(*, _root_: Any, _node_: Node) -> str:
-    """The `${run_name:}` resolver."""
-    if _has_hydra(_root_) and _root_.hydra.mode == RunMode.MULTIRUN:
-        is_job = not OmegaConf.is_missing(_root_.hydra.job, "num")
-        # Jobs resolve the sweep's folder again, and must all find the same one.
-        if not is_job or _node_._get_full_key(None) == "hydra.sweep.dir":
-            return str(sweep_notes(_root_)["id"])
-        if _is_planned(_root_):
-            return HydraJob(_root_).name()
-    return job_of(_root_).name()
 
 
 def job_of(config: DictConfig, *, starting: bool = False) -> HydraJob:
@@ -88,27 +67,30 @@ def job_of(config: DictConfig, *, starting: bool = False) -> HydraJob:
 def _find(config: DictConfig, pickled: Any) -> HydraJob:
     root: Any = config._get_root()
     # A job that we did not see start, as in an app that imports us inside its function.
-    whole = _running_config() if HydraConfig.initialized() else root
-    if not _has_hydra(root) and _has_hydra(whole) and peek(whole, "hydra.runtime.output_dir"):
+    whole: Any = HydraConfig.get()._get_root() if HydraConfig.initialized() else root  # type: ignore[attr-defined]
+    if not has_hydra(root) and has_hydra(whole) and peek(whole, "hydra.runtime.output_dir"):
         return job_of(whole)
     job = HydraJob(root)
-    # A config that `multiprocessing` handed over is still the job's; one from a checkpoint is not.
-    parent = multiprocessing.parent_process()
-    if isinstance(pickled, dict) and parent is not None and pickled.get("pid") == parent.pid:
-        job.adopt(pickled)
+    # A pickled config is still the job's if `multiprocessing` handed it over, or Hydra 1.3 runs it
+    # again. One from a checkpoint is not.
+    if isinstance(pickled, dict) and pickled:
+        parent = multiprocessing.parent_process()
+        is_rerun = has_hydra(root) and command.arguments().experimental_rerun
+        if is_rerun or (parent is not None and pickled.get("pid") == parent.pid):
+            job.adopt(pickled)
     return job
 
 
 @contextlib.contextmanager
-def running(config: DictConfig) -> Iterator[None]:
-    """While Hydra runs a job with `config`, any config in this process belongs to that job."""
+def running(job: HydraJob, config: DictConfig) -> Iterator[None]:
+    """While Hydra runs `job` with `config`, any config in this process belongs to that job."""
     global _running
-    outer, _running = _running, None
+    outer, _running = _running, job
     try:
-        _running = notes(config)["job"] = job_of(_running_config())
         yield
     finally:
         _running = outer
+        notes(config).pop("job", None)  # a sweep keeps `config`, and need not keep all of `job`
 
 
 class HydraJob:
@@ -117,19 +99,24 @@ class HydraJob:
     def __init__(self, config: DictConfig, name: str | None = None) -> None:
         self.config = config
         self.started = 0
+        self.sweep: SweepJob | None = None
+        #: Where the job's note goes, if it runs in the folder that its sweep gave it.
+        self.sweep_dir: Path | None = None
+        self.progress: Progress | None = None
         self._name = name
         self._naming = False
         self._next: Job | None = None
+        self._runs: list[RunAttempt] = []
         self._output_dir: str | None = None
+        self._settings: list[Any] | None = None
         self._digests: tuple[str, str] | None = None
         self._cwd = str(peek(config, "hydra.runtime.cwd") or Path.cwd())
-        self._overrides = overrides_of(config) if _has_hydra(config) else []
-        self._sweep = None
-        if _is_planned(config):
-            number, sweep = config.hydra.job.num, sweep_notes(config)
+        self._overrides = overrides_of(config) if has_hydra(config) else []
+        if is_planned(config):
+            launched, sweep = config.hydra.job.num, sweep_notes(config)
             values = values_of(self._overrides, sweep["keys"])
-            self._sweep = SweepJob(sweep["id"], number, values)
-            self._name = sweep["names"].get(number) or sweep_name(values)
+            number, self._name = sweep["jobs"].get(launched) or (launched, sweep_name(values))
+            self.sweep, self.sweep_dir = SweepJob(sweep["id"], number, values), Path(sweep["dir"])
 
     def __deepcopy__(self, memo: object) -> HydraJob:
         return self
@@ -140,17 +127,41 @@ class HydraJob:
             return dict, ()
         with contextlib.suppress(ConfigError):  # a wrong template, which `bt.start` reports
             self.name()
-        self._identify()
+        self.fingerprints()
         facts = {key: getattr(self, key) for key in _PORTABLE}
-        return dict, ({**facts, "sweep": self._sweep and tuple(self._sweep), "pid": os.getpid()},)
+        return dict, ({**facts, "sweep": self.sweep and tuple(self.sweep), "pid": os.getpid()},)
 
     def adopt(self, facts: dict[str, Any]) -> None:
         vars(self).update({key: facts[key] for key in _PORTABLE})
-        self._sweep = facts["sweep"] and SweepJob(*facts["sweep"])
+        self.sweep = facts["sweep"] and SweepJob(*facts["sweep"])
 
-    @property
-    def is_planned(self) -> bool:
-        return self._sweep is not None
+    def saved(self, pins: list[Pin]) -> SavedJob:
+        redactor, sweep = redactor_for(self.config), self.sweep
+        return SavedJob(
+            self.settings_digest(),
+            self.fingerprints(),
+            self.name() if sweep else "",
+            str(self.output_dir()),
+            sweep and sweep._replace(values=redactor.config(sweep.values)),
+            str(self.sweep_dir) if self.sweep_dir else None,
+            redactor.command(self._overrides),
+            composition_of(self.config).get("choices", {}),
+            notes(self.config).get("launch", {}),
+            pins,
+        )
+
+    def repeat(self, saved: SavedJob) -> None:
+        """Makes this the job that was `saved`, unless its settings have been changed."""
+        if saved.settings == self.settings_digest():
+            self._digests, self._name, self.sweep = (
+                saved.fingerprints,
+                saved.name or None,
+                saved.sweep,
+            )
+            self._overrides = list(dict.fromkeys([*saved.overrides, *self._overrides]))
+            notes(self.config)["launch"] = saved.launch
+            if saved.sweep_dir and self._folder("hydra.run.dir") == Path(saved.dir):
+                self.sweep_dir = Path(saved.sweep_dir)
 
     def output_dir(self) -> Path | None:
         self._output_dir = self._output_dir or peek(self.config, "hydra.runtime.output_dir")
@@ -163,7 +174,7 @@ class HydraJob:
             self._naming = True
             try:
                 resume = str(peek(self.config, "telemetry.resume") or "auto").lower()
-                folder = self._folder()
+                folder = self._folder("telemetry.dir", "hydra.runtime.output_dir", "hydra.run.dir")
                 auto = fresh_part(self._job(folder).default_name(folder, resume))
                 self._name = template.fill(self.config, auto)
             finally:
@@ -177,63 +188,67 @@ class HydraJob:
         self.started += 1
         return job
 
-    def _job(self, folder: Path | None) -> Job:
-        from burn_telemetry._run.job import Job, fingerprint
-
-        if self._next is None:
-            own, shared = (fingerprint(digest, self.started) for digest in self._identify())
-            self._next = Job(
-                own, Path(self._cwd), sweep=self._sweep, overrides=self._overrides, meeting=shared
-            )
-        self._next.fixed_dir = self._sweep is not None or not self._is_clocked(folder)
-        return self._next
-
-    def _identify(self) -> tuple[str, str]:
+    def fingerprints(self) -> tuple[str, str]:
         """What restarts of the job have in common, and what its ranks have."""
         from burn_telemetry._run.job import fingerprint
 
         if self._digests is None:
-            config, sweep = self.config, self._sweep
-            shared = fingerprint(_settings(config), sweep and sweep.job)
+            config, sweep = self.config, self.sweep
+            shared = fingerprint(self._own_settings(), sweep and sweep.job)
             # Lightning gives the ranks that it starts another job name and run folder.
-            node = config.hydra if _has_hydra(config) else None
+            node = config.hydra if has_hydra(config) else None
             where = node and [unresolved(node.job)["name"], unresolved(node.run)]
             # A folder named after the clock may be shared with a sweep of the same second.
-            clocked = sweep and self._is_clocked(peek(config, "hydra.sweep.dir")) and sweep.id
+            clocked = sweep and sweep_notes(config)["clocked"] and sweep.id
             self._digests = fingerprint(shared, where, clocked), shared
         return self._digests
 
-    def _folder(self) -> Path | None:
-        """Where the run will be, unless that depends on the name being decided."""
-        for key in ("telemetry.dir", "hydra.runtime.output_dir", "hydra.run.dir"):
+    def settings_digest(self) -> str:
+        from burn_telemetry._run.job import fingerprint
+
+        return fingerprint(self._own_settings())
+
+    def _own_settings(self) -> list[Any]:
+        self._settings = self._settings or settings_of(self.config)
+        return self._settings
+
+    def _job(self, folder: Path | None) -> Job:
+        from burn_telemetry._run.job import Job, fingerprint
+
+        if self._next is None:
+            own, shared = (fingerprint(digest, self.started) for digest in self.fingerprints())
+            self._next = Job(own, Path(self._cwd), meeting=shared, start=self.started)
+        job = self._next
+        job.sweep, job.overrides, job.siblings = self.sweep, self._overrides, self._runs
+        job.fixed_dir = self.sweep is not None or not is_clocked(self.config, folder)
+        return job
+
+    def _folder(self, *keys: str) -> Path | None:
+        """The first of these folders that does not depend on the name being decided."""
+        for key in keys:
             if (folder := peek(self.config, key)) is not None:
-                return Path(os.path.expanduser(str(folder))).absolute()
+                return Path(os.path.abspath(os.path.expanduser(str(folder))))
         return None
 
-    def _is_clocked(self, folder: Path | str | None) -> bool:
-        """Whether `folder` is new each time: it holds the text of a `${now:...}`, or is unknown."""
-        text = str(folder).removeprefix(self._cwd)
-        moments = OmegaConf.get_cache(self.config)["now"].values()
-        return folder is None or any(str(moment) in text for moment in moments)
+
+def is_clocked(config: DictConfig, folder: Path | str | None) -> bool:
+    """Whether `folder` is new each time: it holds the text of a `${now:...}`, or is unknown."""
+    text = str(folder).removeprefix(str(peek(config, "hydra.runtime.cwd") or Path.cwd()))
+    moments = OmegaConf.get_cache(config)["now"].values()
+    return folder is None or any(str(moment) in text for moment in moments)
 
 
-def _is_planned(config: DictConfig) -> bool:
+def is_planned(config: DictConfig) -> bool:
     number, sweep = peek(config, "hydra.job.num"), notes(config).get("sweep")
-    return sweep is not None and number is not None and number < sweep["planned"]
+    return sweep is not None and "dir" in sweep and number is not None and number < sweep["planned"]
 
 
-def _running_config() -> Any:
-    """The whole config of the job that Hydra is running."""
-    node: Any = HydraConfig.get()
-    return node._get_root()
-
-
-def _has_hydra(config: Any) -> bool:
+def has_hydra(config: Any) -> bool:
     is_mapping = isinstance(config, DictConfig)
     return is_mapping and "hydra" in config and peek(config, "hydra.runtime.cwd") is not None
 
 
-def _settings(config: DictConfig) -> list[Any]:
+def settings_of(config: DictConfig) -> list[Any]:
     """What makes a job the same job when it starts again: all but how it is logged."""
     data = unresolved(config)
     data.pop("logger", None)

@@ -1,26 +1,30 @@
-"""A multirun, seen from the process that launches it: checks, names, the plan, the leaderboard."""
+"""A multirun, seen from the process that launches it: checks, the plan, the leaderboard."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig
+from hydra.core.utils import JobReturn, JobStatus
+from omegaconf import DictConfig, flag_override
 
-from burn_telemetry._hydra import nodes, template
-from burn_telemetry._hydra.job import sweep_notes
-from burn_telemetry._hydra.overrides import fixed_keys, parse, values_of
-from burn_telemetry._hydra.reading import peek, redactor_for, unresolved
-from burn_telemetry._model.naming import SweepNames, fresh_name, sweep_name
-from burn_telemetry._model.notices import warn
+from burn_telemetry._hydra import command, nodes, task, template
+from burn_telemetry._hydra.job import settings_of, sweep_notes
+from burn_telemetry._hydra.notes import notes
+from burn_telemetry._hydra.overrides import parse, values_of
+from burn_telemetry._hydra.planner import Planner
+from burn_telemetry._hydra.reading import peek, unresolved
+from burn_telemetry._hydra.schema import DEFAULT_NAME
+from burn_telemetry._model.naming import sweep_name
+from burn_telemetry._model.notices import Once, logger, warn
 from burn_telemetry._process.ranks import detect
-from burn_telemetry._read.state import holds_run
-from burn_telemetry._read.sweep_plan import PLAN_FILE, PlannedJob, SweepPlan, write_plan
+from burn_telemetry._read.state import find_runs
+from burn_telemetry._read.sweep_plan import NOTES_FOLDER, PLAN_FILE, PlannedJob, write_plan
+from burn_telemetry._run.job import fingerprint
 
 Batch = Sequence[Sequence[str]]
 
@@ -31,38 +35,40 @@ class Multirun:
         self.sweeper: object = None
         self._loader = loader
         self._notes = sweep_notes(config)
-        self._fixed = fixed_keys(config)
-        self._redactor = redactor_for(config)
-        self._redactor.config(unresolved(config))
-        self._names = SweepNames()
+        nodes.add_telemetry(config)
+        self._settings = nodes.sweep_settings(config)
+        self._planner = Planner(config, self._settings)
+        notes(config)["launch"] = command.launch_facts(config) | self._planner.goal()
+        #: By the number that the sweeper gives each.
         self._jobs: dict[int, PlannedJob] = {}
         self._checked: set[str] = set()
         self._templated = False
+        self._logs = nodes.has_our_telemetry(config)
         self._groups = functools.cache(loader.list_groups)
         self._leads = not detect().rank
-        self._dir: Path | None = None
+        self._notices = Once()
+        self._leave_name_to_jobs()
 
-    def prepare(self, batch: Batch, first: int) -> None:
-        """Checks, names and records the jobs that are about to be launched."""
-        if first in self._jobs:
-            return
-        if not first and type(self.sweeper).__name__ == "BasicSweeper":  # it knows later batches
-            batch = [
-                job for jobs in getattr(self.sweeper, "overrides", ()) for job in jobs
-            ] or batch
-        keys = (parse(line).key for job in batch for line in job)
-        known = self._notes["keys"]
-        known += [key for key in dict.fromkeys(keys) if key not in self._fixed and key not in known]
-        self._check(batch)
-        for number, job in enumerate(batch, first):
-            self._jobs[number] = self._plan(number, job)
-            self._notes["planned"] = number + 1
-        if self._leads:
-            self._dir = self._dir or Path(self.config.hydra.sweep.dir).absolute()
-            try:
-                write_plan(self._dir, SweepPlan(self._notes["id"], known, [*self._jobs.values()]))
-            except OSError as error:
-                warn(f"jobs that never start will be missing from this sweep's list: {error}")
+    def prepare(self, batch: Batch, first: int) -> dict[int, JobReturn]:
+        """Checks, names and records the jobs that are about to be launched.
+
+        Returns the results of those that need not be, by their index in `batch`.
+        """
+        if first not in self._jobs:
+            self._plan(batch, first)
+        jobs = [self._jobs[number] for number in range(first, first + len(batch))]
+        skipped = self._finished(batch, jobs) if self._settings["skip_finished"] else {}
+        left = [
+            pair for index, pair in enumerate(zip(batch, jobs, strict=True)) if index not in skipped
+        ]
+        self._notes["planned"] = first + len(left)
+        self._notes["renumbered"] = bool(self._settings["skip_finished"])
+        self._notes["jobs"] = {
+            number: (job.job, job.name)
+            for number, (lines, job) in enumerate(left, first)
+            if (job.job, job.name) != (number, sweep_name(values_of(lines, self._notes["keys"])))
+        }
+        return skipped
 
     def run(self, sweep: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Calls the sweeper's `sweep`, and shows the results however it ends."""
@@ -77,27 +83,80 @@ class Multirun:
             except Exception as error:
                 warn(f"the leaderboard could not be shown: {error}")
 
-    def _finish(self, completed: bool) -> None:
-        if self._dir is None:
-            return
-        if not any(holds_run(Path(folder)) for folder, _, _ in os.walk(self._dir)):
-            if completed:  # its jobs log elsewhere or not at all, so they only seem not started
-                with contextlib.suppress(OSError):  # a plan that stays is only untidy
-                    (self._dir / PLAN_FILE).unlink()
-        elif peek(self.config, "telemetry.leaderboard") is not False:
-            from burn_telemetry._compare import print_leaderboard
+    def _leave_name_to_jobs(self) -> None:
+        """Hydra saves the sweep's config too, and it should resolve without our resolver."""
+        config = self.config
+        is_default = self._logs and unresolved(config.telemetry).get("name") == DEFAULT_NAME
+        if is_default and "${telemetry.name}" not in str(config):
+            with flag_override(config.telemetry, "readonly", False):
+                config.telemetry.name = None
 
-            print_leaderboard(self._dir)
+    def _plan(self, batch: Batch, first: int) -> None:
+        if not first and type(self.sweeper).__name__ == "BasicSweeper":  # it knows later batches
+            batches = getattr(self.sweeper, "overrides", None) or [batch]
+            batch = [job for jobs in batches for job in jobs]
+        self._check(batch)
+        self._planner.add_keys(batch)
+        for number, job in enumerate(batch, first):
+            self._jobs[number] = self._planner.add(
+                job, self._compose(job) if self._templated else None
+            )
+        if self._leads:
+            try:
+                write_plan(self._planner.dir, self._planner.plan())
+            except OSError as error:
+                warn(f"jobs that never start will be missing from this sweep's list: {error}")
+
+    def _finished(self, batch: Batch, jobs: list[PlannedJob]) -> dict[int, JobReturn]:
+        results = {}
+        for index, (lines, job) in enumerate(zip(batch, jobs, strict=True)):
+            if (note := self._planner.finished(job)) is None:
+                continue
+            config = self._compose(lines)
+            if note.settings != fingerprint(settings_of(config)):
+                self._say("jobs that finished with another config are run again")
+                continue
+            result = results[index] = JobReturn(list(lines), working_dir=str(note.dir))
+            result.status, result.return_value = JobStatus.COMPLETED, note.result
+        if results and self._leads:
+            logger.info("burn-telemetry: skipping %d finished of %d jobs", len(results), len(batch))
+        return results
+
+    def _finish(self, completed: bool) -> None:
+        folder = self._planner.dir
+        if not (self._leads and self._jobs):
+            return
+        if any(find_runs(folder)):
+            if self._settings["leaderboard"] is not False:
+                from burn_telemetry._compare import print_leaderboard
+
+                print_leaderboard(folder)
+        elif (completed or not self._logs) and not self._planner.is_needed():
+            shutil.rmtree(folder / NOTES_FOLDER, ignore_errors=True)
+            with contextlib.suppress(OSError):  # a plan that stays is only untidy
+                (folder / PLAN_FILE).unlink()
 
     def _check(self, batch: Batch) -> None:
         """Composing is slow, so it is done only for jobs that may log in a way not yet seen."""
+        doubts: dict[str, str] = {}
+        opened = set()
         for job in batch:
             lines = {"", *self._about_logging(job)}
             if not lines <= self._checked:
                 self._checked |= lines
                 config = self._compose(job)
-                nodes.check(config)
-                self._templated |= template.template_of(config) is not None
+                chosen = task.check(config)
+                if nodes.has_our_telemetry(config):
+                    self._logs = True
+                    self._templated |= template.template_of(config) is not None
+                    self._planner.note_objective(peek(config, "telemetry.objective"))
+                    doubts |= chosen.doubts
+                opened |= {f"logger.{key}" for key in chosen.found}
+                for notice in nodes.lost_choices(config, job):
+                    self._say(notice)
+        # With `++logger.jsonl.level=...`, an option may be for some of the jobs only.
+        for notice in (notice for key, notice in doubts.items() if key not in opened):
+            self._say(notice)
 
     def _about_logging(self, job: Sequence[str]) -> Iterator[str]:
         for line in job:
@@ -113,14 +172,6 @@ class Multirun:
     def _compose(self, job: Sequence[str]) -> DictConfig:
         return self._loader.load_sweep_config(self.config, list(job))
 
-    def _plan(self, number: int, job: Sequence[str]) -> PlannedJob:
-        values = values_of(job, self._notes["keys"])
-        shown = self._redactor.config(values)
-        public = {key: value for key, value in values.items() if "***" not in str(shown[key])}
-        wanted = sweep_name(public) if public else fresh_name()
-        if self._templated:
-            wanted = template.fill(self._compose(job), wanted, number)
-        name = self._names.unique(wanted, number)
-        if name != sweep_name(values):
-            self._notes["names"][number] = name
-        return PlannedJob(number, name, self._redactor.command(job), shown)
+    def _say(self, notice: str) -> None:
+        if self._leads:
+            self._notices.warn(notice, notice)

@@ -12,7 +12,8 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from burn_telemetry._capture.redact import REDACTED
-from burn_telemetry._hydra.reading import peek, redactor_for
+from burn_telemetry._hydra.reading import peek
+from burn_telemetry._hydra.site import redactor_for
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.notices import warn
 
@@ -33,12 +34,16 @@ def quote_home(line: str) -> str:
     return f"{match[1]}'{match[2]}'" if match else line
 
 
+def key_of(line: str) -> str:
+    return line.partition("=")[0].lstrip("+~")
+
+
 @functools.lru_cache(maxsize=4096)
 def parse(line: str) -> Setting:
     try:
         override = OverridesParser.create().parse_overrides([line])[0]
     except HydraException:  # a sweeper's own syntax
-        return Setting(line.partition("=")[0].lstrip("+~"), None, True)
+        return Setting(key_of(line), None, True)
     swept = override.is_sweep_override()
     value = override.value()
     if swept:
@@ -53,7 +58,7 @@ def overrides_of(config: DictConfig, kind: str = "task") -> list[str]:
 
 
 def values_of(lines: Iterable[str], keys: Iterable[str]) -> dict[str, Any]:
-    by_key = {line.partition("=")[0].lstrip("+~"): line for line in lines}
+    by_key = {key_of(line): line for line in lines}
     return {key: parse(by_key[key]).value for key in keys if key in by_key}
 
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
@@ -21,16 +22,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.plugins import Plugins
-from hydra.errors import CompactHydraException, HydraException
+from hydra.errors import ConfigCompositionException, HydraException
 from omegaconf import DictConfig
 
-from burn_telemetry._hydra import defaults, nodes, template
-from burn_telemetry._hydra.job import register_resolver
-from burn_telemetry._hydra.overrides import overrides_of, quote_home, warn_of_secrets
+from burn_telemetry._hydra import defaults, resolver, site, task
+from burn_telemetry._hydra.composition import Composition
+from burn_telemetry._hydra.overrides import quote_home, warn_of_secrets
 from burn_telemetry._hydra.source import PROVIDER, LoggerConfigSource
-from burn_telemetry._hydra.task import closing_runs
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import Once
+from burn_telemetry._process.heartbeat import is_local, this_process
 from burn_telemetry._process.ranks import detect
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _sweep: Multirun | None = None
 _notices = Once()
 
 
-class CompactConfigError(ConfigError, CompactHydraException):
+class CompactConfigError(ConfigError, ConfigCompositionException):
     """Hydra shows it without a traceback."""
 
 
@@ -56,8 +57,17 @@ class Patch(NamedTuple):
 class PatchingSource(LoggerConfigSource):
     """A launcher's worker gets its sources by pickle, and may never build a search path."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    def __deepcopy__(self, memo: object) -> PatchingSource:
+        return PatchingSource(self.provider, self.full_path())
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return vars(self), site.defaults(), this_process()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        attributes, defaults, sender = state
+        vars(self).update(attributes)
+        if not (is_local(sender) and sender["pid"] == os.getpid()):
+            site.take_over(defaults)
         install()
 
 
@@ -70,7 +80,7 @@ def activate(search_path: ConfigSearchPath) -> None:
 
 def install() -> list[Patch]:
     """Returns the patches that are in place."""
-    register_resolver()
+    resolver.register()
     installed = []
     for patch in PATCHES:
         with _or_go_on_without(patch):
@@ -101,7 +111,8 @@ def _wrap(patch: Patch) -> None:
         return patch.function(call, *(bound.arguments[key] for key in patch.arguments))
 
     wrapper._burn_telemetry = True  # type: ignore[attr-defined]
-    setattr(owner, name, wrapper)
+    is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+    setattr(owner, name, staticmethod(wrapper) if is_static else wrapper)
     for key, module in sys.modules.copy().items():  # launchers import `run_job` by name
         if key.startswith("hydra") and getattr(module, "__dict__", {}).get(name) is original:
             setattr(module, name, wrapper)
@@ -132,21 +143,25 @@ def _parse_rule(call: Any, text: str) -> Any:
 def _create_defaults_list(call: Any, repo: Any, overrides: Any) -> Any:
     try:
         return defaults.build(lambda chosen: call(overrides_list=chosen), repo, overrides)
+    except ConfigError as error:
+        raise CompactConfigError(f"burn-telemetry: {error}") from None
     except (AttributeError, TypeError) as error:
         result = call(overrides_list=overrides)  # raises again if the error was not ours
         _give_up(_DEFAULTS, error)
         return result
 
 
-def _run_job(call: Any, task_function: Any, config: DictConfig, subdir_key: str | None) -> Any:
-    if subdir_key is None:  # the jobs of a sweep were checked before its launch
-        with _or_go_on_without(_JOB):
-            if not detect().rank:
-                warn_of_secrets(config)
-                nodes.warn_of_unchosen(config, overrides_of(config))
-            nodes.check(config)
-            template.fill(config, "auto")
-    return call(task_function=closing_runs(task_function))
+def _apply_overrides(call: Any, overrides: Any, config: DictConfig) -> None:
+    call()
+    if isinstance(overrides, Composition):
+        with _or_go_on_without(_OVERRIDES):
+            overrides.finish(config)
+
+
+def _run_job(call: Any, function: Any, config: DictConfig, subdir_key: str | None) -> Any:
+    with _or_go_on_without(_JOB):
+        function = task.closing_runs(function, task.prepare(config, in_sweep=bool(subdir_key)))
+    return call(task_function=function)
 
 
 def _instantiate_sweeper(call: Any, hydra_context: Any, config: DictConfig) -> Any:
@@ -163,22 +178,27 @@ def _instantiate_sweeper(call: Any, hydra_context: Any, config: DictConfig) -> A
 def _instantiate_launcher(call: Any, hydra_context: Any, config: DictConfig) -> Any:
     launcher = call()
     with _or_go_on_without(_LAUNCHER):
-        launcher.launch = _Launch(launcher, _sweep_of(config, hydra_context).prepare)
+        launcher.launch = _Launch(launcher, _sweep_of(config, hydra_context))
     return launcher
 
 
 class _Launch:
     """A launcher's `launch`, which is where the jobs of any sweeper are known."""
 
-    def __init__(self, launcher: Any, prepare: Callable[[Batch, int], None]) -> None:
+    def __init__(self, launcher: Any, sweep: Multirun) -> None:
         self._launcher = launcher
         self._launch = launcher.launch
-        self._prepare = prepare
+        self._sweep = sweep
 
     def __call__(self, job_overrides: Batch, initial_job_idx: int, *args: Any, **kw: Any) -> Any:
+        skipped = {}
         with _or_go_on_without(_LAUNCHER):
-            self._prepare(job_overrides, initial_job_idx)
-        return self._launch(job_overrides, initial_job_idx, *args, **kw)
+            skipped = self._sweep.prepare(job_overrides, initial_job_idx)
+        if not skipped:
+            return self._launch(job_overrides, initial_job_idx, *args, **kw)
+        left = [job for index, job in enumerate(job_overrides) if index not in skipped]
+        launched = iter(self._launch(left, initial_job_idx, *args, **kw) if left else ())
+        return [skipped.get(index) or next(launched) for index in range(len(job_overrides))]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # submitit sends the launcher with each job; there the method is the class's own again.
@@ -206,6 +226,12 @@ _DEFAULTS = Patch(
     _create_defaults_list,
     "the typed `telemetry` node, and the app's own values winning over those of `logger` options",
 )
+_OVERRIDES = Patch(
+    "hydra._internal.config_loader_impl:ConfigLoaderImpl._apply_overrides_to_config",
+    ("overrides", "cfg"),
+    _apply_overrides,
+    "the record of a run's config files, and `redact` rules adding up",
+)
 _JOB = Patch(
     # Hydra 1.4's `run_job` calls this one, so launchers of any package come through it.
     f"hydra.core.utils.{'run_job' if hydra.__version__.startswith('1.3') else '_run_job'}",
@@ -225,4 +251,4 @@ _LAUNCHER = Patch(
     _instantiate_launcher,
     "the sweep's names and plan",
 )
-PATCHES = (_PARSER, _DEFAULTS, _JOB, _SWEEPER, _LAUNCHER)
+PATCHES = (_PARSER, _DEFAULTS, _OVERRIDES, _JOB, _SWEEPER, _LAUNCHER)

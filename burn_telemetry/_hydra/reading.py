@@ -1,13 +1,19 @@
-"""Reading an app's config without being stopped by the parts that do not resolve."""
+"""Reading an app's config without changing what the app will read or draw afterwards."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pickle
+import random
 import re
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
+from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import REDACTED, Redactor
 
 _VARIABLE = re.compile(r"\$\{\s*(?:oc\.)?env\s*:\s*['\"]?(\w+)")
@@ -19,22 +25,50 @@ def unresolved(config: DictConfig) -> dict[Any, Any]:
 
 
 def resolved(config: DictConfig) -> dict[Any, Any]:
-    """As `unresolved`, but with the value of every interpolation that has one."""
+    """As `unresolved`, but with the value of each interpolation that always gives the same one."""
     return {key: _value(config, key) for key in config if key != "hydra"}
 
 
 def peek(config: DictConfig, key: str) -> Any:
     """The plain value at a dotted key; None if it is absent, missing or does not resolve."""
+    with undisturbed(config):
+        try:
+            return _data(OmegaConf.select(config, key))
+        except Exception:  # the app's own resolvers may raise anything
+            return None
+
+
+def is_repeatable(config: DictConfig, key: str) -> bool:
+    """Whether the app will get the value that `peek` gives."""
+    return _read_twice(config, lambda: OmegaConf.select(config, key))[0]
+
+
+@contextlib.contextmanager
+def undisturbed(config: DictConfig | ListConfig) -> Iterator[Callable[[], bool]]:
+    """Takes back what the block draws from the global generators, and what it caches of that.
+
+    It yields a function that tells whether anything has been drawn.
+    """
+    generators = list(_generators())
+    states = [get() for get, _ in generators]
+    root: Any = config._get_root()
+    cache = OmegaConf.get_cache(root)
+    cached = {name: set(entries) for name, entries in cache.items()}
+
+    def moved() -> list[bool]:
+        return [not _same(get(), state) for (get, _), state in zip(generators, states, strict=True)]
+
     try:
-        value = OmegaConf.select(config, key)
-        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-    except Exception:
-        return None
-
-
-def redactor_for(config: DictConfig) -> Redactor:
-    globs = peek(config, "telemetry.redact") or ()
-    return Redactor(map(str, globs if isinstance(globs, list | tuple) else [globs]))
+        yield lambda: any(moved())
+    finally:
+        if any(changed := moved()):
+            for (_, restore), state, is_changed in zip(generators, states, changed, strict=True):
+                if is_changed:
+                    restore(state)
+            for name, entries in cache.items():
+                for key in [key for key in entries if key not in cached.get(name, ())]:
+                    if isinstance(key, tuple):  # a resolver's arguments, and not a note of ours
+                        del entries[key]
 
 
 def hide_variables(raw: Any, value: Any, redactor: Redactor, found: list[str]) -> Any:
@@ -50,18 +84,48 @@ def hide_variables(raw: Any, value: Any, redactor: Redactor, found: list[str]) -
     return value
 
 
+def _generators() -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    """How to get and set the state of each global generator that the app has loaded."""
+    yield random.getstate, random.setstate
+    numpy: Any = sys.modules.get("numpy.random")
+    if hasattr(numpy, "set_state"):
+        yield lambda: numpy.get_state(legacy=False), numpy.set_state
+    torch: Any = sys.modules.get("torch")
+    if hasattr(torch, "set_rng_state"):
+        yield torch.get_rng_state, torch.set_rng_state
+
+
+def _same(state: Any, other: Any) -> bool:
+    if isinstance(state, dict):  # NumPy's, which holds an array
+        return pickle.dumps(state) == pickle.dumps(other)
+    return bool(state == other if isinstance(state, tuple) else state.equal(other))
+
+
 def _raw(value: Any) -> Any:
     return OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
 
 
+def _data(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
 def _value(parent: DictConfig | ListConfig, key: Any) -> Any:
-    try:
-        value = parent[key]
-        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-    except Exception:
-        node: Any = parent._get_node(key)
-        if isinstance(node, DictConfig | ListConfig) and not isinstance(node._value(), str):
-            if isinstance(node, DictConfig):
-                return {child: _value(node, child) for child in node}
-            return [_value(node, index) for index in range(len(node))]
+    node: Any = parent._get_node(key)
+    if node._is_interpolation():
+        repeatable, value = _read_twice(parent, lambda: parent[key])
+        return value if repeatable else node._value()
+    if not OmegaConf.is_config(node) or node._is_none() or node._is_missing():
         return node._value()
+    if isinstance(node, DictConfig):
+        return {child: _value(node, child) for child in node}
+    return [_value(node, index) for index in range(len(node))]
+
+
+def _read_twice(config: DictConfig | ListConfig, read: Callable[[], Any]) -> tuple[bool, Any]:
+    """Whether `read` gives one value without drawing a random number, and that value."""
+    with undisturbed(config) as has_drawn:
+        try:
+            value = _data(read())
+            return not has_drawn() and repr(plain(value)) == repr(plain(_data(read()))), value
+        except Exception:  # the app's own resolvers may raise anything
+            return False, None

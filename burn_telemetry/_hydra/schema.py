@@ -17,12 +17,13 @@ from typing import Any, Literal
 from omegaconf import MISSING, AnyNode, BooleanNode, DictConfig, FloatNode, IntegerNode, StringNode
 
 from burn_telemetry._hydra import catalog
+from burn_telemetry._model.metrics import check_metrics
 from burn_telemetry._model.options import option, option_types
 from burn_telemetry._model.records import Level
 from burn_telemetry._model.settings import Telemetry
 
 DEFAULT_NAME = "${run_name:}"
-_NODES = {bool: BooleanNode, int: IntegerNode, float: FloatNode, str: StringNode}
+_NODES: dict[type, Any] = {bool: BooleanNode, int: IntegerNode, float: FloatNode, str: StringNode}
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -35,16 +36,24 @@ class HydraTelemetry(Telemetry):
         "default name), `app`, `job` (the number in the sweep) and any config key or group.",
     )
     leaderboard: bool = option(True, "Print the leaderboard when a multirun ends.")
+    skip_finished: bool = option(
+        False, "In a multirun into a folder that holds a sweep, run only the unfinished jobs."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_metrics(self.metrics)
 
 
 def telemetry_node() -> DictConfig:
-    content = _content(HydraTelemetry) | {"name": StringNode(DEFAULT_NAME)}
-    return DictConfig(content, flags={"struct": True})
+    """It is not closed, as the app may have keys of its own there."""
+    return DictConfig(_content(HydraTelemetry) | {"name": StringNode(DEFAULT_NAME)})
 
 
 def destination_node(option: str) -> DictConfig:
     target = StringNode(catalog.target_of(option), is_optional=False)
-    content = {"_target_": target, **_content(catalog.class_of(option))}
+    cls: type = catalog.class_of(option)
+    content = {"_target_": target, **_content(cls)}
     return DictConfig(content, flags={"struct": True})
 
 

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import setup_globals
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._hydra import nodes, reading
-from burn_telemetry._hydra.job import HydraJob, job_of, register_resolver
+from burn_telemetry._hydra import nodes, origin, pinning, reading, resolver, site, targets
+from burn_telemetry._hydra.job import HydraJob, job_of
+from burn_telemetry._hydra.notes import composition_of, notes
+from burn_telemetry._hydra.schema import HydraTelemetry
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.naming import path_part
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option_types
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.state import holds_run
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
+
+_NODES = ("logger", "telemetry")
 
 
 def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
@@ -28,46 +40,120 @@ def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
     Either node may be absent. All of `cfg` is stored with the run, resolved and without its
     secrets. Under `hydra.main` the run is closed when the job ends, with or without `with`.
     """
-    register_resolver()
+    resolver.register()
     config = _as_config(cfg)
-    hydra_job = job_of(config, starting=True)
-    return _open(hydra_job, config, nodes.destinations_of(config))
+    with reading.undisturbed(config):
+        pinning.unpin(config, notes(config).get("pinned", ()))
+        job = job_of(config, starting=True)
+        if config is not cfg and dataclasses.is_dataclass(cfg):
+            _inherit(config, job.config)
+        was_checked = job.progress is not None and nodes.has_our_telemetry(job.config)
+        nodes.add_telemetry(config, used=True)
+        resolver.pin_names(config, job)
+        settings = nodes.telemetry_of(config)
+        with _hydra_values(config, job, settings):
+            destinations = nodes.destinations_of(config)
+        _say_what_is_not_opened(config, job, settings, was_checked)
+    run = _open(job, config, settings, destinations)
+    if job.progress is not None and not settings.attach:
+        job.progress.add(run)
+    return run
 
 
-def record_early_end(config: DictConfig, error: BaseException) -> None:
-    """Stores why a job ended before its `start`, or its sweep would list it as never started."""
-    hydra_job = job_of(config)
-    folder = hydra_job.output_dir()
+def record_early_end(job: HydraJob, config: DictConfig, error: BaseException) -> None:
+    """Stores the traceback of a job of a sweep that ended before its `start`."""
+    folder, settings = job.output_dir(), nodes.telemetry_of(config)
     # A run that is there may be this job's own, from a process that it spawned.
-    if not detect().rank and folder is not None and not holds_run(folder):
-        internal.end(_open(hydra_job, config, {}), error)
+    if not (detect().rank or settings.attach or folder is None or holds_run(folder)):
+        internal.end(run := _open(job, config, settings, {}), error)
+        if job.progress is not None:
+            job.progress.add(run)
 
 
-def _open(hydra_job: HydraJob, config: DictConfig, destinations: dict[str, Destination]) -> Run:
-    settings = nodes.telemetry_of(config)
+def _open(
+    hydra_job: HydraJob,
+    config: DictConfig,
+    settings: HydraTelemetry,
+    destinations: dict[str, Destination],
+) -> Run:
     options = {name: getattr(settings, name) for name in option_types(Telemetry)}
     options["name"] = settings.name or hydra_job.name()
     options["dir"] = folder = Path(settings.dir) if settings.dir else hydra_job.output_dir()
+    # The job's rules hold also when only a part of its config is given.
+    options["redact"] = [*dict.fromkeys([*settings.redact, *site.redact_rules(hydra_job.config)])]
 
     secrets: list[str] = []
     stored = reading.hide_variables(
-        reading.unresolved(config), reading.resolved(config), reading.redactor_for(config), secrets
+        reading.unresolved(config), reading.resolved(config), Redactor(options["redact"]), secrets
     )
     job = hydra_job.take(folder)
     job.secrets = secrets
+    job.choices = composition_of(hydra_job.config).get("choices", {})
+    job.logging = origin.describe(hydra_job.config)
     return Run(destinations, config=stored, _job=job, **options)
 
 
 def _as_config(cfg: Any) -> DictConfig:
     if isinstance(cfg, DictConfig):
         return cfg
-    if not (isinstance(cfg, Mapping) or dataclasses.is_dataclass(cfg)):
+    if isinstance(cfg, Mapping):
+        given: Any = dict(cfg)
+    elif dataclasses.is_dataclass(cfg):
+        # `OmegaConf.to_object` sets the keys that the class lacks as plain attributes.
+        names = [*(field.name for field in dataclasses.fields(cfg)), *_NODES]
+        given = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
+    else:
         raise TypeError(
             f"bt.start takes a config, not {type(cfg).__name__}. Without one, use bt.Run([...])."
         )
-    given: Any = dict(cfg) if isinstance(cfg, Mapping) else cfg
     try:
         config: DictConfig = OmegaConf.create(given, flags={"allow_objects": True})
     except OmegaConfBaseException as error:
         raise ConfigError(f"bt.start cannot read this config: {error}") from None
     return config
+
+
+def _inherit(config: DictConfig, whole: DictConfig) -> None:
+    """A dataclass that has no field for our nodes gets those of the job that it was made in."""
+    lacking = [key for key in _NODES if key not in config.keys()]  # noqa: SIM118 (`in` resolves)
+    if lacking and whole is not config:
+        values = reading.resolved(whole)
+        config.update({key: values[key] for key in lacking if key in values})
+
+
+@contextlib.contextmanager
+def _hydra_values(config: DictConfig, job: HydraJob, settings: Telemetry) -> Iterator[None]:
+    """Outside `hydra.main`, makes `${hydra:runtime.output_dir}` the run's folder."""
+    if HydraConfig.initialized() or "${hydra:" not in str(config):
+        yield
+        return
+    folder = (
+        settings.dir or job.output_dir() or Path("runs", path_part(settings.name or job.name()))
+    )
+    stand_in = OmegaConf.create({"hydra": HydraConf})
+    stand_in.hydra.runtime.update({"output_dir": os.path.abspath(folder), "cwd": os.getcwd()})
+    if not OmegaConf.has_resolver("hydra"):
+        setup_globals()
+    HydraConfig.instance().set_config(stand_in)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = None
+
+
+def _say_what_is_not_opened(
+    config: DictConfig, job: HydraJob, settings: Telemetry, was_checked: bool
+) -> None:
+    chosen = targets.find(config)
+    if settings.strict and chosen.unimportable:
+        raise ConfigError(chosen.unimportable[0])
+    if detect().rank or job.started:
+        return
+    for notice in () if was_checked else chosen.doubts.values():
+        warn(notice)
+    lacks_logger = config._get_node("logger", validate_access=False) is None
+    if lacks_logger and not chosen.found and (left_out := targets.find(job.config).found):
+        warn(
+            f"logger={'+'.join(left_out)} is not opened, as the config given to bt.start has no "
+            "`logger`: pass the job's whole config."
+        )

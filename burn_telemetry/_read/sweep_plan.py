@@ -46,6 +46,8 @@ class SweepPlan(NamedTuple):
     cwd: str | None = None
     #: Equal for launches that continue one another.
     fingerprint: str | None = None
+    #: Whether the first launch named the folder after the clock.
+    clocked: bool = False
 
 
 class JobNote(NamedTuple):
@@ -89,6 +91,7 @@ def read_plan(sweep_dir: Path) -> SweepPlan | None:
             tuple(map(str, stored.get("command", ()))),
             _text(stored.get("cwd")),
             _text(stored.get("fingerprint")),
+            bool(stored.get("clocked")),
         )
     except _WRONG_SHAPE:
         return None

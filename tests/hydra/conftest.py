@@ -5,6 +5,7 @@ from pathlib import Path
 
 import hydra
 import pytest
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 
 import burn_telemetry as bt
@@ -47,6 +48,12 @@ class App:
         run.log({"loss": cfg.get("lr", 1.0)})
         return cfg.get("lr", 1.0)
 
+    def launch(self, *arguments, **options):
+        """The seeds of the jobs that a sweep into `out` runs."""
+        before = len(self.configs)
+        self.printed = self.run("-m", *arguments, "hydra.sweep.dir=out", **options)
+        return [cfg.seed for cfg in self.configs[before:]]
+
     def run(self, *arguments, task=None, code=0, name="config"):
         """Returns all that it printed."""
         self._monkeypatch.setattr(sys, "argv", ["train.py", *arguments])
@@ -83,6 +90,13 @@ class App:
     @property
     def statuses(self):
         return [bt.load(run.dir).status for run in self.runs]
+
+
+@pytest.fixture
+def store(monkeypatch):
+    store = ConfigStore.instance()
+    monkeypatch.setattr(store, "repo", dict(store.repo))
+    return store
 
 
 @pytest.fixture

@@ -12,8 +12,24 @@ class Pager(bt.Destination):
     retries: int = 1
     client: object = None
 
+    @classmethod
+    def of_team(cls, team) -> "Pager":
+        return cls(number=team)
+
     def write(self, records):
         pass
+
+
+def pager_for(team) -> bt.Destination:
+    return Pager(number=team)
+
+
+def maybe_pager(team) -> "bt.Destination | None":
+    return Pager(number=team)
+
+
+def unannotated():
+    raise AssertionError("it was called")
 
 
 class Handmade(bt.Destination):

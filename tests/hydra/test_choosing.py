@@ -1,13 +1,11 @@
 """The `logger` group: what a choice composes to."""
 
 import codecs
-import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pytest
-from hydra.core.config_store import ConfigStore
 from hydra.errors import ConfigCompositionException, MissingConfigException
 from omegaconf import MISSING, OmegaConf
 
@@ -22,13 +20,6 @@ TEAM = """
     otel:
       endpoint: http://collector.invalid:4318
 """
-
-
-@pytest.fixture
-def store(monkeypatch):
-    store = ConfigStore.instance()
-    monkeypatch.setattr(store, "repo", dict(store.repo))
-    return store
 
 
 @pytest.mark.parametrize(("option", "name"), BUILT_IN.items())
@@ -311,17 +302,13 @@ def test_help_cfg_and_completion_show_our_options(app, monkeypatch):
     assert {*BUILT_IN, "none", "quiet"} <= set(groups.removeprefix("logger: ").split(", "))
     shown = OmegaConf.create(app.run("logger=otel+rerun", "--cfg", "job"))
     assert (shown.logger.rerun.spawn, shown.telemetry.close_timeout) == (False, 10)
+    app.write("logger/team", TEAM)
     for line, completion in [
         ("log", "logger="),
-        ("logger=te", "logger=tensorboard"),
+        ("logger=ten", "logger=tensorboard"),
+        ("logger=tensorboard+re", "logger=tensorboard+rerun"),
+        ("lr=1 +logger=otel+jsonl+te", "+logger=otel+jsonl+team"),
         ("logger=otel+rerun logger.otel.endp", "logger.otel.endpoint="),
     ]:
         monkeypatch.setenv("COMP_LINE", f"python train.py {line}")
         assert completion in app.run("-sc", "query=bash").split()
-
-
-def test_a_pickled_config_needs_none_of_our_classes(app):
-    app.run("logger=memory+jsonl")
-    data = pickle.dumps(app.configs[0])
-    assert b"_hydra" not in data
-    assert OmegaConf.to_container(pickle.loads(data)) == OmegaConf.to_container(app.configs[0])

@@ -83,6 +83,7 @@ def stored(folder="out"):
 SWEEP = ["-m", "seed=0,1,2", "hydra.sweep.dir=out", "hydra.sweep.subdir=${run_name:}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "preempted")]
 )
@@ -99,38 +100,7 @@ def test_a_signal_in_the_middle_of_a_sweep(app, number, status):
     assert len(read_plan(Path("out")).jobs) == 3
 
 
-@pytest.mark.parametrize(
-    ("plugin", "launcher"),
-    [
-        ("joblib", ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]),
-        ("submitit", ["hydra/launcher=submitit_local"]),
-    ],
-)
-def test_jobs_in_other_processes(app, plugin, launcher):
-    pytest.importorskip(f"hydra_plugins.hydra_{plugin}_launcher")
-    app.write("logger/team", "defaults: [jsonl]\njsonl: {level: fit}")
-    app.write("config", "defaults: [_self_, logger: none]\nseed: 0\ntelemetry: {project: p}")
-    script = app.script("""
-        run = bt.start(cfg)
-        assert (run.destinations["jsonl"].level, cfg.telemetry.project) == (1, "p")
-        run.log({"loss": 1 / cfg.seed})
-    """)
-    printed = python(script, *SWEEP, *launcher, "logger=Team+memory", code=1)
-    assert stored() == {"seed=0": "failed", "seed=1": "finished", "seed=2": "finished"}
-    sweeps = {read_state(path).info.sweep.id for path in Path("out").glob("seed=*")}
-    assert sweeps == {read_plan(Path("out")).id}
-    assert "2 finished" in printed
-
-
-def test_a_sweeper_that_picks_values_as_it_goes(app):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
-    script = app.script('bt.start(cfg).log({"loss": cfg.lr})\nreturn cfg.lr')
-    optuna = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=2"]
-    python(script, "-m", *optuna, "lr=choice(0.5)", "seed=4", *SWEEP[2:])
-    assert stored() == dict.fromkeys(["lr=0.5", "lr=0.5@1", "lr=0.5@2"], "finished")
-    assert [job.name for job in read_plan(Path("out")).jobs] == list(stored())
-
-
+@pytest.mark.slow
 def test_a_spawned_process_knows_its_job(app):
     Path("worker.py").write_text(
         "import burn_telemetry as bt\ndef work(cfg): bt.start(cfg).close()"

@@ -31,7 +31,7 @@ def test_names_are_safe_short_and_unique(jobs, templated):
     assert len({name.casefold() for name in given_out}) == len(wanted)
     for name in given_out:
         assert 0 < len(name.encode()) <= 120
-        assert name.isprintable()
+        assert re.sub("[\u200c\u200d]", "", name).isprintable()
         assert not re.search(r"^\.|[\s/\\:*?\"'<>|$;&`]", name)
 
 
@@ -109,6 +109,9 @@ def test_a_sweep_names_and_groups_its_jobs(app):
         (["seed=0,0,1"], ["seed=0", "seed=0@1", "seed=1"]),
         (["+data=a/b,a_b,'../A B'"], ["data=a_b", "data=a_b@1", "data=.._A_B"]),
         (["+a.size=[8,8],[4]", "++on=true"], ["a.size=8_8", "a.size=4"]),
+        (["+x='दिन','दान','می\u200cرود'"], ["x=दिन", "x=दान", "x=می\u200cرود"]),
+        (["+model@_global_=cnn,mlp"], ["model=cnn", "model=mlp"]),
+        (["seed=1,2", "telemetry.name='${run_name:lr,seed}'"], ["lr=0.1,seed=1", "lr=0.1,seed=2"]),
         (["+model=glob(*)"], ["model=cnn", "model=mlp"]),
         (["+search=grid", "seed=5"], ["lr=1", "lr=2"]),
         (["logger=memory,jsonl+memory"], ["logger=memory", "logger=jsonl+memory"]),
@@ -127,6 +130,20 @@ def test_sweep_names(app, arguments, expected):
     app.write("model/mlp", "depth: 1")
     app.run("-m", *arguments, OUT, "telemetry.leaderboard=false")
     assert app.names == expected
+
+
+def test_a_single_run_is_named_by_the_keys_given(app):
+    app.write("model/cnn", "depth: 2")
+    name = "'${run_name:lr, model,model.depth}'"
+    app.run("+model=cnn", f"telemetry.name={name}", f"hydra.run.dir={name}")
+    assert app.names == [app.runs[0].dir.name] == ["lr=0.1,model=cnn,model.depth=2"]
+
+
+@pytest.mark.parametrize(("key", "message"), [("lrr", "lrr is not"), ("api_key", "holds a secret")])
+def test_a_wrong_key_in_a_name_stops_the_app_before_its_job(app, key, message):
+    printed = app.run(f"hydra.run.dir=${{run_name:{key}}}", "+api_key=abc123xyz", code=1)
+    assert message in printed
+    assert "Traceback" not in printed
 
 
 def test_a_shuffled_sweep_is_planned_in_the_order_that_it_runs(app):

@@ -10,7 +10,7 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.launcher import Launcher
 
 import burn_telemetry as bt
-from burn_telemetry._hydra import defaults, multirun, patches
+from burn_telemetry._hydra import defaults, patches, planner
 from burn_telemetry._model.notices import Once
 from burn_telemetry._read.sweep_plan import PLAN_FILE
 
@@ -68,7 +68,7 @@ def test_a_function_that_is_gone_is_passed_over(monkeypatch, caplog):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(defaults, "_ours_first"), (multirun, "fixed_keys"), (multirun, "values_of")],
+    [(defaults, "_needs_telemetry"), (planner, "fixed_keys"), (planner, "values_of")],
 )
 def test_a_patch_that_fails_does_not_stop_the_jobs(app, monkeypatch, caplog, owner, name):
     monkeypatch.setattr(owner, name, broken)

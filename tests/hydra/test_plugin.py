@@ -7,6 +7,8 @@ import pytest
 
 from tests.programs import python
 
+pytestmark = pytest.mark.slow
+
 HEAVY = {"torch", "wandb", "rerun", "opentelemetry", "tensorboard", "mlflow", "rich", "numpy"}
 
 

@@ -10,6 +10,8 @@ from omegaconf import OmegaConf
 import burn_telemetry as bt
 from burn_telemetry._hydra.compose import compose_logging
 from burn_telemetry._read.state import read_state
+from tests.hydra import own
+from tests.hydra.conftest import VERSION
 from tests.probes import notices
 
 OWN = "tests.hydra.own"
@@ -83,7 +85,7 @@ def test_hydra_can_instantiate_our_nodes(app):
 
 @pytest.mark.filterwarnings("ignore:(?s).*whitelist")
 def test_an_apps_own_destination_by_target(app):
-    own = f"""
+    option = f"""
         pager:
           _target_: {OWN}.Pager
           number: ${{seed}}
@@ -91,11 +93,74 @@ def test_an_apps_own_destination_by_target(app):
           client: {{_target_: fractions.Fraction, numerator: 3}}
         hand: {{_target_: {OWN}.Handmade, size: 4}}
     """
-    app.write("logger/own", own)
+    app.write("logger/own", option)
     app.run("logger=own+memory", "seed=555")
     found = app.runs[0].destinations
     assert (found["pager"].number, found["pager"].level, found["pager"].client) == ("555", 2, 3)
     assert (found["hand"].size, set(found)) == (4, {"pager", "hand", "memory"})
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*whitelist")
+@pytest.mark.parametrize("factory", ["pager_for", "maybe_pager", "Pager.of_team"])
+def test_a_factory_that_is_annotated_to_return_a_destination(app, factory):
+    app.write("logger/own", f"mine: {{_target_: {OWN}.{factory}, team: 'seed-${{seed}}'}}")
+    app.run("logger=own")
+    assert app.runs[0].destinations == {"mine": own.Pager(number="seed-0")}
+
+
+@pytest.mark.skipif(bool(VERSION), reason="Hydra 1.3 has no execution whitelist")
+def test_the_whitelist_holds_for_factories_and_not_for_classes():
+    from hydra.utils import execution_whitelist
+
+    factory = {"logger": {"mine": {"_target_": f"{OWN}.pager_for", "team": "a"}}}
+    with execution_whitelist("another.*"):
+        bt.start({"logger": {"mine": {"_target_": f"{OWN}.Pager", "number": 1}}}).close()
+        with pytest.raises(bt.ConfigError, match="whitelist"):
+            bt.start(factory)
+    with execution_whitelist(f"{OWN}.pager_for"), bt.start(factory) as run:
+        assert list(run.destinations) == ["mine"]
+
+
+@pytest.mark.parametrize("mode", [[], ["-m", "seed=0,1"]], ids=["run", "sweep"])
+@pytest.mark.parametrize(
+    ("given", "notice"),
+    [
+        ("wandb: {project: p}", "logger.wandb is given options but is not chosen"),
+        (f"mine: {{_target_: {OWN}.unannotated}}", "annotate it with `-> bt.Destination`"),
+        ("comet: {_target_: no_comet.Logger}", "logger.comet is not opened"),
+    ],
+)
+def test_what_opens_nothing_gets_one_notice(app, mode, given, notice):
+    app.write("config", "defaults: [_self_, logger: null]\nseed: 0")
+    app.write("experiment/a", f"# @package _global_\nlogger: {{{given}}}")
+    assert app.run(*mode, "+experiment=a").count(notice) == 1
+    assert set(app.statuses) == {"finished"}
+
+
+def test_a_strict_run_refuses_a_target_that_cannot_be_imported():
+    with pytest.raises(bt.ConfigError, match="no_comet"):
+        bt.start({"logger": {"comet": {"_target_": "no_comet.L"}}, "telemetry": {"strict": True}})
+
+
+def test_cfg_job_reports_a_wrong_option(app):
+    printed = app.run("logger=jsonl", "logger.jsonl.level=bogus", "--cfg", "job", code=1)
+    assert "logger.jsonl.level: unknown level 'bogus'" in printed
+    assert "_target_" not in printed
+
+
+def test_the_output_folder_is_the_runs_under_compose_too(app):
+    cfg = app.compose("logger=jsonl", "logger.jsonl.path=${hydra:runtime.output_dir}/a.jsonl")
+    with bt.start(cfg) as run:
+        run.log({"loss": 1})
+    assert '"loss"' in (run.dir / "a.jsonl").read_text()
+
+
+def test_a_job_can_attach_to_another_run(app):
+    app.run("hydra.run.dir=out")
+    app.run("telemetry.attach=out", task=lambda cfg: bt.start(cfg).log({"eval": 1}, step=0) or 7)
+    history = bt.load("out")
+    assert (history.last, history.result) == ({"loss": 0.1, "eval": 1}, 0.1)
+    assert history.config["telemetry"]["attach"] is None
 
 
 def test_logger_may_be_one_destination_or_a_list():
@@ -122,6 +187,12 @@ MISTAKES = {
     "defaults: [otel]\nendpoint: x": "write logger.otel.endpoint",
     "defaults: [otel]\notle: {endpoint: x}": "Did you mean logger.otel?",
     "---\n# @package _global_\ndefaults: [otel]\nlogger: {otel: {level: fit}}": "very first line",
+    f"p: {{_target_: {OWN}.pager_for, tem: a}}": "Did you mean 'team'",
+    "defaults: [jsonl]\njsonl: {path: 's3://b/r'}": "logger.jsonl.path must be a path on this",
+    "# @package _global_\ntelemetry: {dir: 'gs://b/r'}": "not a URL (gs://...)",
+    "# @package _global_\ntelemetry: {projct: a}": "Did you mean 'project'",
+    "# @package _global_\ndefaults: [none]\ntelemetry: {tgas: a, on: 1}": "Did you mean 'tags'",
+    "# @package _global_\ntelemetry: {metrics: {loss: {goal: low}}}": "goal",
     "# @package _global_\ntelemetry: {resume: maybe}": "telemetry.resume cannot be 'maybe'",
 }
 

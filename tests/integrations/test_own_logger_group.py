@@ -10,6 +10,8 @@ from tests.programs import python
 from tests.readers import rerun, tensorboard
 from tests.readers.otel import Receiver
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "configs/train.yaml": """
 defaults: [_self_, {logger: null}, {experiment: null}]
@@ -87,6 +89,7 @@ def csv_curve(run):
     return [(int(r["step"]), float(r["train/loss_step"])) for r in rows if r["train/loss_step"]]
 
 
+@pytest.mark.matrix
 def test_a_sweep_with_our_options(sweep):
     with Receiver("otlp") as receiver:
         endpoint = f"logger.otel.endpoint={receiver.http_endpoint}"
