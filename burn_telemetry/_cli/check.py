@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
+import io
 import os
 import shutil
 import sys
@@ -22,8 +24,9 @@ from burn_telemetry._delivery.secrets import redactor_for
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._health.system_metrics import SystemSampler
-from burn_telemetry._hydra.compose import compose_logging
+from burn_telemetry._hydra.compose import compose_logging, is_missing_config
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.settings import Telemetry
 
 _TIMEOUT = 30.0
@@ -43,6 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="your app's primary config in that folder, to try it as a job would compose it",
     )
     parser.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file to import first, for configs in the ConfigStore and resolvers",
+    )
+    parser.add_argument(
         "--timeout",
         type=viewing.positive(float),
         default=_TIMEOUT,
@@ -53,17 +64,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.config_name and not args.config_dir:
-        args.parser.error("--config-name needs --config-dir")
+    if args.config_name and not (args.config_dir or args.modules):
+        args.parser.error("--config-name needs --config-dir, or --import for the ConfigStore")
     sys.path.append(os.getcwd())  # where the training script finds the user's own classes
     if args.config_dir:
         sys.path.append(str(Path(os.path.expanduser(args.config_dir)).absolute().parent))
-    try:
-        destinations, settings = compose_logging(args.overrides, args.config_dir, args.config_name)
-    except ConfigError as error:
-        if "add --multirun" not in str(error):  # Hydra's advice, which does not apply here
-            raise
-        raise ConfigError("check tries one job: give each override a single value") from error
+    for module in args.modules:
+        _import(module)
+    destinations, settings = _compose(args)
     redactor = redactor_for(destinations, settings.redact)
     found = {"telemetry": _own_problems(settings), **_try_all(destinations, settings, args.timeout)}
     found = {name: [redactor.text(text) for text in problems] for name, problems in found.items()}
@@ -74,13 +82,43 @@ def run(args: argparse.Namespace) -> int:
     return int(any(found.values()))
 
 
+def _import(module: str) -> None:
+    if module.endswith(".py"):
+        path = Path(os.path.expanduser(module)).absolute()
+        sys.path.insert(0, str(path.parent))
+        module = path.stem
+    # A script that calls its `main()` unguarded must not train: Hydra exits at this flag.
+    argv, sys.argv = sys.argv, [module, "--version"]
+    try:
+        with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+            importlib.import_module(module)
+    except Exception as error:
+        raise ConfigError(f"{module} cannot be imported: {type(error).__name__}: {error}") from None
+    finally:
+        sys.argv = argv
+
+
+def _compose(args: argparse.Namespace) -> tuple[dict[str, Destination], Telemetry]:
+    try:
+        return compose_logging(args.overrides, args.config_dir, args.config_name, as_job=True)
+    except ConfigError as error:
+        if "add --multirun" in str(error):  # Hydra's advice, which does not apply here
+            raise ConfigError("check tries one job: give each override a single value") from error
+        if is_missing_config(error) and not args.modules:
+            raise ConfigError(
+                f"{error}\nIf the app keeps it in the ConfigStore, add --import with the module "
+                "that stores it, such as --import train."
+            ) from error
+        raise
+
+
 def _own_problems(settings: Telemetry) -> list[str]:
     folder = Path(settings.dir or Path.cwd())
     problems = unwritable(folder)
     if not problems:
         room = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
         if room < _LEAST_ROOM:
-            problems.append(f"only {viewing.byte_size(room)} are free in {folder}")
+            problems.append(f"only {byte_size(room)} are free in {folder}")
     if settings.system_metrics:
         try:
             SystemSampler().close()

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MINE = """
 import dataclasses, os, pathlib, time
 import burn_telemetry as bt
@@ -158,6 +160,20 @@ def test_an_apps_primary_config_with_its_interpolations():
     )
     assert f"{os.path.abspath('file/run')} is not writable" in found["telemetry"]
     assert os.path.abspath("file") in found["logger.jsonl"]
+
+
+def test_an_app_whose_groups_are_in_the_config_store():
+    Path("conf").mkdir()
+    Path("conf/config.yaml").write_text("defaults: [optim: adam, logger: memory, _self_]")
+    Path("train.py").write_text(
+        "import hydra\nfrom hydra.core.config_store import ConfigStore\n"
+        "ConfigStore.instance().store('adam', {'lr': 1}, group='optim')\n"
+        "hydra.main('conf', 'config', None)(lambda cfg: open('trained', 'w'))()\n"
+    )
+    words = ("--config-dir", "conf", "--config-name", "config")
+    assert "add --import with the module" in check(*words).stderr
+    assert problems(*words, "--import", "train.py") == {"telemetry": "", "logger.memory": ""}
+    assert not Path("trained").exists()
 
 
 def test_a_destination_that_hangs_is_ended():
