@@ -1,0 +1,5 @@
+defaults:
+  - schema
+  - optim: sgd
+  - logger: team
+  - _self_
