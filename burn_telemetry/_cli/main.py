@@ -7,6 +7,7 @@ usage with `args.parser.error(...)` and a failure by raising `TelemetryError`.
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -32,6 +33,7 @@ COMMANDS = {
     "watch": "notice killed and stalled runs from outside their jobs, alert, and deliver",
     "verify": "read every journal, artifact and destination's file, and list the damage",
     "check": "try a logging config before a launch",
+    "schema": "print a JSON Schema for an editor's completion and checks",
 }
 
 
@@ -56,6 +58,9 @@ class _StoreLast(argparse.Action):
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Thousands of runs make many objects and no cycles, which the default would look for often.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
     try:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -69,6 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         line = " ".join(part.strip() for part in str(error).split("\n") if part.strip())
         print(f"{PROGRAM}: {printable(line)}", file=sys.stderr)
         return 1
+    finally:
+        gc.set_threshold(*thresholds)
     return code
 
 

@@ -66,14 +66,14 @@ class Terminal:
         columns = [column for column in columns if column.is_shown]
         texts = [[printable(text) for text in (c.title, *c.cells)] for c in columns]
         widths = self._fit(columns, [max(map(cell_len, column)) for column in texts])
-        lines = []
+        lines, styled = [], self.console.is_terminal
         for row in range(not titles, len(texts[0]) if texts else 0):
-            text = Text(style="" if row else "bold")
-            for index, width in widths.items():
-                column = columns[index]
-                cell = self._padded(texts[index][row], width, column.numeric)
-                text.append(cell + _GAP, column.styles[row - 1] if row and column.styles else None)
-            text.rstrip()
+            cells = [self._padded(texts[i][row], w, columns[i].numeric) for i, w in widths.items()]
+            text, start = Text(_GAP.join(cells).rstrip(), style="" if row else "bold"), 0
+            for index, cell in zip(widths, cells, strict=True) if row and styled else ():
+                if styles := columns[index].styles:
+                    text.stylize(styles[row - 1], start, start + len(cell))
+                start += len(cell) + len(_GAP)
             lines.append(text)
         return lines
 
