@@ -15,8 +15,8 @@ from burn_telemetry._model.notices import Once
 class Backlog(deque[tuple[Transfer | None, Callable[[], object]]]):
     """Actions, each with the transfer that it waits for. They run under `lock`."""
 
-    def __init__(self, lock: AbstractContextManager[Any]) -> None:
-        self._lock = lock
+    def __init__(self, lock: AbstractContextManager[Any], on_loss: Callable[[str], None]) -> None:
+        self._lock, self._on_loss = lock, on_loss
         self._once = Once()
 
     def poll(self) -> bool:
@@ -53,4 +53,5 @@ class Backlog(deque[tuple[Transfer | None, Callable[[], object]]]):
             transfer = self.popleft()[0] if self else None
             if transfer:
                 transfer.release()
+                self._on_loss(message)
         self._once.warn(message, message, loss=True)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from burn_telemetry._capture.archetypes import capture_archetype, is_archetype
-from burn_telemetry._capture.entries import Skip, entries
-from burn_telemetry._capture.images import with_overlays
+from burn_telemetry._capture.entries import entries
+from burn_telemetry._capture.failures import Failures
+from burn_telemetry._capture.images import darkness, with_overlays
 from burn_telemetry._capture.media import advice_for, capture_media
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number
@@ -22,12 +23,13 @@ MAX_COUNTERS = 1000
 class Call:
     """Converts what is on the host at once, and what is on a device when `transfer` is ready.
 
-    Whatever goes wrong with a value goes to `skip`.
+    Whatever goes wrong with a value goes to `failures`.
     """
 
-    def __init__(self, data: Any, counters: Any, redactor: Redactor, skip: Skip) -> None:
+    def __init__(self, data: Any, counters: Any, redactor: Redactor, failures: Failures) -> None:
         self.transfer = Transfer()
-        self._redactor, self._skip = redactor, skip
+        self._redactor, self._failures = redactor, failures
+        self._skip = skip = failures.skip
         self._values = self._started(self._entries("data", data), self._stored_form)
         given = {} if counters is None else self._entries("counters", counters)
         if len(given) > MAX_COUNTERS:
@@ -64,7 +66,7 @@ class Call:
         return {}
 
     def _started(self, values: dict[str, Any], convert: _Convert) -> dict[str, Any]:
-        started = {}
+        started: dict[str, Any] = {}
         for name, value in values.items():
             try:
                 if type(value) is float:
@@ -94,6 +96,8 @@ class Call:
         if is_archetype(value):
             return capture_archetype(value, self._redactor.text)
         stored = capture_media(value)
+        if isinstance(stored, Image) and (why := darkness(stored)):
+            self._failures.advise(f"the image {name!r}", why)
         if isinstance(value, Image) and isinstance(stored, Image):
             try:
                 stored = with_overlays(stored, value)

@@ -28,8 +28,9 @@ class Failures:
         outcome = "The values are logged as if none was given."
         self._report((label,), f"cannot use the {label}", value, reason, outcome)
 
-    def was_skipped(self, name: str) -> bool:
-        return name in self._once
+    def advise(self, subject: str, advice: str) -> None:
+        """For a value that is stored, but hardly as the user meant it."""
+        self._once.warn(("advice", subject), f"{subject} {advice}.")
 
     def fail(self, error: Exception) -> None:
         """Has the next call raise `error`, once it has stored what it was given."""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import getitem
 from typing import Any, NamedTuple
 
 MAX_DEPTH = 32
 MAX_ENTRIES = 100_000
 TOO_MANY = f"a call takes at most {MAX_ENTRIES} entries"
+#: How to read an item of these containers without a side effect. The Hydra layer adds its configs.
+ITEM_READERS: dict[type, Callable[[Any, Any], Any]] = {}
 
 
 class Refused(NamedTuple):
@@ -93,7 +96,7 @@ class BoundedCopy:
 
 def _item(container: Any, key: Any) -> Any:
     try:
-        return container[key]
+        return ITEM_READERS.get(type(container), getitem)(container, key)
     except Exception as error:  # such as a config's missing value or broken interpolation
         return _failed(None, error)
 

@@ -8,7 +8,6 @@ import math
 import zlib
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +40,7 @@ class MediaStore:
     `compact`. Without it they are binned and compressed at once.
     """
 
-    def __init__(self, folder: RunFolder | Path, *, background: bool = True) -> None:
+    def __init__(self, folder: RunFolder, *, background: bool = True) -> None:
         self._files = MediaFiles(folder)
         self._background = background
         self.compact = self._files.compact

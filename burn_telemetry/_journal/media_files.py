@@ -37,7 +37,7 @@ Shrink = Callable[[Any], bytes]
 class MediaFiles:
     """Reading raises `ValueError` for what is damaged or gone, and `OSError` for what may pass."""
 
-    def __init__(self, folder: RunFolder | Path) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._id = os.urandom(8).hex()
         self._lock = threading.RLock()
@@ -50,12 +50,15 @@ class MediaFiles:
 
     def put(self, array: Any) -> Location:
         if array.nbytes > INLINE:
-            try:
-                data = _bytes_of(array)
-                return self._append(f"{self._id}.pack", data) | _form(array) | {"crc": crc32(data)}
-            except OSError:
-                if array.nbytes > _INLINE_WITHOUT_DISK:
-                    raise
+            data = _bytes_of(array)
+            for last_try in (False, True):
+                try:
+                    return (
+                        self._append(f"{self._id}.pack", data) | _form(array) | {"crc": crc32(data)}
+                    )
+                except OSError:
+                    if last_try and array.nbytes > _INLINE_WITHOUT_DISK:
+                        raise
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         return {"npy": base64.b64encode(buffer.getvalue()).decode()}
@@ -77,7 +80,9 @@ class MediaFiles:
             self._filling.append((where, shrink))
         return where
 
-    def get_shrunk(self, where: Location, from_raw: Callable[[Any], Any], parse: Any) -> Any:
+    def get_shrunk(
+        self, where: Location, from_raw: Callable[[Any], Any], parse: Callable[[Any], Any]
+    ) -> Any:
         """`from_raw` of the array that `put_raw` stored, or else `parse` of what it has become."""
         try:
             raw = self.get(where)
@@ -159,7 +164,7 @@ class MediaFiles:
     def _path(self, name: str) -> Path:
         if not _FILE_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not the name of a media file")
-        return (self._folder if isinstance(self._folder, Path) else self._folder.media) / name
+        return self._folder.media / name
 
 
 class _Missing(ValueError):
@@ -167,7 +172,7 @@ class _Missing(ValueError):
 
 
 def _bytes_of(array: Any) -> memoryview:
-    return memoryview(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def _form(array: Any) -> Location:

@@ -54,4 +54,4 @@ def _checked(key: str, value: Any) -> str | int:
             format(1 if value.endswith("d") else 1.0, value)
         except ValueError:
             raise ValueError(f"format must be a format spec such as '.3f', not {value!r}") from None
-    return value
+    return str(value)

@@ -14,30 +14,26 @@ from burn_telemetry._capture.call import Call
 from burn_telemetry._capture.clock import Clock, Moment
 from burn_telemetry._capture.entries import are_plain_names
 from burn_telemetry._capture.failures import Failures
-from burn_telemetry._capture.images import darkness
-from burn_telemetry._capture.plain import plain
+from burn_telemetry._capture.params import write_params
 from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._capture.routes import route_for
 from burn_telemetry._capture.steps import StepReader
 from burn_telemetry._capture.transfer import Transfer
-from burn_telemetry._capture.unwrapping import is_repeatable, unwrapper
 from burn_telemetry._journal.events import event_frame
 from burn_telemetry._journal.frames import CHECKSUM, Shape
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
     Entry,
     Level,
     Media,
-    Params,
     Problem,
     Rollback,
     SideMedia,
     StaticMedia,
 )
-from burn_telemetry._model.values import Archetype, Image, Number
+from burn_telemetry._model.values import Archetype, Number
 from burn_telemetry._run.spans import Spans
 
 _MOST_ROUTES = 4096
@@ -56,48 +52,35 @@ _now = time.time
 class Recorder:
     """Keeps the run's clock and writes its records, in order, from any thread."""
 
-    def __init__(
-        self, writer: Writer, media: MediaStore, redactor: Redactor, strict: bool, past: Any = None
-    ) -> None:
+    def __init__(self, writer: Writer, media: MediaStore, redactor: Redactor, strict: bool) -> None:
         self.writer = writer
         self.media = media
         self.lock = writer.lock
         self.redactor = redactor
         self.closed = False
         self.clock = Clock(in_order=not writer.side)
-        self.observers = self.clock.observers
+        self.observers, self.resume = self.clock.observers, self.clock.resume
         self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer.side)
         self.on_rewind: Callable[[Rollback], None] | None = None
-        if past:
-            self.resume(past.step, past.epoch, past.epoch_at)
         self._append = writer.append
         #: By a call's level, names and types: its packer, its prefix, what unwraps its tensors,
         #: and its last step.
         self._routes: dict[object, list[Any]] = {}
         self._loose_streak = 0
-        self._backlog = Backlog(self.lock)
+        self._backlog = Backlog(self.lock, self._note_loss)
         self.wait_for_devices = self._backlog.settle
         self._failures = failures = Failures(redactor, strict, self._routes.clear)
-        self.skip, self.was_skipped = failures.skip, failures.was_skipped
+        self.skip = failures.skip
         self.fail, self.raise_failure = failures.fail, failures.raise_failure
         self.read_clock = StepReader(failures.refuse_clock).read
-        self._once = Once()
 
     @property
     def step(self) -> int:
         return self.clock.step
 
-    @step.setter
-    def step(self, step: int) -> None:
-        self.clock.step = step
-
     @property
     def epoch(self) -> int:
         return self.clock.epoch
-
-    @epoch.setter
-    def epoch(self, epoch: int) -> None:
-        self.clock.epoch = epoch
 
     @property
     def steps_since_signal(self) -> set[int] | None:
@@ -185,7 +168,7 @@ class Recorder:
         self.check_open()
         known_level = Level(level)
         step, epoch, counters = self.read_clock(step, epoch, counters)
-        call = Call(data, counters, self.redactor, self.skip)
+        call = Call(data, counters, self.redactor, self._failures)
         with self.lock:
             self.check_open()
             if static:
@@ -211,7 +194,7 @@ class Recorder:
 
         A closed run ignores it.
         """
-        call = Call(values, counters, self.redactor, self.skip)
+        call = Call(values, counters, self.redactor, self._failures)
         with self.lock:
             if not self.closed:
                 self.clock.meet(call.names)
@@ -220,15 +203,8 @@ class Recorder:
 
     def log_params(self, mapping: Any) -> None:
         self.check_open()
-        data = plain(mapping, self.skip)
-        if isinstance(data, dict):
-            self._write_params(list(flatten(self.redactor.config(data)).items()))
-        else:
-            self.skip("the parameters", mapping, "log_params takes a mapping")
+        write_params(mapping, self.redactor, self.skip, self.write)
         self.raise_failure()
-
-    def resume(self, step: int, epoch: int, epoch_at: Callable[[int], int]) -> None:
-        self.clock.resume(step, epoch, epoch_at)
 
     def rewind(self, record: Rollback) -> None:
         """Writes the record. If it is for all names, the clock and the meters go back too."""
@@ -319,45 +295,20 @@ class Recorder:
 
     def _store_media(self, record: Media) -> None:
         name, value = record.name, record.value
-        if (
-            isinstance(value, Image)
-            and ("dark", name) not in self._once
-            and (why := darkness(value))
-        ):
-            self._once.warn(("dark", name), f"the image {name!r} {why}.")
         try:
             self._append(event_frame(record, self.media))
         except ValueError as error:
             self.skip(name, value, str(error))
         except OSError as error:
             self.skip(name, value, str(error))
-            text = f"{name!r} at step {record.step} is not stored: {error.strerror}"
-            self._append(event_frame(Problem(_now(), self.redactor.text(text), dropped=1)))
+            self._note_loss(f"{name!r} at step {record.step} is not stored: {error.strerror}")
 
-    def _write_params(self, pairs: list[tuple[str, Any]]) -> None:
-        try:
-            self.write(Params(_now(), dict(pairs)))
-        except ValueError as error:  # too large for one frame
-            if len(pairs) == 1:
-                self.skip(*pairs[0], str(error))
-            else:
-                self._write_params(pairs[: len(pairs) // 2])
-                self._write_params(pairs[len(pairs) // 2 :])
+    def _note_loss(self, text: str) -> None:
+        self._append(event_frame(Problem(_now(), self.redactor.text(text), dropped=1)))
 
     def _learn(self, shape: Shape, data: Any, level: Any, counters: Any) -> None:
         """Lets later calls like this one take the fast path."""
-        try:
-            values = (*data.values(), *(() if counters is None else counters.values()))
-            names = (*data,) if counters is None else (*data, None, *counters)
-        except Exception:  # they are no mappings, which has been said
-            return
-        expected = shape.names if counters is None else (*shape.names, None, *shape.counters)
-        exact = all(isinstance(name, str | None) for name in names)
-        if self._is_watched() or not (
-            exact and names == expected and is_repeatable(values, shape.types)
-        ):
-            return
-        if len(self._routes) >= _MOST_ROUTES:
-            self._routes.clear()
-        route = [shape.row.pack, shape.prefix, unwrapper(values, shape.types), self.clock.step]
-        self._routes[(level, *names, *map(type, values))] = route
+        if not self._is_watched() and (found := route_for(shape, data, level, counters)):
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            self._routes[found[0]] = [shape.row.pack, shape.prefix, found[1], self.clock.step]

@@ -32,6 +32,16 @@ class Checkpoints:
         self._once = Once()
         self._reset(None)
 
+    def _reset(self, run_id: str | None) -> None:
+        self._run_id = run_id
+        self._latest: str | None = None
+        self._best: Best | None = None
+        #: The score of the run's `best` by its metric, once that has been looked up.
+        self._scores: dict[str, float] | None = None
+        #: The artifact that each checkpoint became, and the checkpoint's modification time then.
+        self._stored: dict[Path, tuple[str, int]] = {}
+        self._aliases: dict[str, tuple[str, int]] = {}
+
     def consider(self, run: Run, best: Best) -> None:
         """It becomes `best` unless the run has a better one, from any attempt or `fit`."""
         self._follow(run)
@@ -73,7 +83,7 @@ class Checkpoints:
             version = self._copy(run, Path(path).resolve())
             if self._aliases.get(alias) != version:
                 run.alias(version[0], alias, overwrite=True)
-            if {version[0], alias} & internal.artifacts_of(run)._failed:  # which has been said
+            if {version[0], alias} & internal.artifacts_of(run).failed:  # which has been said
                 return False
         except (OSError, ValueError) as error:
             reason = f"{path} is not stored with the run: {error}"
@@ -87,7 +97,7 @@ class Checkpoints:
         name, modified = self._stored.get(source) or (self._free_name(source), None)
         version = (name, source.stat().st_mtime_ns)
         artifacts = internal.artifacts_of(run)
-        if modified != version[1] or name in artifacts._failed:
+        if modified != version[1] or name in artifacts.failed:
             artifacts.store(source, name, overwrite=True, keep=True)
             self._stored[source] = version
         return version
@@ -103,16 +113,6 @@ class Checkpoints:
     def _follow(self, run: Run) -> None:
         if run.id != self._run_id:
             self._reset(run.id)
-
-    def _reset(self, run_id: str | None) -> None:
-        self._run_id = run_id
-        self._latest: str | None = None
-        self._best: Best | None = None
-        #: The score of the run's `best` by its metric, once that has been looked up.
-        self._scores: dict[str, float] | None = None
-        #: The artifact that each checkpoint became, and the checkpoint's modification time then.
-        self._stored: dict[Path, tuple[str, int]] = {}
-        self._aliases: dict[str, tuple[str, int]] = {}
 
 
 def _scores_of_best(run: Run) -> dict[str, float]:

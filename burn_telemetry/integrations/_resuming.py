@@ -6,7 +6,7 @@ import glob
 
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._read.columns import Columns
-from burn_telemetry._read.load import read_columns
+from burn_telemetry._read.journals import read_columns
 from burn_telemetry._read.state import read_state
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run

@@ -8,6 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._run import internal
 from burn_telemetry._run.current import current
 from burn_telemetry._run.run import Run
@@ -35,6 +36,8 @@ class Target:
             raise TypeError(
                 f"run must be what bt.start(cfg) or bt.Run(...) returned, not {type(run).__name__}"
             )
+        if run is not None and not run.id:
+            raise TelemetryError("no run is open: an adapter needs one from bt.start or bt.Run")
         self._given = run
         self._last: Run | None = None
 

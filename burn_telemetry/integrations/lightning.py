@@ -82,7 +82,7 @@ class TelemetryLogger(_Logger):
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Takes every kind of value. Under a `Trainer`, `step` defaults to that of `self.log`."""
-        run, trainer = self._logging_run(), self._trainer and self._trainer()
+        run, trainer = self._logging_run(), self._trainer() if self._trainer else None
         if run is None:
             return None
         epoch = None if trainer is None else trainer.current_epoch
@@ -166,7 +166,7 @@ class TelemetryLogger(_Logger):
     def finalize(self, status: str) -> None:
         """Called after each of `fit` and `test`, so the run's status is not decided here."""
         error = sys.exc_info()[1] if status == "failed" else None
-        trainer = self._trainer and self._trainer()
+        trainer = self._trainer() if self._trainer else None
         if trainer is not None:
             Hooks.leave(trainer)
         try:

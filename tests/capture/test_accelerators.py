@@ -161,8 +161,9 @@ def test_a_hung_or_failed_device_does_not_hold_up_the_close(device, caplog, fail
         run.log({"lr": 0.1})
         assert run.flush(0.01) is failed
     history = bt.load("run")
-    assert (history.status, history.last) == ("finished", {"lr": 0.1})
+    assert history.last == {"lr": 0.1}
     assert said in notices(caplog)[0]
+    assert said in history.problems[0]
 
 
 def test_a_device_without_streams_is_waited_for_with_a_notice(monkeypatch, caplog):

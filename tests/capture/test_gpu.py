@@ -1,6 +1,7 @@
 """The rules for accelerators on a real CUDA device: `make test-gpu`."""
 
 import gc
+import statistics
 import time
 
 import pytest
@@ -71,3 +72,28 @@ def test_forked_workers_survive():
             for (item,) in DataLoader(range(4), **options):
                 run.log({"loss": torch.full((), float(item), device="cuda")})
     assert values("loss") == [0, 1, 2, 3] * 3
+
+
+def test_a_call_costs_less_than_waiting_for_the_device():
+    """Prints the host's time for ten tensors, while the device has a millisecond or so to do."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    data = {f"m{n}": torch.full((), float(n), device="cuda") for n in range(10)}
+    with bt.Run(dir="run") as run, SummaryWriter("events") as writer:
+        calls = {
+            "run.log": lambda: run.log(data),
+            ".item()": lambda: [value.item() for value in data.values()],
+            "SummaryWriter": lambda: [writer.add_scalar(*pair) for pair in data.items()],
+        }
+        seconds = {name: [] for name in calls}
+        for _ in range(200):
+            for name, call in calls.items():
+                torch.cuda.synchronize()
+                torch.cuda._sleep(2_000_000)
+                started = time.perf_counter()
+                call()
+                seconds[name].append(time.perf_counter() - started)
+    medians = {name: statistics.median(found) for name, found in seconds.items()}
+    print({name: f"{median * 1e6:.0f} us" for name, median in medians.items()})
+    assert values("m9") == [9.0] * 200
+    assert min(medians, key=medians.get) == "run.log"

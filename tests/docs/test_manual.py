@@ -6,15 +6,19 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._capture import (
+    archetypes,
     arrays,
+    call,
     entries,
     histograms,
+    images,
     media,
     nesting,
     pixels,
     plain,
     tables,
 )
+from burn_telemetry._journal.frames import LARGEST_FRAME
 from burn_telemetry._process import provenance
 from tests.docs.pages import run_page
 from tests.probes import ROOT
@@ -43,18 +47,23 @@ def test_the_table_of_kinds_is_blank_where_a_destination_leaves_one_out():
 
 def test_the_limits_and_variables_are_the_real_ones():
     limits = {
-        "levels": nesting.MAX_DEPTH,
-        "characters |\n| One call": entries.MAX_NAME,
-        "entries": nesting.MAX_ENTRIES,
-        "characters |\n| A table": plain.MAX_CHARACTERS,
-        "cells": tables.MAX_CELLS,
-        "elements": arrays.MAX_ELEMENTS,
-        "items": arrays.MAX_LIST_ITEMS,
-        "bins": histograms.MAX_BINS,
-        "pixels |\n| A video": pixels.MAX_PIXELS,
-        "pixels |\n| Audio": pixels.MAX_VIDEO_PIXELS,
-        "channels": media.MAX_CHANNELS,
+        "Nesting of mappings or lists": [nesting.MAX_DEPTH],
+        "A name, once flattened": [entries.MAX_NAME],
+        "One call, or a config": [nesting.MAX_ENTRIES],
+        "One call's counters": [call.MAX_COUNTERS],
+        "A text or a table's cell": [plain.MAX_CHARACTERS],
+        "A table": [tables.MAX_CELLS, LARGEST_FRAME >> 20],
+        "A tensor, audio, or a histogram's values": [arrays.MAX_ELEMENTS],
+        "The same, given as Python lists": [arrays.MAX_LIST_ITEMS],
+        "A histogram": [histograms.MAX_BINS],
+        "An image or a batch": [pixels.MAX_PIXELS],
+        "An image's overlays": [images.MAX_BOXES, images.MAX_MASKS, images.MAX_CLASS],
+        "An archetype": [archetypes.MAX_BYTES],
+        "A video": [pixels.MAX_VIDEO_PIXELS],
+        "Audio": [media.MAX_CHANNELS],
     }
-    assert [unit for unit, most in limits.items() if f"| {most:,} {unit}" not in VALUES] == []
+    rows = re.findall(r"^\| (.*) \| (\d.*) \|$", VALUES[VALUES.index("| What | Limit |") :], re.M)
+    shown = {what: re.findall(r"\d+", limit.replace(",", "")) for what, limit in rows}
+    assert shown == {what: list(map(str, numbers)) for what, numbers in limits.items()}
     listed = re.search("Only these: (.*)", VALUES)[1]
     assert tuple(re.findall(r"`(\w+)`", listed)) == provenance._VARIABLES

@@ -49,6 +49,4 @@ def main(cfg):
 
 
 if __name__ == "__main__":
-    # A shell starts its background jobs with SIGINT ignored, and children inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     main()

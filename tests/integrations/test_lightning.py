@@ -340,6 +340,8 @@ def test_a_trainer_that_has_run_can_be_pickled():
 def test_wrong_use_is_named():
     with pytest.raises(bt.TelemetryError, match=r"no run is open.*bt\.start"):
         fit()
+    with pytest.raises(bt.TelemetryError, match="no run is open"):
+        TelemetryLogger(bt.current(optional=True))
     with pytest.raises(ValueError, match="final, all, none"):
         TelemetryLogger(checkpoints=True)
     with pytest.raises(TypeError, match=r"bt\.start\(cfg\)"):

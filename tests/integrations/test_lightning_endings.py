@@ -75,4 +75,5 @@ def test_two_ranks_make_one_run_with_each_point_once(strategy):
     assert history.status == "finished"
     assert history.series("train/loss_step").step.tolist() == list(range(6))
     assert history.series("test/score").value.tolist() == [0.5]
+    assert history.spans()["step"].count == 6
     assert history.artifacts["best"].name == "epoch=1-step=4.ckpt"

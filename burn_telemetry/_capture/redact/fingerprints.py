@@ -20,14 +20,14 @@ class Fingerprints:
         self.known = [tuple(pair) for pair in known]
 
     def including(self, secrets: Iterable[str]) -> Fingerprints:
-        new = {(len(s), int(self._hashes(*self._sums(s), len(s))[0])) for s in secrets}
+        new = {(len(s), int(self._hashes(self._sums(s), len(s))[0])) for s in secrets}
         return Fingerprints(self.base, sorted(new.union(self.known)))
 
     def found_in(self, text: str) -> Iterator[str]:
         lengths = {length for length, _ in self.known if length <= len(text)}
         sums = self._sums(text) if lengths else ()
         for length in lengths:
-            hashes = self._hashes(*sums, length)
+            hashes = self._hashes(sums, length)
             for wanted in (np.uint64(digest) for size, digest in self.known if size == length):
                 yield from {text[at : at + length] for at in np.flatnonzero(hashes == wanted)}
 
@@ -42,5 +42,6 @@ class Fingerprints:
         ), inverses.cumprod()
 
     @staticmethod
-    def _hashes(sums: Any, inverses: Any, length: int) -> Any:
+    def _hashes(prepared: tuple[Any, ...], length: int) -> Any:
+        sums, inverses = prepared
         return ((sums[length:] - sums[:-length]) * inverses[:-length]) >> _DROPPED_BITS

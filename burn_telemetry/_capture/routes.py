@@ -17,7 +17,27 @@ _on_cpu = operator.attrgetter("is_cpu")
 _only_float = float.conjugate
 
 
-def is_repeatable(values: Sequence[Any], types: str) -> bool:
+def route_for(
+    shape: Any, data: Any, level: Any, counters: Any
+) -> tuple[object, Unwrap | None] | None:
+    """The key of calls like this one, whose row had `shape`, and what unwraps their tensors.
+
+    None if such calls need more than packing.
+    """
+    try:
+        values = (*data.values(), *(() if counters is None else counters.values()))
+        names = (*data,) if counters is None else (*data, None, *counters)
+    except Exception:  # they are no mappings, which has been said
+        return None
+    stored = shape.names if counters is None else (*shape.names, None, *shape.counters)
+    if not all(isinstance(name, str | None) for name in names) or names != stored:
+        return None
+    if not _is_repeatable(values, shape.types):
+        return None
+    return (level, *names, *map(type, values)), _unwrapper(values, shape.types)
+
+
+def _is_repeatable(values: Sequence[Any], types: str) -> bool:
     """Whether other values of the same Python types can be packed as `types` too."""
     return all(
         (is_torch_tensor(v) and not is_dtensor(v))
@@ -26,7 +46,7 @@ def is_repeatable(values: Sequence[Any], types: str) -> bool:
     )
 
 
-def unwrapper(values: Sequence[Any], types: str) -> Unwrap | None:
+def _unwrapper(values: Sequence[Any], types: str) -> Unwrap | None:
     """What reads the tensors among such values. It leaves a device's alone, so packing fails."""
     tensors = list(map(is_torch_tensor, values))
     if not any(tensors):
