@@ -117,10 +117,6 @@ class Cursor:
         run.files_edited = False
         self.save()
 
-    def reset(self) -> None:
-        """Forgets all that was delivered to this address."""
-        self._use({k: v for k, v in self._by_address.items() if k != self.address})
-
     def save(self) -> None:
         """A failure means at worst that some records are sent again, and shows in `saved`."""
         self.saved = False

@@ -31,7 +31,8 @@ from burn_telemetry._model.records import (
     Start,
 )
 from burn_telemetry._read.curves import Curves
-from burn_telemetry._read.past import Past
+from burn_telemetry._read.progress import Progress
+from burn_telemetry._read.summary import resumed
 
 _BATCH_BYTES = 512 << 10
 # Media are read into memory a batch at a time, and one video can be large.
@@ -74,6 +75,7 @@ class Feed:
         self._attached_offsets = dict(start.attached)
         #: The most records in a batch.
         self.most = _ROWS_AT_ONCE
+        self._past: tuple[int, Progress] | None = None
         self._skip_to(start.position)
 
     @property
@@ -131,6 +133,9 @@ class Feed:
 
     def _with_rewinds(self, entries: list[Entry]) -> list[Entry]:
         if self._adds_rewinds:
+            if not self._rewinder_knows_past:
+                self.rewinder.resume(self._before(self._attempt).highest)
+                self._rewinder_knows_past = True
             return self.rewinder.follow(entries)
         return entries if self._takes_rewinds else [e for e in entries if type(e) is not Rewind]
 
@@ -182,13 +187,22 @@ class Feed:
             batch.append(record)
         yield batch
 
-    def _enter(self, attempt: int) -> None:
-        if self._adds_rewinds:
-            earlier = [
-                self._folder.segment(self._run.rank, a) for a in self._sources if a < attempt
-            ]
-            self.rewinder.resume(Past(self._folder, earlier).highest if earlier else {})
-        self._attempt, self._reader = attempt, Reader(self._folder, self._sources[attempt])
+    def _enter(self, attempt: int, offset: int = 0) -> None:
+        self._attempt, self._reader = attempt, Reader(self._folder, self._sources[attempt], offset)
+        self._rewinder_knows_past = False
+
+    def _before(self, attempt: int) -> Progress:
+        """What the attempts before this one add up to, mostly from the run's stored summary."""
+        if self._past is None or self._past[0] != attempt:
+            earlier = {a: source for a, source in self._sources.items() if a < attempt}
+            progress = Progress()
+            if earlier:
+                self._run.progress()
+                checkpoint = resumed(self._folder, self._run.rank, earlier)
+                checkpoint.advance(earlier)
+                progress = checkpoint.progress
+            self._past = (attempt, progress)
+        return self._past[1]
 
     def _attached_readers(self) -> dict[int, Reader]:
         for segment in [] if self._run.rank else self._folder.attached():
@@ -199,18 +213,23 @@ class Feed:
         return self._attached
 
     def _skip_to(self, position: Position) -> None:
-        *earlier, current = sorted(a for a in self._sources if a <= position.attempt) or [
-            min(self._sources)
-        ]
-        for attempt in earlier:
-            source = self._sources[attempt]
-            self._pass_over(Reader(self._folder, source), source.size())
-        self._enter(current)
-        if current <= position.attempt:
-            whole = current < position.attempt
-            self._pass_over(
-                self._reader, self._sources[current].size() if whole else position.offset
-            )
+        reached = [attempt for attempt in self._sources if attempt <= position.attempt]
+        later = [attempt for attempt in self._sources if attempt > position.attempt]
+        if not reached:
+            self._enter(min(later))
+            return
+        attempt = max(reached)
+        end = self._sources[attempt].size()
+        offset = min(position.offset, end) if attempt == position.attempt else end
+        if later and offset:  # a restart: no need to go through that journal again
+            self._enter(attempt, offset)
+            attempt = min(later)
+        else:
+            self._enter(attempt)
+        facts = self._before(attempt).facts
+        for record in self._selection.apply([r for _, r in facts.ordered(Definition, Params)]):
+            self._note(record)
+        self._pass_over(self._reader, offset)
 
     def _pass_over(self, reader: Reader, end: int) -> None:
         scanner = reader.scanner
@@ -218,7 +237,8 @@ class Feed:
             frames := scanner.read(most_bytes=min(_BATCH_BYTES, end - scanner.offset))
         ):
             self._run.progress()
-            for record in reader.events(frames):
+            known = [e for e in reader.events(frames) if isinstance(e, Definition | Params)]
+            for record in self._selection.apply(known):
                 self._note(record)
         scanner.offset = min(scanner.offset, end)
 

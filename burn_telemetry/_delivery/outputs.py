@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
-from urllib.parse import quote
 from zlib import crc32
 
 from burn_telemetry._journal.files import write_json
-from burn_telemetry._journal.layout import RunFolder, names_in
+from burn_telemetry._journal.layout import RunFolder
 
 _CHUNK = 1 << 20
 
@@ -59,26 +58,27 @@ class Outputs:
             if _size(path) < size or _checksum(path, 0, size, 0) != checksum
         ]
 
-    def take_over(self, label: str) -> Path | None:
-        """Makes this copy of the run the writer of its outside files, or names one that it cannot.
+    def written_by_a_copy(self) -> Path | None:
+        """An outside file to which another copy of the run has written more than this one has.
 
         Bytes beyond the delivered size are normally cut off and written again. If another copy was
         the last to write, they are that copy's, and this journal could not bring them back.
         """
         outside = self._outside()
-        if not outside:
-            return None
-        folder, stamp = next(iter(outside)).parent, self._stamp
-        prefix = f".{quote(label, safe='')}.writer"
-        marker = folder / prefix
-        writer = marker.read_text() if prefix in names_in(folder) else str(self._writer)
-        if writer != str(stamp):
-            if longer := next((p for p, size in outside.items() if _size(p) > size), None):
-                return longer
-            folder.mkdir(parents=True, exist_ok=True)
-            write_json(marker, stamp)
-        self._writer = stamp
+        if outside and self._last_writer(next(iter(outside))) != self._stamp:
+            return next((path for path, size in outside.items() if _size(path) > size), None)
         return None
+
+    def take_over(self, paths: Iterable[Path], root: Path) -> None:
+        """Tells other copies that this one now writes to `paths`, which the destination chose."""
+        path = next((path for path in paths if not path.is_relative_to(root)), None)
+        if path is not None and self._last_writer(path) not in (None, self._stamp):
+            write_json(_marker(path), self._stamp)
+            self._writer = self._stamp
+
+    def _last_writer(self, path: Path) -> int | None:
+        marker = _marker(path)
+        return _whole_number(marker.read_bytes()) if 0 < _size(marker) < 100 else self._writer
 
     def _outside(self) -> dict[Path, int]:
         return {Path(name): size for name, (size, _) in self._files.items() if os.path.isabs(name)}
@@ -90,6 +90,15 @@ class Outputs:
         if _size(path) < 0:
             path.touch()
         return path.stat().st_ctime_ns
+
+
+def _marker(path: Path) -> Path:
+    """Its name must not look like an event file's to TensorBoard."""
+    return path.with_name(f".writer-{crc32(os.fsencode(path.name)):08x}")
+
+
+def _whole_number(text: bytes) -> int | None:
+    return int(text) if text.isdigit() else None
 
 
 def _size(path: Path) -> int:

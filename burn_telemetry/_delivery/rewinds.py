@@ -47,6 +47,7 @@ class Rewinder:
     def __init__(self, stored: Mapping[str, Any]) -> None:
         known = {name: stored[name] for name in vars(_State()) if name in stored}
         self._state = _State(**known)
+        self._state.checked = Position(*self._state.checked)
         self._highest: Mapping[str, int] = {}
         self._top = -_NEVER
         #: The step below which hidden points are now to come back.
@@ -100,7 +101,7 @@ class Rewinder:
         if (found := curves.inherited(hidden_from)) is not None and found < reveal_to:
             steps.append(found)
         taken = math.inf if attached else min(state.hidden_from, state.rolled_back_to)
-        if state.unsure and (found := curves.voided(Position(*state.checked), taken)) is not None:
+        if state.unsure and (found := curves.voided(state.checked, taken)) is not None:
             steps.append(found)
         state.hidden_from, state.stale_from = max(state.hidden_from, reveal_to), _NEVER
         state.checked, state.unsure = position, state.unsure and not last
@@ -109,7 +110,11 @@ class Rewinder:
 
     def distrust(self) -> None:
         """Old records were sent again, so void points may be back if the run ever went back."""
-        if self._highest or self._state.readings or self._state.rolled_back_to < _NEVER:
+        if (
+            self._state.checked > (0, 0)
+            or self._state.readings
+            or self._state.rolled_back_to < _NEVER
+        ):
             self._state.stale_from = 0
 
     def _roll_back(self, rollback: Rollback) -> list[Entry]:

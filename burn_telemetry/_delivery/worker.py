@@ -60,7 +60,7 @@ class Worker:
         self.error: BaseException | None = None
         self.progressed = time.monotonic()
         self.busy_since: float | None = None
-        #: Whether a `write` has worked.
+        #: Whether a `flush` has worked.
         self.reached = False
         #: What it has taken. Until `open` returns it is unknown whether the cursor holds.
         self.delivered = Position(-1, 0)
@@ -152,7 +152,7 @@ class Worker:
         if run.dir == NOWHERE and cursor.outputs.within_run:
             raise DeliveryError("the run's folder is gone", retry_after=math.inf)
         cursor.update_outputs()
-        if path := cursor.outputs.take_over(f"{run.id}.{self.key}.r{run.rank}"):
+        if path := cursor.outputs.written_by_a_copy():
             raise DeliveryError(
                 f"another copy of this run has written more to {path}, so it is left alone. "
                 "Remove it, or give this copy another place",
@@ -163,6 +163,7 @@ class Worker:
         run.replay, run.resending = damaged, None
         run.files, run.files_edited = cursor.outputs.sizes(), damaged
         self._served.open(run)
+        cursor.outputs.take_over(run.files, run.dir)
         run.replay |= damaged
         if run.replay:
             run.files_edited, cursor.refusals, self._to_resend = True, [], []
@@ -220,6 +221,7 @@ class Worker:
         def flush() -> None:
             if unflushed:
                 self._call(self._served.flush, (flushed, start, unflushed))
+                self.reached = True
             if until is None and (unflushed or start != self.cursor.bookmark):
                 self._commit(start)
 
@@ -231,7 +233,7 @@ class Worker:
                     partial(self._served.write, cast("list[Record]", records)), stretch
                 )
                 self._batch_size.note(len(records), took)
-                feed.most, self.reached = self._batch_size.size, True
+                feed.most = self._batch_size.size
                 unflushed += len(records)
             if end is not None:
                 start, self.written = end, end.position
