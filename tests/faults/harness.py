@@ -1,12 +1,13 @@
 """Fails each file operation of one scenario in turn, and reports what was lost in silence.
 
-python -m tests.faults.harness [--each {fault,operation,place}] [--sample N] [--match TEXT]
+Run it as `python -m tests.faults.harness`.
 """
 
 import argparse
 import contextlib
 import gc
 import importlib
+import itertools
 import json
 import os
 import pkgutil
@@ -44,32 +45,37 @@ class Harness:
     def operations(self):
         """Those of a pass with no fault, which must find nothing."""
         folder = self._folder / "clean"
-        self._try(folder, None)
+        self._try(folder, [])
         found = json.loads((folder / "verdict").read_text())["findings"]
         assert not found, "\n".join(found)
         notes = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
         return sorted(Operation(*each) for note in notes for each in note["operations"])
 
-    def verdicts(self, faults, jobs):
-        """Each fault, with whether it was reached and what it showed."""
-        waiting, running = list(enumerate(faults))[::-1], {}
+    def verdicts(self, groups, jobs):
+        """For each group of faults, how many were reached and what they showed.
+
+        A group that shows something is halved, until the fault is alone.
+        """
+        waiting, running, numbers = groups[::-1], {}, itertools.count()
         while waiting or running:
             while waiting and len(running) < jobs:
-                number, fault = waiting.pop()
-                folder = self._folder / str(number)
-                running[_fork(self._try, folder, fault, wait=False)] = folder, fault
-            folder, fault = running.pop(os.wait()[0])
+                folder, faults = self._folder / str(next(numbers)), waiting.pop()
+                running[_fork(self._try, folder, faults, wait=False)] = folder, faults
+            folder, faults = running.pop(os.wait()[0])
             verdict = json.loads((folder / "verdict").read_text())
-            yield fault, verdict["reached"], verdict["findings"], folder
-            if not verdict["findings"]:
+            if verdict["findings"] and len(faults) > 1:
+                waiting += [faults[: len(faults) // 2], faults[len(faults) // 2 :]]
+            else:
+                yield faults, verdict["reached"], verdict["findings"], folder
+            if not verdict["findings"] or len(faults) > 1:
                 shutil.rmtree(folder)
 
     def _endpoint(self, name):
         return f"http://127.0.0.1:{self._port}/{name}"
 
-    def _try(self, folder, fault):
+    def _try(self, folder, faults):
         other = shutil.copytree(self._folder / "other", folder / "root/other")
-        injector, endpoint = Injector(folder / "root", fault), self._endpoint(folder.name)
+        injector, endpoint = Injector(folder / "root", faults), self._endpoint(folder.name)
         Scenario(folder, injector, endpoint).play()
         lifted = Scenario(folder, None, endpoint)
 
@@ -79,11 +85,11 @@ class Harness:
 
         def judge():
             try:
-                found = list(findings(folder, fault))
+                found = list(findings(folder, any(fault.lasting for fault in faults)))
             except Exception as error:
                 found = [f"the outcome cannot be read: {error!r}"]
             found += ["another run has changed"] * (_contents(other) != self._other)
-            verdict = {"reached": injector.begun, "findings": found}
+            verdict = {"reached": injector.reached, "findings": found}
             (folder / "verdict").write_text(json.dumps(verdict))
 
         os.waitpid(lifted.start("last sync", sync), 0)
@@ -158,6 +164,9 @@ def main():
     parser.add_argument("--skip", type=int, default=0, help="leave out the first so many")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--match", default="", help="only faults whose description holds this")
+    parser.add_argument(
+        "--together", type=int, default=1, help="a quicker sieve: so many passing faults in a pass"
+    )
     parser.add_argument("--jobs", type=int, default=2 * os.cpu_count())
     args = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="faults-")).resolve()
@@ -169,11 +178,15 @@ def main():
         random.Random(args.seed).shuffle(faults)
         print(f"{len(operations)} file operations, {len(faults)} faults", flush=True)
         chosen = faults[args.skip :][: args.sample]
+        passing = [fault for fault in chosen if not fault.lasting]
+        groups = [passing[i : i + args.together] for i in range(0, len(passing), args.together)]
+        groups += [[fault] for fault in chosen if fault.lasting]
         tried = missed = failed = 0
-        for fault, reached, found, kept in harness.verdicts(chosen, args.jobs):
-            tried, missed, failed = tried + reached, missed + (not reached), failed + bool(found)
+        for group, reached, found, kept in harness.verdicts(groups, args.jobs):
+            tried, missed = tried + reached, missed + len(group) - reached
             if found:
-                print(f"FOUND {fault} (see {kept})", *found, sep="\n    ", flush=True)
+                failed += 1
+                print(f"FOUND {group[0]} (see {kept})", *found, sep="\n    ", flush=True)
     # Threads make some operations, such as a worker's looking for news, a matter of timing.
     print(f"{tried} faults tried, {missed} more were not reached; {failed} showed something")
     if not failed:

@@ -65,17 +65,19 @@ class Fault(NamedTuple):
 
 
 class Injector:
-    """Made before the forks, so that all processes of a scenario know when the fault has begun."""
+    """Made before the forks, so that all processes of a scenario know when a fault has begun."""
 
-    def __init__(self, root, fault=None):
-        self.root, self.fault = f"{root}/", fault
-        self._begun = mmap.mmap(-1, 1)
+    def __init__(self, root, faults):
+        self.root = f"{root}/"
+        self._faults = {fault.operation: (number, fault) for number, fault in enumerate(faults)}
+        self._lasting = [pair for pair in self._faults.values() if pair[1].lasting]
+        self._begun = mmap.mmap(-1, len(faults) + 1)
         self._files = {}
         self._installed = False
 
     @property
-    def begun(self):
-        return bool(self._begun[0])
+    def reached(self):
+        return sum(self._begun[:])
 
     def install(self, process):
         self._process, self._counts, self.operations = process, Counter(), []
@@ -101,17 +103,17 @@ class Injector:
         file = self._name(where)
         if file is None:
             return False
-        fault = self.fault
-        if not self.begun:
-            thread = threading.current_thread().name
-            key = (self._process, thread, kind, file, _code())
+        if fault := next((f for number, f in self._lasting if self._begun[number]), None):
+            if fault.error not in ERRORS[kind]:
+                return False
+        else:
+            key = (self._process, threading.current_thread().name, kind, file, _code())
             self._counts[key] += 1
             self.operations.append(operation := Operation(*key, self._counts[key]))
-            if fault is None or operation != fault.operation:
+            if operation not in self._faults:
                 return False
-            self._begun[0] = 1
-        elif not (fault.lasting and fault.error in ERRORS[kind]):
-            return False
+            number, fault = self._faults[operation]
+            self._begun[number] = 1
         if fault.error == SHORT:
             return True
         number = getattr(errno, fault.error)

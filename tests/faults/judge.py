@@ -13,10 +13,9 @@ from tests.readers import jsonl, memory, rerun, tensorboard
 _LOSS = re.compile(r"dropped|lost|not stored|cannot|could not")
 
 
-def findings(folder, fault):
+def findings(folder, lasting):
     notes = {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
     said = {path.stem: path.read_text() for path in folder.glob("*.said")}
-    lasting = fault is not None and fault.lasting
     for name, note in notes.items():
         if "raised" in note:
             yield f"{name} raised: {note['raised']}"

@@ -10,9 +10,17 @@ from tests.programs import python
 pytestmark = pytest.mark.slow
 
 
-def test_no_fault_of_a_sample_loses_a_point_in_silence():
-    printed = python("-m", "tests.faults.harness", "--each=place", "--sample=16", cwd=ROOT)
-    assert int(re.search(r"(\d+) faults tried", printed)[1]) >= 8
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [
+        (["--match= once:", "--sample=60", "--together=15"], 30),
+        (["--match= from then on:", "--sample=6"], 3),
+    ],
+    ids=["passing", "lasting"],
+)
+def test_no_fault_of_a_sample_loses_a_point_in_silence(options, least):
+    printed = python("-m", "tests.faults.harness", "--each=place", *options, cwd=ROOT)
+    assert int(re.search(r"(\d+) faults tried", printed)[1]) >= least
 
 
 def test_the_harness_finds_a_swallowed_error():
