@@ -141,6 +141,8 @@ class Isolated:
                     logger.log(reply[1], "%s", reply[2])
         except EOFError:
             return None
+        except OSError as error:  # from reading the records that the helper is waiting for
+            return "failed", f"{type(error).__name__}: {error}"
         return reply
 
 

@@ -124,8 +124,10 @@ class Worker:
     def _serve(self) -> None:
         """From `open` to `close`. After an error that a call cannot mend, it starts again."""
         self._call(self._open)
+        feed = None
         try:
             feed = self._feed(Bookmark() if self.run.replay else self.cursor.bookmark)
+            self.run.on_records = feed.survivors
             self._commit(feed.bookmark)
             if (parts := self._resend()) is not None:
                 feed.rewinder.distrust()
@@ -134,10 +136,10 @@ class Worker:
             if isinstance(error, OSError):
                 self._stuck_at = self.written
             with contextlib.suppress(Exception):  # the failure that led here is the one reported
-                known = None if self._has_moved() else self._status
+                known = None if feed is None or self._has_moved() else self._status
                 self._served.close(self._selection.status(known or "running"))
             raise
-        self.run.on_records, self.run.resending = feed.survivors, parts
+        self.run.resending = parts
         end = feed.bookmark
         self._call(partial(self._served.close, self._selection.status(status)), (end, end, None))
         self.run.files_edited = True
