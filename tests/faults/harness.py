@@ -9,6 +9,7 @@ import gc
 import importlib
 import itertools
 import json
+import math
 import os
 import pkgutil
 import random
@@ -16,6 +17,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -51,7 +53,7 @@ class Harness:
         notes = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
         return sorted(Operation(*each) for note in notes for each in note["operations"])
 
-    def verdicts(self, groups, jobs):
+    def verdicts(self, groups, jobs, deadline):
         """For each group of faults, how many were reached and what they showed.
 
         A group that shows something is halved, until the fault is alone.
@@ -63,12 +65,14 @@ class Harness:
                 running[_fork(self._try, folder, faults, wait=False)] = folder, faults
             folder, faults = running.pop(os.wait()[0])
             verdict = json.loads((folder / "verdict").read_text())
-            if verdict["findings"] and len(faults) > 1:
+            if verdict["findings"] and len(faults) > 1 and time.monotonic() < deadline:
                 waiting += [faults[: len(faults) // 2], faults[len(faults) // 2 :]]
             else:
                 yield faults, verdict["reached"], verdict["findings"], folder
             if not verdict["findings"] or len(faults) > 1:
                 shutil.rmtree(folder)
+            if time.monotonic() > deadline:
+                waiting = []
 
     def _endpoint(self, name):
         return f"http://127.0.0.1:{self._port}/{name}"
@@ -168,7 +172,9 @@ def main():
         "--together", type=int, default=1, help="a quicker sieve: so many passing faults in a pass"
     )
     parser.add_argument("--jobs", type=int, default=2 * os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start none after this")
     args = parser.parse_args()
+    deadline = time.monotonic() + args.seconds
     folder = Path(tempfile.mkdtemp(prefix="faults-")).resolve()
     os.chdir(folder)
     with _receiver(folder) as port:
@@ -182,11 +188,16 @@ def main():
         groups = [passing[i : i + args.together] for i in range(0, len(passing), args.together)]
         groups += [[fault] for fault in chosen if fault.lasting]
         tried = missed = failed = 0
-        for group, reached, found, kept in harness.verdicts(groups, args.jobs):
+        for group, reached, found, kept in harness.verdicts(groups, args.jobs, deadline):
             tried, missed = tried + reached, missed + len(group) - reached
             if found:
                 failed += 1
-                print(f"FOUND {group[0]} (see {kept})", *found, sep="\n    ", flush=True)
+                print(
+                    f"FOUND {'; '.join(map(str, group))} (see {kept})",
+                    *found,
+                    sep="\n    ",
+                    flush=True,
+                )
     # Threads make some operations, such as a worker's looking for news, a matter of timing.
     print(f"{tried} faults tried, {missed} more were not reached; {failed} showed something")
     if not failed:

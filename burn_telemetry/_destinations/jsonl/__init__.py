@@ -65,12 +65,14 @@ class Jsonl(Destination):
         if status == "running":
             self._file.close()
             return
+        size, end = self._run.state["size"], self._lines.end(status).encode("ascii")
         if self._closed:  # the last try failed
-            self.open(self._run)
+            self._file = AppendFile(self._file.path, size)
         self._closed = True
         with contextlib.closing(self._file) as file:
-            file.append(self._lines.end(status).encode("ascii"))
-        self._run.files[file.path] = file.size
+            size = max(size, file.size)
+            file.append(end)
+        self._run.files[file.path] = size + len(end)
 
     def diagnose(self) -> Sequence[str]:
         if self.path is None:

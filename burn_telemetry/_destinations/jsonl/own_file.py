@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from pathlib import Path
 from urllib.parse import quote
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._journal.files import AppendFile
+from burn_telemetry._journal.files import AppendFile, create_json, load_json
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import warn
 
@@ -31,13 +30,13 @@ def own_file(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[P
     paths = [wanted.with_name(stem + quote(mark, safe="") + wanted.suffix) for mark in marks]
     for path in paths:
         if line := _own_first_line(path, signature):
-            whole = line.endswith(b"\n") and not run.replay
+            whole = line.endswith(b"\n") and "size" in run.state
             return path, len(line) if whole else _start(path, header)
         if path in run.files and _is_blanked(path):
             return path, _start(path, header)
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for path in paths:
-        if size := _start_if_free(path, header):
+        if size := _start_if_free(path, header, signature):
             if path != paths[0]:
                 warn(f"{paths[0]} is in use, so {run.key} writes to {path.name} beside it.")
             return path, size
@@ -62,25 +61,22 @@ def _is_blanked(path: Path) -> bool:
         return b"\0" in file.readline(_SIGNATURE_WITHIN)
 
 
-def _start_if_free(path: Path, header: str) -> int:
-    # Creating a file exclusively is atomic on NFS too, where locks may not work.
-    lock = path.with_name(f".{path.name}.claim")
-    try:
-        lock.touch(exist_ok=False)
-    except FileExistsError:
+def _start_if_free(path: Path, header: str, signature: str) -> int:
+    # It may be ours already, from a try that failed.
+    lock, owner = path.with_name(f".{path.name}.claim"), {"owner": signature}
+    if not create_json(lock, owner) and load_json(lock) != owner:
         return 0
-    try:
-        taken = obstacle(path) or (path.exists() and _has_content(path))
-        return 0 if taken else _start(path, header)
-    finally:
-        os.unlink(lock)
+    taken = obstacle(path) or (path.exists() and _holds_more_than(path, header))
+    size = 0 if taken else _start(path, header)
+    lock.unlink()
+    return size
 
 
-def _has_content(path: Path) -> bool:
+def _holds_more_than(path: Path, header: str) -> bool:
     # Opened, since NFS may answer a question about its size from a stale cache. One that
     # cannot be read is someone else's.
     with contextlib.suppress(PermissionError), path.open("rb") as file:
-        return bool(file.read(1))
+        return not header.encode().startswith(file.read(len(header) + 1))
     return True
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.output_files import is_shared, own_names
-from burn_telemetry._journal.files import create_json, read_json
+from burn_telemetry._journal.files import create_json, load_json
 from burn_telemetry._model.naming import path_part
 
 _OWNER = ".run.json"
@@ -20,7 +20,7 @@ def own_folder(run: RunInfo, root: Path) -> Path:
     if not is_shared(run, root):
         folders.insert(0, root)
     for folder in folders:
-        if read_json(folder / _OWNER) == owner:
+        if load_json(folder / _OWNER) == owner:
             return folder
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def own_folder(run: RunInfo, root: Path) -> Path:
         foreign = any("tfevents" in name and name != file_name(run) for name in names)
         if not foreign and _OWNER not in names:
             create_json(folder / _OWNER, owner)
-        if read_json(folder / _OWNER) == owner:
+        if load_json(folder / _OWNER) == owner:
             return folder
     return folders[-1]
 
