@@ -1,6 +1,7 @@
 """Reads runs back from a real OTLP receiver, or from any decoded requests."""
 
 import json
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -102,5 +103,7 @@ def _time(point):
 
 
 def _histogram(point):
-    edges = (point.min, *point.explicit_bounds) if point.explicit_bounds else ()
+    # An inner bound is the last number below the edge, which belongs to the next bin.
+    inner = [math.nextafter(bound, math.inf) for bound in point.explicit_bounds[:-1]]
+    edges = (point.min, *inner, point.max) if point.explicit_bounds else ()
     return bt.Histogram(counts=tuple(point.bucket_counts[:-1]), edges=edges, sum=point.sum)

@@ -124,7 +124,8 @@ def read(run_dir):
 
 def _nest_media(row):
     """The reader prints nested keys joined with dots."""
-    for name in [key.removesuffix("._type") for key in row if key.endswith("._type")]:
-        parts = [key for key in row if key.startswith(f"{name}.")]
-        row[name] = {key.removeprefix(f"{name}."): row.pop(key) for key in parts}
+    names = [key.removesuffix("._type") for key in row if key.endswith("._type")]
+    for name in sorted(names, key=len):
+        if parts := [key for key in row if key.startswith(f"{name}.")]:
+            row[name] = {key.removeprefix(f"{name}."): row.pop(key) for key in parts}
     return row

@@ -82,6 +82,9 @@ class Server(ThreadingHTTPServer):
         viewer = {"id": "1", "entity": "me", "username": "me", "flags": "{}"}
         return {"viewer": {**viewer, "teams": {"edges": []}}}
 
+    def _ServerFeaturesQuery(self, given):
+        return {"serverInfo": {"features": []}}
+
     def _RunResumeStatus(self, given):
         run = self.runs.get(given["name"])
         bucket = run and {

@@ -11,12 +11,13 @@ from typing import Any, ClassVar
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
-from burn_telemetry._destinations.rerun.address import LOCAL, no_screen, viewer_url, why_unreachable
+from burn_telemetry._destinations.rerun.address import LOCAL, viewer_url, why_unreachable
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.options import option
 from burn_telemetry._model.records import Alert, Record
 from burn_telemetry._model.values import Archetype
 from burn_telemetry._model.versions import require_version
+from burn_telemetry._process.system import has_screen
 
 
 @dataclass(kw_only=True)
@@ -110,7 +111,7 @@ class Rerun(Destination):
         if self._url is not None and (cause := why_unreachable(self._url)):
             if not self.spawn:
                 problems.append(f"no viewer answers at {self._url} ({cause})")
-            elif no_screen():
+            elif not has_screen():
                 problems.append("spawn needs a screen, and DISPLAY is not set")
         return problems
 

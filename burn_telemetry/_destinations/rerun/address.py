@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import socket
-import sys
 from urllib.parse import urlsplit
 
 from burn_telemetry._model.errors import ConfigError
@@ -47,7 +45,3 @@ def why_unreachable(url: str) -> str | None:
     except (OSError, UnicodeError) as error:
         return str(error)
     return None
-
-
-def no_screen() -> bool:
-    return sys.platform == "linux" and not any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY")))

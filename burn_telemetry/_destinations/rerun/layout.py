@@ -53,7 +53,7 @@ def send(stream: Any, layout: Any) -> None:
     # Without a place for the file, the viewer falls back on its own layout.
     with contextlib.suppress(OSError, RuntimeError), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "layout.rbl")
-        layout.save(stream.get_application_id(), path)
+        layout.save(stream.get_application_id(), str(path))
         stream.log_file_from_contents(path.name, path.read_bytes())
         stream.flush()
 

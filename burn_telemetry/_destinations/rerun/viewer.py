@@ -10,11 +10,12 @@ from urllib.parse import urlsplit
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.rerun import rrd
-from burn_telemetry._destinations.rerun.address import no_screen, why_unreachable
+from burn_telemetry._destinations.rerun.address import why_unreachable
 from burn_telemetry._destinations.rerun.own_file import recording_id
 from burn_telemetry._model.notices import Once
 from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.supervisor import Subprocess, start_detached
+from burn_telemetry._process.system import has_screen
 
 _MUTE_AFTER, _LONGEST_START = 5.0, 60.0
 # A mute viewer holds up the file, so it may take up a tenth of the time at most.
@@ -88,7 +89,7 @@ class Viewer:
             raise ConnectionError(error)
 
     def _open_window(self) -> str | None:
-        if no_screen():
+        if not has_screen():
             return "there is no screen"
         window = _windows.get(self._url)
         if window is None or window.poll() is not None:

@@ -9,6 +9,7 @@ import netrc
 import os
 import urllib.error
 import urllib.request
+import warnings
 from base64 import b64encode
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,6 +31,7 @@ def set_environment(agent: dict[str, str]) -> None:
     os.environ.update(agent)
     if not agent or not os.path.isfile(os.environ.get("WANDB_SWEEP_PARAM_PATH", "")):
         os.environ.pop("WANDB_SWEEP_PARAM_PATH", None)
+    warnings.filterwarnings("ignore", module="pydantic")  # about the code of older SDKs
     os.environ["WANDB_SILENT"] = "true"
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 

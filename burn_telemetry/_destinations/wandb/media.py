@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import html
 import io
 import tempfile
@@ -62,9 +63,15 @@ def _convert(value: Value, scratch: Path) -> Any:
 
 def _image(value: Image, path: Path) -> Any:
     caption = value.caption and utf8(value.caption)
-    if any(mask.min() < 0 or mask.max() > _LAST_CLASS for mask in value.masks.values()):
-        path.write_bytes(png(value.drawn()))
-        return wandb.Image(str(path), caption=caption)
+    if all(mask.min() >= 0 and mask.max() <= _LAST_CLASS for mask in value.masks.values()):
+        # Older SDKs cannot store a mask with a newer Pillow, and then it is drawn in too.
+        with contextlib.suppress(ValueError):
+            return _with_overlays(value, path, caption)
+    path.write_bytes(png(value.drawn()))
+    return wandb.Image(str(path), caption=caption)
+
+
+def _with_overlays(value: Image, path: Path, caption: str | None) -> Any:
     path.write_bytes(png(value.data))
     classes = {number: utf8(name) for number, name in value.classes.items()}
     masks = {

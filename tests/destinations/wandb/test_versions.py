@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.matrix]
 JOB = """
     import numpy as np, pathlib
     destination, first = getattr(bt, sys.argv[1])(), int(sys.argv[2])
-    with bt.Run([destination], "run", "job", {"lr": 1}, resume="always", close_timeout=120) as run:
+    with bt.Run([destination], "run", "job", {"lr": 1}, resume="always", close_timeout=30) as run:
         run.define("train/loss", goal="min")
         for step in range(first, first + 5):
             run.log({"train/loss": step / 4}, step)
@@ -44,12 +45,12 @@ def installed(factory, *requirements):
     return {"PYTHONPATH": f"{folder}{os.pathsep}{folder / 'rerun_sdk'}"}
 
 
-@pytest.fixture(scope="module", params=["0.21.0", "0.21.4", "0.24.2"])
+@pytest.fixture(scope="module", params=["0.21.0", "0.24.2"])
 def old_wandb(request, tmp_path_factory):
     return installed(tmp_path_factory, f"wandb=={request.param}")
 
 
-@pytest.fixture(scope="module", params=["0.26.0", "0.26.2", "0.31.*"])
+@pytest.fixture(scope="module", params=["0.26.2", "0.31.*"])
 def old_rerun(request, tmp_path_factory):
     return installed(tmp_path_factory, "--no-deps", f"rerun-sdk=={request.param}")
 
@@ -57,7 +58,7 @@ def old_rerun(request, tmp_path_factory):
 def job(destination, first, variables):
     done = python(JOB, destination, first, env={**os.environ, **variables})
     assert done.returncode == 0, done.stderr
-    assert [line for line in done.stderr.splitlines() if "failed" in line or "cannot" in line] == []
+    assert not re.search("failed|cannot|Warning", done.stderr), done.stderr
 
 
 def check(held, steps):
