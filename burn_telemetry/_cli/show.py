@@ -213,6 +213,8 @@ def _options(logging: Mapping[str, Any]) -> dict[str, str]:
 def _environment(environment: Mapping[str, Any]) -> dict[str, Any]:
     """Without what is empty, and with hundreds of packages on one line."""
     facts = dict(environment)
+    if isinstance(code := facts.get("code"), dict):
+        facts["code"] = {key: value for key, value in code.items() if key != "imported"}
     if isinstance(command := facts.get("command"), list):
         facts["command"] = shlex.join(map(str, command))
     if isinstance(packages := facts.get("packages"), dict):

@@ -70,6 +70,8 @@ class Entry:
     commit: str | None = None
     #: A digest of the uncommitted changes, or "dirty" if only their presence is known.
     changes: str | None = None
+    #: `<file>:<content>`, as digests, for each file that it imported and git does not track.
+    imported: Sequence[str] = ()
 
     sweep: SweepJob | None = None
     #: For a run inside a job, the id of the job's first run and the keywords that tell it apart.
@@ -128,6 +130,7 @@ class Entry:
             options=info.logging.get("flags", ()),
             commit=str(code["commit"]) if code.get("commit") else None,
             changes=str(code.get("changes") or "dirty" * bool(code.get("dirty"))) or None,
+            imported=[str(each) for each in code.get("imported", ())],
             sweep=info.sweep,
             parent=info.parent,
             child=info.child or {},

@@ -197,6 +197,12 @@ def _notes_on_runs(ranking: Ranking) -> Iterator[str]:
             f"The runs come from different code, and {how}{hint}. --diff shows the changes, and "
             "`reproduce` restores a run's code."
         )
+    versions = {version for run in ranking.ranked for version in run.entry.imported}
+    if len(versions) > len({version.partition(":")[0] for version in versions}):
+        yield (
+            "The runs come from different code: they imported different versions of a file that "
+            "git does not track. --diff names it."
+        )
     if unexplained := _averaged_unasked(ranking):
         yield f"Runs that are averaged also differ in {listed(unexplained, 5)}."
     for key in ranking.over:

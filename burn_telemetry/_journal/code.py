@@ -30,6 +30,7 @@ _LARGEST_FILE = 8 << 20
 _MOST_READ = 64 << 20
 _MOST_STORED = 4 << 20
 _MOST_FILES = 2000
+_MOST_IMPORTED = 50
 _TIMEOUT = 3.0
 _SOURCES = """
     py pyi pyx yaml yml toml json jsonnet gin cfg ini sh sbatch slurm
@@ -170,10 +171,12 @@ def _snapshot(app_folder: str, commit: str, dirty: bool, whole: bool) -> dict[st
         files = list(_read_files(root, commit, paths[:_MOST_FILES], set(tracked), whole))
     except GitError as error:
         return facts | {"error": str(error)}
-    # An untracked file that the job did not import may be a note or another script.
-    in_use = [(f.path, f.digest, f.link) for f in files if f.tracked or f.path in loaded]
-    if in_use:
-        facts["changes"] = hashlib.sha256(json.dumps(sorted(in_use)).encode()).hexdigest()[:16]
+    if changed := sorted(repr((f.path, f.digest, f.link)) for f in files if f.tracked):
+        facts["changes"] = _short_digest(repr(changed))
+    # Apart from `changes`, as which of them are imported so far differs from job to job. The
+    # names are digests too, since backends get the environment.
+    if imported := [f for f in files if not f.tracked and f.path in loaded][:_MOST_IMPORTED]:
+        facts["imported"] = [f"{_short_digest(f.path)}:{str(f.digest)[:16]}" for f in imported]
     return facts | {"files": files}
 
 
@@ -270,6 +273,10 @@ def _write_once(path: Path, data: bytes) -> None:
 def _is_plain(path: str) -> bool:
     """Whether git takes it for a path in a commit, on one line."""
     return not {"", ".", ".."} & set(path.split("/")) and not {"\n", "\0"} & set(path)
+
+
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(_bytes(text)).hexdigest()[:16]
 
 
 def _paths(listing: bytes) -> list[str]:

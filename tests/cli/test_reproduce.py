@@ -9,7 +9,9 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._journal import code
 from burn_telemetry._process import provenance
+from tests.compare.making import make_job
 from tests.journal.test_code import commit, git, write
+from tests.programs import program, python
 
 DIGITS = Path(__file__).parents[2] / "examples/digits"
 
@@ -101,3 +103,58 @@ def test_diff_shows_the_lines_of_code_that_differ(cli, start):
     first, second = cli("compare", "one", "two", "--diff", "--json").json
     assert set(first["code"]) - set(second["code"]) == {"code a.py"}
     assert ("code", "commit") in bt.load_sweep(".").diff().index
+
+
+def test_an_edit_to_an_untracked_module_is_not_averaged_in_silence(cli, monkeypatch):
+    commit({"a.py": ""})
+    monkeypatch.setattr(provenance, "app_folder", lambda: os.path.abspath("repo"))
+    monkeypatch.setattr(code, "_loaded_files", lambda root: {"model.py"})
+    for seed in range(2):
+        write({"model.py": f"depth = {seed}"})
+        code._snapshot.cache_clear()
+        make_job("s", seed, {"seed": seed}, [0.5])
+    assert "different code" in cli("compare", "s", "--over", "seed").out
+    assert "model.py" in cli("compare", "s", "--diff").out
+
+
+FINE_TUNE = """
+import sys, torch
+import burn_telemetry as bt
+with bt.Run(dir="tuned") as run:
+    weights = torch.load(run.use_artifact(sys.argv[1]))
+    run.log({"tensors": len(weights)})
+"""
+
+
+@pytest.mark.slow
+def test_the_whole_way_from_a_broken_sweep_to_the_same_numbers(cli):
+    shutil.copytree(DIGITS, "repo", ignore=shutil.ignore_patterns("__pycache__", "*run", "outputs"))
+    commit({})
+    source, outage = Path("repo/train.py").read_text(), Path("outage").absolute()
+    assert source.count("momentum=0.9") == source.count("        step, best = ") == 1
+    fault = f"        assert not (cfg.seed and __import__('os').path.exists({str(outage)!r}))\n"
+    source = source.replace("        step, best = ", f"{fault}        step, best = ")
+    write({"train.py": source.replace("momentum=0.9", "momentum=0.5")})
+    outage.touch()
+    sweep = ("-m", "lr=0.001,0.1", "seed=0,1", "epochs=1", "logger=none", "hydra.sweep.dir=../s")
+    python("train.py", *sweep, cwd="repo", code=1)
+    assert len(cli("ls", "s", "--where", "status=failed", "--json").json) == 2
+
+    outage.unlink()
+    program("sh", "-c", cli("ls", "s").out.partition(" left: ")[2])
+    assert len(cli("ls", "s", "--where", "status=finished", "--json").json) == 4
+    ranking = ("compare", "s", "--metric", "val/accuracy", "--metric", "val/loss")
+    table = cli(*ranking, "--over", "seed", "--format", "markdown").out
+    assert ("95% interval" in table, "Winner: lr=0.1\n" in table) == (True, True)
+    winner = cli(*ranking, "--where", "lr>=1e-2", "--json").json[0]
+
+    python("-c", FINE_TUNE, Path(winner["dir"], "artifacts/best"))
+    (used,) = cli("show", "tuned", "--json").json["inputs"]
+    assert (used["run"], used["run_id"]) == (winner["name"], winner["id"])
+
+    git("checkout", ".")
+    command = cli("reproduce", winner["dir"], "-o", "again", "--json").json["command"]
+    program("sh", "-c", f"{command} hydra.run.dir=../same")
+    for name in ("train/loss", "val/accuracy"):
+        first, again = (bt.load(path).series(name).value for path in (winner["dir"], "same"))
+        assert first.tolist() == again.tolist()

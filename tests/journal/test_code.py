@@ -67,14 +67,14 @@ def test_untracked_sources_are_named_and_stored_only_on_request():
     assert save("all")[1]["new/b.py"].content(b"") == b"x = 1\n"
 
 
-def test_an_untracked_module_counts_as_a_change_once_it_is_imported(monkeypatch):
+def test_an_untracked_module_has_a_digest_once_it_is_imported(monkeypatch):
     commit({"a.py": "1\n"})
     monkeypatch.setitem(sys.modules, "mine", module := types.ModuleType("mine"))
     module.__file__ = str(Path("repo/mine.py").absolute())
     digests = set()
     for text in ("1", "2", "1"):
         write({"mine.py": text})
-        digests.add(save()[0]["changes"])
+        digests.add(*save()[0]["imported"])
     assert len(digests) == 2
 
 
