@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import itertools
 import os
 import pickle
 import re
@@ -12,8 +13,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import burn_telemetry as bt
+from burn_telemetry._journal import child_logs
+from burn_telemetry._journal.frames import EVENT, HEAD, MAGIC, SMALLEST_FRAME, seal
 from burn_telemetry._journal.scan import FileSource
 from tests.probes import Probe, wait_for
 from tests.reliability.processes import closed_as, curve, finish, script, trained
@@ -285,6 +290,16 @@ def test_log_does_not_wait_while_the_log_of_a_child_is_read(monkeypatch):
         logged.set()
     history = bt.load("run")
     assert (curve(history), curve(history, "item")) == (trained([0]), trained(range(5000)))
+
+
+@given(st.lists(st.binary(max_size=30) | st.just(MAGIC), max_size=6), st.integers(0, 200))
+def test_only_whole_frames_of_a_growing_log_are_copied(payloads, written):
+    frames = [seal(HEAD.pack(MAGIC, len(p) + SMALLEST_FRAME, EVENT) + p) for p in payloads]
+    data, ends = b"".join(frames), [0, *itertools.accumulate(map(len, frames))]
+    whole = data[: max(end for end in ends if end <= written)]
+    assert child_logs._whole_frames(data[:written]) == (
+        b"" if bytes(24) in data[:written] else whole
+    )
 
 
 def test_a_worker_that_gets_the_run_with_each_task_keeps_one_log():

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from burn_telemetry._model.records import SweepJob
 from burn_telemetry._run.job import Job
 from tests.probes import notices, python
 from tests.readers import jsonl
+from tests.reliability.processes import finish, script
 
 
 def test_a_child_is_a_run_of_its_own_with_the_jobs_destinations():
@@ -98,3 +100,26 @@ def test_a_rank_that_the_job_starts_joins_both_the_run_and_its_child():
     python(program, check=True)
     assert bt.load("run/fold=0", rank=1).last == {"rank": 1}
     assert bt.load("run", rank=1).names == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("opening", ["bt.start(cfg)", "run.child(fold=fold)"])
+def test_the_folds_of_a_sweep_have_names_and_the_lucky_one_does_not_win(opening):
+    Path("config.yaml").write_text("defaults: [_self_, logger: jsonl]\nlr: 0.1")
+    program = f"""
+        import hydra
+        @hydra.main(version_base=None, config_path=".", config_name="config")
+        def main(cfg):
+            run = {"child" in opening} and bt.start(cfg)
+            for fold, loss in enumerate([0.1, 0.9, 0.9] if cfg.lr == 0.1 else [0.3] * 3):
+                with {opening} as part:
+                    part.log({{"val/loss": loss}})
+        main()
+    """
+    overrides = ["-m", "lr=0.1,0.2", "hydra.sweep.dir=out", "telemetry.objective=val/loss"]
+    printed = finish(script(program), *overrides).printed
+    runs = [run for run in bt.load_sweep("out").runs if run.names]
+    assert len({run.name for run in runs}) == 6
+    assert [len(jsonl.read(run.dir).points["val/loss"]) for run in runs] == [1] * 6
+    assert re.search(r"Winner\W+lr=0\.2", printed), printed
+    assert "already holds" not in printed
