@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from burn_telemetry._journal.files import create_json, load_json, read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
-from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once
@@ -189,8 +189,9 @@ def _await_deliveries(folder: RunFolder) -> None:
     """Two processes must not write to one destination's files."""
     deadline = time.monotonic() + _DELIVERY_TIMEOUT
     while time.monotonic() < deadline:
-        heartbeats = [read_json(segment.heartbeat) or {} for segment in folder.segments()]
-        syncs = [read_json(path) or {} for path in folder.journal.glob("sync-*.claim")]
+        paths = [folder.journal / name for name in names_in(folder.journal)]
+        heartbeats = [read_json(path) or {} for path in paths if path.suffix == ".alive"]
+        syncs = [read_json(path) or {} for path in paths if path.name.startswith("sync-")]
         if not any(map(is_alive, [*filter(is_local, heartbeats), *syncs])):
             return
         time.sleep(0.05)

@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.cursor import describe
@@ -15,7 +16,7 @@ from burn_telemetry._journal.child_logs import Merger, adopt_orphans
 from burn_telemetry._journal.events import start_frame
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.held import HeldFolder
-from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, names_in
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._journal.writer import Writer
@@ -59,8 +60,9 @@ class OpenJournal:
         self._once = Once()
         self.heartbeat = Heartbeat(lambda: self._own().heartbeat)
         earlier = [s for s in segments_of(folder, *segment[:2]) if s.attempt < segment.attempt]
-        for ended in () if self.attached else filter(_died_open, earlier):
-            adopt_orphans(folder, ended)
+        if not self.attached and _may_hold_files(folder.inbox):
+            for ended in filter(_died_open, earlier):
+                adopt_orphans(folder, ended)
         described = describe(served, folder, redactor)
         self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
         writer.append(
@@ -159,6 +161,13 @@ def segments_of(folder: RunFolder, rank: int, attempt: int) -> list[Segment]:
         return retried(folder.segments, rank)
     except OSError:
         return [folder.segment(rank, number) for number in range(attempt % ATTACHED)]
+
+
+def _may_hold_files(folder: Path) -> bool:
+    try:
+        return bool(names_in(folder))
+    except OSError:
+        return True
 
 
 def _died_open(segment: Segment) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import os
 import sys
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 from types import MappingProxyType, TracebackType
 from typing import Any, Literal, TypeVar
 
-from burn_telemetry._capture.numbers import whole_number
+from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.notices import warn
@@ -200,6 +201,8 @@ class Run:
         `names` are globs that limit it. Without them, the next step is `step`. The points stay
         readable with `series(name, all=True)`.
         """
+        if isinstance(number := as_number(step), float) and math.isfinite(number):
+            step = math.ceil(number)  # points at the whole step below may be earlier ones
         session, step = self._session, whole_number("step", step)
         globs = None if names is None else [names] if isinstance(names, str) else list(names)
         if not all(isinstance(glob, str) for glob in globs or ()):

@@ -38,7 +38,7 @@ class Upkeep:
         self._summary = None
         if not journal.attached:
             self._summary = SummaryKeeper(journal.folder, journal.segment, journal.writer)
-            tasks.append((1.0, self._summary.advance))
+            tasks.append((0.25, self._summary.advance))
         if sampler is not None and (every := settings.system_metrics):
             tasks.append((every, lambda: recorder.note(sampler.sample(), Level.BATCH)))
         self._work = Periodic(tasks, "bt-upkeep")

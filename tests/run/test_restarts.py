@@ -39,12 +39,13 @@ def test_a_restart_says_once_that_it_is_redoing_steps(steps, rewind, said, point
     assert len(bt.load("run").series("loss", all=True)) == 103
 
 
-def test_a_rewind_takes_back_the_clock_and_what_children_logged(caplog):
+@pytest.mark.parametrize("step", [np.int64(2), 1.5])
+def test_a_rewind_takes_back_the_clock_and_what_children_logged(step, caplog):
     with bt.Run(dir="run") as run:
         for value in (5.0, 4.0, 0.0, 0.0):
             run.log({"loss": value})
         pickle.loads(pickle.dumps(run)).log({"item": 1.0}, step=3)
-        run.rewind(np.int64(2))
+        run.rewind(step)
         run.log({"loss": 3.0})
     history = bt.load("run")
     assert (curve(history), history.names) == ([(0, 5.0), (1, 4.0), (2, 3.0)], ["loss"])
