@@ -1,6 +1,7 @@
 # Every target makes the environment it needs in .venv, from requirements.lock.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+WEB := $(CURDIR)/.tools/node_modules/.bin
 export PATH := $(BIN):$(PATH)
 export VIRTUAL_ENV := $(CURDIR)/.venv
 # Packages are compiled on first import. Without the cache, every child process would do it again.
@@ -25,11 +26,13 @@ matrix: .venv/dev.done
 test-gpu: .venv/dev.done
 	$(BIN)/pytest -q -s -m gpu
 
-check: .venv/dev.done
+check: .venv/dev.done .tools/web.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(WEB)/biome check --error-on-warnings
+	$(WEB)/tsc
 
 bench: .venv/dev.done
 	$(BIN)/python -m benchmarks
@@ -54,4 +57,9 @@ lock: .venv/base.done
 
 .venv/demo.done .venv/dev.done: .venv/%.done: .venv/base.done pyproject.toml requirements.lock
 	$(BIN)/uv pip install --quiet --constraint requirements.lock --editable ".[all]" --group $*
+	touch $@
+
+# For checking the report's script, and its accessibility. Users need no Node.
+.tools/web.done: Makefile
+	npm install --silent --prefix .tools --no-package-lock typescript@7.1.2 @biomejs/biome@2.6.11 axe-core@4.14.1
 	touch $@

@@ -40,7 +40,8 @@ WORDS = {
 def render() -> str:
     parts = [
         HEAD,
-        "## `telemetry`\n\n`name_template` and `leaderboard` exist only under Hydra.\n",
+        "## `telemetry`\n",
+        "`name_template`, `leaderboard` and `skip_finished` exist only under Hydra.\n",
         table(HydraTelemetry),
         "## Every destination\n",
         table(bt.Destination),

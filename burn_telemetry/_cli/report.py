@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from burn_telemetry._cli import viewing
+from burn_telemetry._compare.discovery import Finder, NoRuns
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.sweep import warn_of_damage
-from burn_telemetry._report.page import render
+from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._report.document import require_extra
+from burn_telemetry._report.page import Page
+from burn_telemetry._report.readings import extent_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,22 +33,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--title", help="(default: the project and the folder's name)")
     viewing.add_json(parser)
+    viewing.add_watch(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     path = Path(os.path.expanduser(args.output))
     if path.suffix.lower() not in (".html", ".htm"):
         args.parser.error(f"the output must end in .html, not {args.output!r}")
-    finder = viewing.finder(args)
-    entries = finder.read()
-    ranking = viewing.ranking(args, entries, guess=True)
-    with viewing.replacing(path) as draft:
-        page = render(ranking, args.title or _title(finder.roots, entries), args.curves)
-        draft.write_bytes(page.encode())
+    require_extra()
+    finder, page = viewing.finder(args), Page(args.curves)
+
+    def write(entries: list[Entry], interval: float | None = None) -> None:
+        ranking = viewing.ranking(args, entries, guess=True)
+        text = page.render(ranking, args.title or _title(finder.roots, entries), interval)
+        with viewing.replacing(path) as draft:
+            draft.write_bytes(text.encode())
+
+    if args.watch:
+        entries = _watch(args, finder, write)
+    else:
+        viewing.tell_unused(args, ["interval"], "without --watch")
+        write(entries := finder.read())
     viewing.tell_written(args, path, {"runs": len(entries)})
     warn_of_damage(entry for entry in entries if not entry.too_new)
     viewing.fail_if_too_new(entries)
     return 0
+
+
+def _watch(args: argparse.Namespace, finder: Finder, write: Callable[..., None]) -> list[Entry]:
+    """Writes after each change, and returns the runs as they ended."""
+    entries: list[Entry] = []
+    written: object = None
+    was_over = True
+    while True:
+        started, over, found = time.monotonic(), False, []
+        try:
+            found = finder.read(quiet=bool(entries))
+            over = not any(map(viewing.is_pending, found))
+            # Twice in a row, as a sweeper that plans as it goes rests between two jobs.
+            if over and was_over:
+                write(found)
+                return found
+            extents = [(e.name, e.status, e.state and extent_of(e.state)) for e in found]
+            if extents != written:
+                write(found, viewing.interval(args))
+                entries, written = found, extents
+                viewing.tell(args, f"keeping {args.output} up to date until every job has ended")
+        except TelemetryError as error:  # the first run or the metric may be yet to come
+            if (over and was_over) or not (found or isinstance(error, NoRuns)):
+                raise
+            viewing.tell(args, f"waiting: {error}")
+        was_over = over
+        # Never more than a fifth of a core: the training may need it.
+        time.sleep(max(viewing.interval(args), 4 * (time.monotonic() - started)))
 
 
 def _title(roots: list[Path], entries: list[Entry]) -> str:

@@ -1,4 +1,4 @@
-"""Curves for the page: thinned to fit its size, and packed for the browser."""
+"""Curves for the page: how many fit its size, and their packed form."""
 
 from __future__ import annotations
 
@@ -10,61 +10,62 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._compare.discovery import Entry
-from burn_telemetry._compare.thinning import thin
-from burn_telemetry._journal.blocks import Array
+from burn_telemetry._compare.entry import Entry
 from burn_telemetry._read.columns import Series
+from burn_telemetry._report.thinning import thin
 
-_BUDGET = 3_600_000
-# What a point of pure noise takes in the page, and what each counter adds.
-_POINT_BYTES, _COUNTER_BYTES = 14, 4
-_FEWEST_POINTS, _MOST_POINTS = 100, 2000
-_FEWEST_METRICS, _MOST_METRICS = 4, 60
+_BUDGET = 7_000_000
+# In the page: what a point of pure noise takes, what each counter adds, and what a curve adds.
+_POINT_BYTES, _COUNTER_BYTES, _CURVE_BYTES = 13, 5, 120
+# The choices are few, so that a growing sweep seldom has to thin its finished runs again.
+_POINTS_A_CURVE = (40, 64, 100, 160, 260, 400, 530, 800, 1100, 2200, 4400)
+# More in one chart would make zooming slow.
+_POINTS_A_CHART = 100_000
 
 
 def affordable(entries: Sequence[Entry], names: Sequence[str]) -> list[str]:
-    """As many of `names` as can be drawn in fair detail."""
-    counts = range(_FEWEST_METRICS, _MOST_METRICS)
-    fit = bisect.bisect(counts, _BUDGET, key=lambda n: _size(entries, names[:n], _FEWEST_POINTS))
-    return list(names[: _FEWEST_METRICS + max(0, fit - 1)])
+    """As many of `names` as fit the page at the least detail, and at least one."""
+    sizes = np.cumsum([_size(entries, [name], _POINTS_A_CURVE[0]) for name in names])
+    return list(names[: max(1, bisect.bisect(sizes, _BUDGET))])
 
 
 def points_a_curve(entries: Sequence[Entry], names: Sequence[str]) -> int:
-    limits = range(_FEWEST_POINTS, _MOST_POINTS + 1, 20)
-    fit = bisect.bisect(limits, _BUDGET, key=lambda most: _size(entries, names, most))
-    return limits[max(0, fit - 1)]
+    choices = [most for most in _POINTS_A_CURVE if most * len(entries) <= _POINTS_A_CHART]
+    fitting = bisect.bisect(choices, _BUDGET, key=lambda most: _size(entries, names, most))
+    return _POINTS_A_CURVE[max(0, fitting - 1)]
 
 
 def _size(entries: Sequence[Entry], names: Sequence[str], most: int) -> int:
     return sum(
         min(most, stats.points) * (_POINT_BYTES + _COUNTER_BYTES * len(entry.summary.counters))
+        + _CURVE_BYTES
         for entry in entries
         for stats in filter(None, map(entry.summary.metrics.get, names))
     )
 
 
 def pack(every: Iterable[Series], started: float, most: int) -> dict[str, Any]:
-    """One run's curves: `layout` says which columns follow each other in `bytes`."""
+    """One run's curves: `layout` says which float64 columns follow each other in `bytes`."""
     layout, columns = [], [np.empty(0)]
     for series in every:
-        kept, mean = thin(series.value, most)
+        kept, regular = thin(series.value, most)
         fields = {
-            "step": series.step[kept],
-            "epoch": series.epoch[kept],
-            "time": _rounded(series.time[kept] - started),
-            "value": _rounded(series.value[kept]),
-            **({"mean": _rounded(mean)} if len(kept) < len(series) else {}),
-            **{f"counter:{name}": _rounded(c[kept]) for name, c in series.counters.items()},
+            # As differences these compress better; `unpack.js` adds them up again.
+            "step": np.diff(series.step[kept].astype(float), prepend=0),
+            "epoch": np.diff(series.epoch[kept], prepend=0),
+            "milliseconds": np.diff(np.round(1000 * (series.time[kept] - started)), prepend=0),
+            "value": series.value[kept],
+            "regular": regular,
+            **{f"counter:{name}": column[kept] for name, column in series.counters.items()},
         }
-        layout.append({"name": series.name, "length": len(kept), "fields": list(fields)})
+        sizes = {"length": len(kept), "total": len(series)}
+        layout.append({"name": series.name, **sizes, "fields": list(fields)})
         columns += [column.astype(float) for column in fields.values()]
     # All first bytes, then all second bytes and so on, which compresses far better.
     planes = np.concatenate(columns).astype("<f8").view(np.uint8).reshape(-1, 8).T
-    return {"layout": layout, "bytes": base64.b64encode(zlib.compress(planes.tobytes())).decode()}
+    return {"layout": layout, "bytes": packed(planes.tobytes())}
 
 
-def _rounded(values: Array) -> Array:
-    """To six digits, over the whole range of float64. The rest would not compress."""
-    fraction, exponent = np.frexp(values.astype(float))
-    with np.errstate(over="ignore"):
-        return np.asarray(np.ldexp(np.round(fraction * 2**21) / 2**21, exponent))
+def packed(data: bytes) -> str:
+    """What `inflate` in `unpack.js` undoes."""
+    return base64.b64encode(zlib.compress(data, 4)).decode()

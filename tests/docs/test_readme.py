@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import pytest
+
 import burn_telemetry as bt
 from tests.docs.pages import run_page
 from tests.probes import ROOT
 from tests.readers import rerun, tensorboard
 
 
+@pytest.mark.slow
 def test_the_adoption_runs_as_written():
     (printed,) = run_page(ROOT / "README.md").values()
     assert "Ranked by best train/loss (lower is better)" in printed

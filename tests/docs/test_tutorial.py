@@ -8,6 +8,7 @@ from tests.probes import ROOT
 from tests.readers import rerun, tensorboard
 
 
+@pytest.mark.slow
 def test_the_tutorial_does_what_it_says():
     page = ROOT / "docs/tutorial.md"
     printed = "".join(run_page(page).values())

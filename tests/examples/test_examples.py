@@ -11,6 +11,8 @@ from tests.programs import python
 from tests.readers import rerun, tensorboard, wandb
 from tests.readers.otel import Receiver
 
+pytestmark = pytest.mark.slow
+
 DEMO = ROOT / "examples/digits/demo.py"
 NAMES = [f"lr={lr},seed={seed}" for lr in (0.1, 0.01) for seed in (0, 1)]
 NUMBERS = {"train/loss", "train/accuracy", "train/throughput", "val/loss", "val/accuracy"}

@@ -21,7 +21,7 @@ from tests.programs import program, python
 from tests.readers import rerun
 from tests.readers.otel import Receiver
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.slow]
 
 CURVES = {f"lr={lr}": [(step, lr * (20 - step)) for step in range(20)] for lr in (0.5, 0.25)}
 

@@ -1,41 +1,95 @@
-// Starts the page, and redraws it when a control changes.
+// Starting the page, and redrawing it when the view, the data or the window changes.
 
-// More lines than this say nothing, and make the page slow.
-const MOST_AT_FIRST = 50;
-let waiting = false;
+import { showCurves, staleChart, zoomAll } from "./curves.js";
+import { showDifferences } from "./differences.js";
+import { byId, field } from "./dom.js";
+import { showFilters, startFilter } from "./filters.js";
+import { follow, handOver } from "./follow.js";
+import { showGroups, showHeader } from "./header.js";
+import { showMedia } from "./media.js";
+import { showParallel } from "./parallel.js";
+import { select } from "./selection.js";
+import { showTable } from "./table.js";
+import { showTrouble } from "./trouble.js";
+import { loadCharting, ownPayload, unpack } from "./unpack.js";
+import { change, readAddress, setZoom, viewChanges } from "./view.js";
 
-async function draw() {
-  runs.forEach((run, place) => (run.color = colorAt(place)));
-  const over = charts.length ? settings().over : null;
-  if (over) {
-    for (const run of runs) run.color = theme("faint");
-    for (const group of groupRuns(over)) for (const run of group.members) run.color = group.color;
+const SECTIONS = [
+  showHeader,
+  showGroups,
+  showFilters,
+  showTable,
+  showParallel,
+  showCurves,
+  showMedia,
+  showDifferences,
+  showTrouble,
+];
+
+/** @param {Payload} payload */
+async function start(payload) {
+  readAddress();
+  let [report] = await Promise.all([unpack(payload), loadCharting()]);
+  let selected = select(report);
+  let [isStale, isBusy] = [true, false];
+
+  // One loop does all drawing, a chart at a time, so that input is answered in between.
+  async function draw() {
+    if (isBusy) return;
+    isBusy = true;
+    document.body.ariaBusy = "true";
+    try {
+      for (;;) {
+        await new Promise((resolve) => setTimeout(resolve));
+        if (isStale) {
+          [selected, isStale] = [select(report), false];
+          for (const show of SECTIONS) show(selected);
+        }
+        const chart = staleChart(selected);
+        if (!chart) break;
+        await chart.draw(selected);
+      }
+    } finally {
+      isBusy = false;
+      document.body.ariaBusy = null;
+    }
   }
-  for (const run of runs) if (run.box) run.box.style.accentColor = run.color;
-  await Promise.all([drawCurves(), drawParallel()]);
-  if (!waiting) document.body.removeAttribute("aria-busy");
-}
+  function redraw() {
+    isStale = true;
+    return draw();
+  }
 
-// A dragged slider fires faster than the charts can follow.
-function redraw() {
-  document.body.setAttribute("aria-busy", "true");
-  if (waiting) return;
-  waiting = true;
-  requestAnimationFrame(() => {
-    waiting = false;
-    draw();
+  field("search").oninput = () => change({ search: field("search").value, page: 0 });
+  field("add-filter").onchange = () =>
+    field("add-filter").value && startFilter(report, field("add-filter").value);
+  field("over").onchange = () => change({ over: field("over").value });
+  field("axis").onchange = () => change({ axis: field("axis").value });
+  field("log").onchange = () => change({ log: field("log").checked });
+  field("smoothing").oninput = () => change({ smoothing: field("smoothing").valueAsNumber });
+  field("metrics").oninput = () => change({ metrics: field("metrics").value });
+  byId("zoom-in").onclick = () => zoomAll(0.5);
+  byId("zoom-out").onclick = () => zoomAll(2);
+  byId("zoom-reset").onclick = () => setZoom(null);
+  viewChanges.addEventListener("change", redraw);
+  viewChanges.addEventListener("sight", draw);
+  addEventListener("hashchange", () => {
+    readAddress();
+    redraw();
+  });
+  let width = innerWidth; // a phone's height changes as it scrolls
+  addEventListener("resize", () => {
+    if (width !== innerWidth) redraw();
+    width = innerWidth;
+  });
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+
+  byId("page").hidden = false;
+  await draw();
+  await follow(payload, async (next) => {
+    report = await unpack(next);
+    await redraw();
   });
 }
 
-async function main() {
-  document.body.setAttribute("aria-busy", "true");
-  await Promise.all(runs.map(unpack));
-  setUpTables(redraw);
-  showRuns((_, place) => place < MOST_AT_FIRST || data.over.length > 0);
-  setUpCurves(redraw);
-  await draw();
-  setUpParallel(redraw);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
-}
-
-main();
+const firstPayload = ownPayload();
+if (!handOver(firstPayload)) start(firstPayload);

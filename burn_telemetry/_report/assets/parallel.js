@@ -1,113 +1,178 @@
-// Parallel coordinates, from plain lines: Plotly's own kind needs WebGL, which previews and
-// remote desktops often lack.
+// Parallel coordinates. A brush on an axis is the table's filter on that column.
 
-const MOST_AXES = 10;
-const MOST_TICKS = 8;
-// Runs with the same value fan out over this share of the axis, or only the top one would show.
-const FAN = 0.08;
+import { byId, el, replace, svg, themed } from "./dom.js";
+import { FEW_VALUES, isRange } from "./filters.js";
+import { valuesOf } from "./selection.js";
+import { counted, distinguish, rounded } from "./text.js";
+import { filterOf, setFilter, toggle } from "./view.js";
 
-const brief = (value) =>
-  value && Math.abs(value) < 0.001 ? value.toExponential(1) : String(Number(value.toPrecision(3)));
+const NARROWEST_AXIS = 105;
 
-// An axis places a value between 0 and 1. Few values stand evenly apart, as on a grid.
-function keyAxis(title, texts) {
-  const distinct = [...new Set(texts)].filter((text) => text !== "");
-  const numeric = distinct.every((text) => Number.isFinite(Number(text)));
-  distinct.sort(numeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare);
-  if (numeric && distinct.length > MOST_TICKS) {
-    const points = distinct.map((text) => [Number(text), brief(Number(text))]);
-    return numberAxis(title, points);
-  }
-  const place = (text) => (distinct.length > 1 ? distinct.indexOf(text) / (distinct.length - 1) : 0.5);
-  const fan = Math.min(FAN, 0.3 / distinct.length);
-  return { title, place, fan, ticks: spaced(distinct.map((text) => [place(text), text])) };
-}
+/**
+ * Places are shares of the height, from the top.
+ * @typedef {object} Axis
+ * @property {Column} column
+ * @property {(run: Run) => number | undefined} place
+ * @property {{place: number, label: string, filter: Filter}[]} ticks
+ * @property {(from: number, to: number) => Filter} brush
+ * @property {(filter: Filter) => [number, number][]} spans
+ */
 
-// `points` are [value, label] in rising order. The scale is logarithmic if they span two decades
-// and most would crowd its bottom.
-function numberAxis(title, points) {
-  const [low, high] = [points[0][0], points.at(-1)[0]];
-  const median = points[points.length >> 1][0];
-  const scale = low > 0 && high / low >= 100 && median < high / 5 ? Math.log : Number;
-  const span = scale(high) - scale(low);
-  const place = (value) => (span ? (scale(value) - scale(low)) / span : 0.5);
-  return { title, place, fan: 0, ticks: spaced(points.map(([value, label]) => [place(value), label])) };
-}
-
-// The ticks that do not overlap, with both ends among them.
-function spaced(ticks) {
-  const kept = ticks.slice(0, 1);
-  for (const tick of ticks.slice(1)) {
-    const room = Math.min(tick[0] - kept.at(-1)[0], tick === ticks.at(-1) ? 1 : 1 - tick[0]);
-    if (room >= 0.7 / MOST_TICKS) kept.push(tick);
-  }
-  return kept;
-}
-
-function parallelAxes() {
-  const axes = data.keys.slice(0, MOST_AXES).map((key, at) => ({
-    ...keyAxis(key, runs.map((run) => run.values[at])),
-    read: (run) => run.values[at],
-  }));
-  const scores = runs.filter((run) => run.score !== null).map((run) => [run.score, run.scoreText]);
-  if (scores.length) {
-    scores.sort((a, b) => a[0] - b[0]);
-    axes.push({ ...numberAxis(data.metric, scores), read: (run) => run.score ?? "" });
-  }
-  return axes;
-}
-
-function drawParallel() {
-  if (!byId("parallel")) return Promise.resolve();
-  const axes = parallelAxes();
-  const height = (axis, run, place) =>
-    axis.read(run) === "" ? null : axis.place(axis.read(run)) + axis.fan * (0.5 - place / (runs.length - 1));
-  const traces = runs.map((run, place) => ({
-    type: "scatter",
-    mode: "lines+markers",
-    name: plotText(`${run.name}: ${run.scoreText || run.status}`),
-    meta: place,
-    x: axes.map((_, at) => at),
-    y: axes.map((axis) => height(axis, run, place)),
-    opacity: run.box?.checked ? 0.9 : 0.12,
-    line: {
-      color: run.color,
-      width: run.color === PALETTE[0] ? 3 : 1.4,
-      dash: run.status === "finished" ? "solid" : "dot",
-    },
-    marker: { color: run.color, size: 5 },
-    hovertemplate: "%{fullData.name}<extra></extra>",
-  }));
-  const room = Math.max(8, Math.floor(byId("parallel").clientWidth / axes.length / 7.5));
-  const short = (text) => plotText(text.length > room ? `…${text.slice(1 - room)}` : text);
-  const annotations = axes.flatMap((axis, x) => {
-    const side = x === axes.length - 1 && x > 0 ? 1 : -1;
-    const beside = { x, showarrow: false, xanchor: side > 0 ? "left" : "right", xshift: 6 * side };
-    const font = { size: 12, color: theme("text") };
-    const above = { x, y: 1, yshift: 26, showarrow: false, font };
-    return [
-      { ...above, text: `<b>${short(axis.title)}</b>`, hovertext: plotText(axis.title) },
-      ...axis.ticks.map(([y, text]) => ({ ...beside, y, text: short(text), bgcolor: theme("card") })),
-    ];
-  });
-  const line = { color: theme("faint"), width: 1 };
-  const layout = {
-    ...baseLayout(),
-    margin: { l: 50, r: 54, t: 28, b: 4 },
-    dragmode: "select",
-    xaxis: { visible: false, range: [-0.04, axes.length - 0.96] },
-    yaxis: { visible: false, range: [-0.07, 1.07] },
-    shapes: axes.map((_, x) => ({ type: "line", layer: "below", x0: x, x1: x, y0: 0, y1: 1, line })),
-    annotations,
+/** @param {Run[]} runs @param {Column} column @param {number} room Characters for a label. @returns {Axis} */
+function valueAxis(runs, column, room) {
+  const values = valuesOf(runs, column.id);
+  const texts = values.map(({ text }) => text);
+  const places = new Map(texts.map((text, at) => [text, 1 - (at + 0.5) / texts.length]));
+  const [labels, half] = [distinguish(texts, room), 0.5 / texts.length];
+  const at = (/** @type {string} */ text) => places.get(text) ?? 0;
+  const picked = filterOf(column.id);
+  const before = picked && "values" in picked ? picked.values : [];
+  return {
+    column,
+    place: (run) => at(run.cells[column.id]?.[1] ?? ""),
+    ticks: texts
+      .map((text, index) => ({
+        place: at(text),
+        label: labels[index] || "(none)",
+        filter: { values: toggle(before, text) },
+      }))
+      .filter((_, index) => index % Math.ceil(texts.length / FEW_VALUES) === 0),
+    brush: (from, to) => ({ values: texts.filter((text) => from <= at(text) && at(text) <= to) }),
+    spans: (filter) =>
+      "values" in filter
+        ? filter.values.filter((t) => places.has(t)).map((t) => [at(t) - half / 2, at(t) + half / 2])
+        : [],
   };
-  return Plotly.react(byId("parallel"), traces.reverse(), layout, PLOT_CONFIG);
 }
 
-function setUpParallel(onChange) {
-  byId("parallel")?.on("plotly_selected", (selection) => {
-    if (!selection?.range) return;
-    const picked = new Set(selection.points.map((point) => point.data.meta));
-    showRuns((_, place) => !picked.size || picked.has(place));
-    onChange();
+/** @param {Run[]} runs @param {Column} column @returns {Axis} */
+function rangeAxis(runs, column) {
+  const numbers = runs.map((run) => run.cells[column.id]?.[0]).filter((v) => typeof v === "number");
+  numbers.sort((a, b) => a - b);
+  const [low, middle, high] = [numbers[0], numbers[numbers.length >> 1], numbers[numbers.length - 1]];
+  // Values that were drawn on a log scale have their median near the geometric mean.
+  const log = low > 0 && high > 30 * low && middle - Math.sqrt(low * high) < (low + high) / 2 - middle;
+  const [forth, back] = log ? [Math.log, Math.exp] : [Number, Number];
+  const width = forth(high) - forth(low);
+  const at = (/** @type {number} */ v) => (width ? 0.95 - (0.9 * (forth(v) - forth(low))) / width : 0.5);
+  const valueAt = (/** @type {number} */ place) => back(forth(low) + (width * (0.95 - place)) / 0.9);
+  /** @type {Axis["brush"]} */
+  const brush = (from, to) => ({
+    min: Number(rounded(valueAt(to), 7)),
+    max: Number(rounded(valueAt(from), 7)),
   });
+  const within = (/** @type {number} */ v) => at(Math.min(Math.max(v, low), high));
+  return {
+    column,
+    place: (run) => {
+      const value = run.cells[column.id]?.[0];
+      return typeof value === "number" ? at(value) : undefined;
+    },
+    ticks: (width ? [0.05, 0.275, 0.5, 0.725, 0.95] : [0.5]).map((place) => ({
+      place,
+      label: rounded(valueAt(place), 3),
+      filter: brush(place - 0.1125, place + 0.1125),
+    })),
+    brush,
+    spans: (filter) => ("min" in filter ? [[within(filter.max ?? high), within(filter.min ?? low)]] : []),
+  };
+}
+
+/** @param {number} from @param {number} to */
+function brushStyle(from, to) {
+  return `top: ${100 * from}%; height: ${100 * (to - from)}%`;
+}
+
+/** @param {Axis} axis */
+function axisElement({ column, ticks, brush, spans }) {
+  const filter = filterOf(column.id);
+  const marks = (filter ? spans(filter) : []).map((span) =>
+    el("i", { class: "brush", style: brushStyle(...span) }),
+  );
+  const track = el("div", { class: "track" }, ...marks);
+  const placeOf = (/** @type {PointerEvent} */ event) => {
+    const box = track.getBoundingClientRect();
+    return Math.min(Math.max((event.clientY - box.top) / box.height, 0), 1);
+  };
+  track.onpointerdown = (down) => {
+    if (down.pointerType === "touch") return; // a swipe scrolls the page, and the labels can be tapped
+    down.preventDefault();
+    track.setPointerCapture(down.pointerId);
+    const preview = track.appendChild(el("i", { class: "brush" }));
+    /** @param {PointerEvent} event @returns {[number, number]} */
+    const span = (event) => [
+      Math.min(placeOf(down), placeOf(event)),
+      Math.max(placeOf(down), placeOf(event)),
+    ];
+    track.onpointermove = (event) => preview.setAttribute("style", brushStyle(...span(event)));
+    track.onpointerup = (up) =>
+      setFilter(column.id, Math.abs(up.clientY - down.clientY) < 4 ? null : brush(...span(up)));
+  };
+  const buttons = ticks.map((tick, at) => {
+    const isEmpty = "values" in tick.filter && !tick.filter.values.length;
+    const attributes = {
+      style: `top: ${100 * tick.place}%`,
+      "aria-label": `filter ${column.title} by ${tick.label}`,
+      "data-key": `${column.id} ${at}`,
+      onclick: () => setFilter(column.id, isEmpty ? null : tick.filter),
+    };
+    return el("button", attributes, tick.label);
+  });
+  return el("div", { class: "axis", "data-column": column.id }, track, ...buttons);
+}
+
+/** @param {import("./selection.js").Selected} selected */
+export function showParallel({ report, shown, pens, columns }) {
+  const { runs } = report;
+  const keys = columns.filter((c) => c.kind === "key" && valuesOf(runs, c.id).length > 1);
+  const scores = report.columns.filter((c) => c.id === "value" && isRange(runs, c.id));
+  byId("parallel-section").hidden = !keys.length;
+  if (!keys.length) return;
+  const root = byId("parallel");
+  const fitting = keys.slice(0, Math.max(1, Math.floor(root.clientWidth / NARROWEST_AXIS) - scores.length));
+  const count = fitting.length + scores.length;
+  const room = Math.max(6, Math.floor(root.clientWidth / count / 7.5) - 6);
+  const axes = [...fitting, ...scores].map((c) =>
+    isRange(runs, c.id) ? rangeAxis(runs, c) : valueAxis(runs, c, room),
+  );
+
+  /** @param {Run[]} some @param {string} color @param {number} width @param {number} opacity */
+  const path = (some, color, width, opacity) => {
+    const strokes = some.map((run) => {
+      const points = axes.flatMap(({ place }, at) => (place(run) === undefined ? [] : `${at},${place(run)}`));
+      return points.length ? `M${points.join("L")}` : "";
+    });
+    return svg("path", { d: strokes.join(""), stroke: color, "stroke-width": width, opacity });
+  };
+  const passing = new Set(shown);
+  const colored = shown.filter((run) => pens.has(run.id)).reverse();
+  const lines = svg(
+    "svg",
+    { viewBox: `0 0 ${count} 1`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    path(
+      runs.filter((run) => !passing.has(run)),
+      themed("line"),
+      1,
+      0.8,
+    ),
+    path(
+      shown.filter((run) => !pens.has(run.id)),
+      themed("faint"),
+      1,
+      0.7,
+    ),
+    ...colored.map((run) => path([run], pens.get(run.id)?.color ?? "", colored.length > 20 ? 1 : 2, 0.85)),
+  );
+  root.style.setProperty("--axes", `${count}`);
+  replace(
+    root,
+    el("div", { class: "titles" }, ...axes.map(({ column }) => el("b", {}, column.title))),
+    el("div", { class: "field" }, lines, ...axes.map(axisElement)),
+    fitting.length < keys.length &&
+      el(
+        "p",
+        { class: "note" },
+        `No room for ${counted(keys.length - fitting.length, "more key")}: choose among them under Columns.`,
+      ),
+  );
 }

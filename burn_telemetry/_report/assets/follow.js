@@ -1,0 +1,47 @@
+// Following a file that `report --watch` rewrites.
+//
+// A page under file:// cannot fetch, and a reload would lose the focus and whatever is playing. So
+// the page opens its own file in a hidden frame, and that copy hands its data over.
+
+import { el } from "./dom.js";
+
+const FEED = "?feed=";
+const LONGEST_WAIT = 30_000;
+
+/** In the hidden frame: hands the data over and returns true. @param {Payload} payload */
+export function handOver(payload) {
+  if (parent === window || !location.search.startsWith(FEED)) return false;
+  // Only a local file can frame a local file, and those have no origin that could be named.
+  parent.postMessage(payload, location.protocol === "file:" ? "*" : location.origin);
+  return true;
+}
+
+/** @returns {Promise<Payload | null>} */
+function readAgain() {
+  return new Promise((resolve) => {
+    const frame = el("iframe", { hidden: true, src: FEED + Date.now() });
+    const done = new AbortController();
+    const finish = (/** @type {Payload | null} */ payload) => {
+      done.abort();
+      frame.remove();
+      resolve(payload);
+    };
+    addEventListener("message", ({ source, data }) => source === frame.contentWindow && finish(data), done);
+    setTimeout(finish, LONGEST_WAIT, null);
+    document.body.append(frame);
+  });
+}
+
+/** Calls `update` with each new version, until the sweep has ended. @param {Payload} first @param {(payload: Payload) => Promise<void>} update */
+export async function follow(first, update) {
+  let known = first;
+  while (known.interval !== null) {
+    const seconds = Math.max(known.interval, 0.5);
+    await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+    const payload = document.hidden ? null : await readAgain();
+    if (payload && payload.stamp !== known.stamp) {
+      known = payload;
+      await update(payload);
+    }
+  }
+}

@@ -1,0 +1,193 @@
+// What the chart of one metric shows, and what it has to explain.
+
+import { band } from "./bands.js";
+import { themed } from "./dom.js";
+import { counted, exact, rounded, someOf } from "./text.js";
+import { view, zoomRange } from "./view.js";
+
+const MOST_NON_FINITE_FLAGS = 20;
+
+/** @typedef {{run: Run, curve: Curve, x: ArrayLike<number>}} Track */
+
+/** @param {string} axis */
+export function axisTitle(axis) {
+  return axis.replace(/^counter:/, "");
+}
+
+/** The x of each point, if the curve has the axis. An epoch's points are spread over it. @param {Curve} curve */
+function positions({ fields }) {
+  if (view.axis !== "epoch") return fields[view.axis]?.some(Number.isFinite) ? fields[view.axis] : undefined;
+  const { step, epoch } = fields;
+  const x = new Float64Array(epoch);
+  for (let first = 0, next = 0; first < x.length; first = next) {
+    while (next < x.length && epoch[next] === epoch[first]) next++;
+    const length = (next < x.length ? step[next] : step[next - 1] + 1) - step[first];
+    for (let at = first; at < next && length > 0; at++) x[at] += (step[at] - step[first]) / length;
+  }
+  return x;
+}
+
+/** A moving average of the evenly kept points, without its bias at the start. @param {Track} track */
+function smoothed({ x, curve: { fields } }) {
+  /** @type {{x: number[], y: number[]}} */
+  const line = { x: [], y: [] };
+  let [sum, weight] = [0, 0];
+  fields.value.forEach((value, at) => {
+    if (!fields.regular[at] || !Number.isFinite(value)) return;
+    sum = view.smoothing * sum + value;
+    weight = view.smoothing * weight + 1;
+    line.x.push(x[at]);
+    line.y.push(sum / weight);
+  });
+  return line;
+}
+
+/** @param {Track} track @param {Pen | undefined} pen @param {boolean} quiet @returns {Line} */
+function runLine(track, pen, quiet) {
+  const { fields } = track.curve;
+  const clock = (/** @type {number} */ at) =>
+    view.axis === "step" ? "" : `, ${axisTitle(view.axis)} ${exact(fields[view.axis][at])}`;
+  return {
+    name: track.run.name,
+    pen: pen ?? { color: themed("faint"), dash: "solid" },
+    quiet,
+    x: track.x,
+    y: fields.value,
+    read: (at) => `${exact(fields.value[at])} at step ${exact(fields.step[at])}${clock(at)}`,
+    record: (at) => [fields.step[at], fields[view.axis][at], fields.value[at], "", ""],
+    smooth: view.smoothing && !quiet ? smoothed(track) : undefined,
+  };
+}
+
+/** @param {Group} group @param {Track[]} tracks @param {Pen} pen @param {Set<string>} notes @returns {Line} */
+function meanLine(group, tracks, pen, notes) {
+  const { rows, interpolated } = band(tracks);
+  if (interpolated) notes.add("Runs of a group logged at different steps, so its mean is interpolated.");
+  return {
+    name: `${group.name} (mean)`,
+    pen,
+    quiet: false,
+    x: rows.map((row) => row.x),
+    y: rows.map((row) => row.mean),
+    spread: rows.map((row) => row.std),
+    read: (at) => {
+      const { mean, std, n, step } = rows[at];
+      return `mean ${rounded(mean)}${n > 1 ? ` ± ${rounded(std, 3)}` : ""}, n=${n}, at step ${exact(step)}`;
+    },
+    record: (at) => [
+      rows[at].step,
+      rows[at].x,
+      rows[at].mean,
+      rows[at].n > 1 ? rows[at].std : "",
+      rows[at].n,
+    ],
+  };
+}
+
+/** Restarts, rewinds, alerts and non-finite values, each put on the curve. @param {Track} track @param {string} name @param {string} color */
+function flagsOf({ run, x, curve: { fields } }, name, color) {
+  const { step, value } = fields;
+  /** @type {{kind: Flag["kind"], step: number, text: string}[]} */
+  const marks = run.marks.filter((mark) => mark.name === null || mark.name === name);
+  const most = marks.length + MOST_NON_FINITE_FLAGS;
+  value.forEach((each, at) => {
+    const starts = !Number.isFinite(each) && (at === 0 || Number.isFinite(value[at - 1]));
+    if (starts && marks.length < most) marks.push({ kind: "non-finite", step: step[at], text: `${each}` });
+  });
+  return marks.flatMap((mark) => {
+    let nearest = -1;
+    for (let at = 0; at < step.length; at++) {
+      const closer = nearest < 0 || Math.abs(step[at] - mark.step) < Math.abs(step[nearest] - mark.step);
+      if (closer && Number.isFinite(value[at])) nearest = at;
+    }
+    const text = `${run.name}\n${mark.text} at step ${exact(mark.step)}`;
+    return nearest < 0
+      ? []
+      : { kind: mark.kind, x: view.axis === "step" ? mark.step : x[nearest], y: value[nearest], color, text };
+  });
+}
+
+/** @param {number} low @param {number} high @param {number} share @returns {[number, number]} */
+function padded(low, high, share) {
+  const room = high / 2 - low / 2 ? 2 * share * (high / 2 - low / 2) : Math.abs(low) / 10 || 1;
+  return [low - room, high + room];
+}
+
+/** The ranges of both axes; that of y is in powers of ten on a log scale. @param {Line[]} lines @param {Flag[]} flags @param {Metric} metric @param {Set<string>} notes */
+function frame(lines, flags, metric, notes) {
+  const zoom = zoomRange();
+  let [left, right, low, lowestAbove, high, count, notAbove] = [
+    Infinity,
+    -Infinity,
+    Infinity,
+    Infinity,
+    -Infinity,
+    0,
+    0,
+  ];
+  for (const { x, y, spread } of lines) {
+    for (let at = 0; at < x.length; at++) {
+      if (!Number.isFinite(x[at]) || (zoom && (x[at] < zoom[0] || x[at] > zoom[1]))) continue;
+      [left, right] = [Math.min(left, x[at]), Math.max(right, x[at])];
+      if (!Number.isFinite(y[at])) continue;
+      const margin = spread?.[at] || 0;
+      [low, high] = [Math.min(low, y[at] - margin), Math.max(high, y[at] + margin)];
+      if (y[at] > 0) lowestAbove = Math.min(lowestAbove, y[at]);
+      else notAbove++;
+      count++;
+    }
+  }
+  for (const flag of flags) right = Math.max(right, flag.x);
+  if (lines.length && !count)
+    notes.add(left > right ? "No point lies within the zoom." : "No value is finite.");
+  const log = view.log && !metric.percent && notAbove < count;
+  if (view.log && metric.percent) notes.add("A percentage stays on a linear scale.");
+  else if (view.log && count && !log) notes.add("No value is above 0, so the scale stays linear.");
+  else if (log && notAbove)
+    notes.add(`A log scale cannot show the ${counted(notAbove, "point")} at or below 0.`);
+  if (!count) return { log, x: zoom ?? padded(0, 0, 0), y: padded(0, 0, 0), empty: true };
+  const y = log ? padded(Math.log10(lowestAbove), Math.log10(high), 0.06) : padded(low, high, 0.06);
+  return { log, x: zoom ?? padded(left, right, 0.015), y, empty: false };
+}
+
+/** @param {import("./selection.js").Selected} selected @param {Metric} metric @returns {Scene} */
+export function sceneOf({ report, drawn, groups, pens, loose }, metric) {
+  const notes = new Set(/** @type {string[]} */ ([]));
+  const ids = new Set([...drawn.map((run) => run.id), ...groups.flatMap((group) => group.members)]);
+  /** @type {Map<string, Track>} */
+  const tracks = new Map();
+  const without = [];
+  for (const id of ids) {
+    const [run, curve] = [report.byId.get(id), report.curves.get(id)?.get(metric.name)];
+    const x = curve && positions(curve);
+    if (run && curve && x) tracks.set(id, { run, curve, x });
+    else if (run && curve) without.push(run.name);
+  }
+  if (!ids.size) notes.add("No run matches the filters.");
+  else if (without.length)
+    notes.add(`Logged without ${axisTitle(view.axis)}, and so not drawn: ${someOf(without)}.`);
+  else if (!tracks.size) notes.add("None of these runs logged it.");
+
+  const named = new Set(loose.map((run) => run.id));
+  const lines = [...tracks].map(([id, track]) => runLine(track, pens.get(id), !named.has(id)));
+  for (const group of groups) {
+    const [pen, members] = [pens.get(group), group.members.flatMap((id) => tracks.get(id) ?? [])];
+    if (pen && members.length) lines.push(meanLine(group, members, pen, notes));
+  }
+  const flags = [...tracks].flatMap(([id, track]) =>
+    flagsOf(track, metric.name, pens.get(id)?.color ?? themed("muted")),
+  );
+
+  const thinned = [...tracks.values()]
+    .map(({ curve }) => curve)
+    .filter((c) => c.total > c.fields.step.length);
+  if (thinned.length) {
+    const longest = thinned.reduce((a, b) => (a.total > b.total ? a : b));
+    const kept = `${exact(longest.fields.step.length)} of ${exact(longest.total)} points`;
+    notes.add(
+      `Thinned${thinned.length > 1 ? `: ${thinned.length} curves, the longest` : ""} to ${kept}, with the extremes and spikes.`,
+    );
+  }
+  const { empty, ...ranges } = frame(lines, flags, metric, notes);
+  return { lines: empty ? [] : lines, flags: empty ? [] : flags, notes: [...notes], ...ranges };
+}

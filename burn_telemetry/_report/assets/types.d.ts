@@ -1,0 +1,190 @@
+/** What `facts.py` writes into the page, and the little of plotly.js that the page calls. */
+
+type Setting = string | number | boolean | null;
+type Texts = Record<string, string>;
+
+interface Table {
+  title: string;
+  columns: string[];
+  rows: string[][];
+}
+
+/** Something that happened at a step. With a `name` it concerns that metric alone. */
+interface Mark {
+  kind: "restart" | "rewind" | "alert";
+  step: number;
+  name: string | null;
+  text: string;
+}
+
+interface Run {
+  id: string;
+  name: string;
+  status: string;
+  rank: number | null;
+  /** Why it is not ranked, or what to keep in mind about it. */
+  flags: string[];
+  /** By column: a value to sort and filter by, and its text. */
+  cells: Record<string, [Setting, string] | undefined>;
+  /** What runs are compared by: config, logging config and code. */
+  details: Record<string, Texts>;
+  marks: Mark[];
+  /** For a run in trouble: the first cause, and the evidence. */
+  trouble: { cause: string; evidence: string } | null;
+  tables: Table[];
+}
+
+interface Column {
+  id: string;
+  title: string;
+  kind: "fact" | "key" | "score" | "metric";
+  shown: boolean;
+}
+
+interface Group {
+  name: string;
+  members: string[];
+  cells: string[];
+}
+
+interface Verdict {
+  label: string;
+  name: string;
+  measure: string;
+  score: string;
+  recipe: string;
+}
+
+/** The leaderboard of `compare`, or of `compare --over KEYS`. */
+interface Ranking {
+  over: string;
+  heading: string;
+  verdict: Verdict | null;
+  notices: string[];
+  columns: string[];
+  groups: Group[];
+}
+
+interface Metric {
+  name: string;
+  unit: string | null;
+  percent: boolean;
+}
+
+interface Facts {
+  title: string;
+  footer: string;
+  over: string;
+  rankings: Ranking[];
+  columns: Column[];
+  runs: Run[];
+  metrics: Metric[];
+  curveNotes: string[];
+}
+
+interface Shown {
+  step: number;
+  caption: string;
+  image?: string;
+  video?: string;
+  audio?: string;
+  text?: string;
+  table?: Table;
+  histogram?: { counts: number[]; edges: number[] };
+}
+
+/** All values of one name: by run, how many were logged and those that are in the file. */
+interface Reel {
+  name: string;
+  runs: Record<string, { logged: number; shown: Shown[] } | undefined>;
+}
+
+interface PackedCurves {
+  layout: { name: string; length: number; total: number; fields: string[] }[];
+  bytes: string;
+}
+
+interface Payload {
+  /** Changes whenever the file is written with other content. */
+  stamp: string;
+  /** Seconds between updates while `report --watch` runs. */
+  interval: number | null;
+  facts: string;
+  curves: Record<string, PackedCurves>;
+  reels: Reel[];
+  reelsLeftOut: number;
+}
+
+/** Logged points. `regular` is 1 for those kept at even distances, and 0 for extremes. */
+interface Curve {
+  total: number;
+  fields: Record<string, Float64Array> & Record<"step" | "value" | "regular", Float64Array>;
+}
+
+interface Report extends Facts {
+  payload: Payload;
+  byId: Map<string, Run>;
+  curves: Map<string, Map<string, Curve>>;
+}
+
+type Filter = { values: string[] } | { min: number | null; max: number | null };
+
+interface View {
+  search: string;
+  filters: [string, Filter][];
+  columns: string[] | null;
+  sort: string;
+  descending: boolean;
+  page: number;
+  chosen: string[];
+  over: string | null;
+  axis: string;
+  log: boolean;
+  smoothing: number;
+  zoom: [string, number, number][];
+  metrics: string;
+  toggled: string[];
+  steps: [string, number][];
+}
+
+interface Pen {
+  color: string;
+  dash: string;
+}
+
+/** One drawn line. `read` describes its point at an index; `quiet` lines have no legend entry. */
+interface Line {
+  name: string;
+  pen: Pen;
+  quiet: boolean;
+  x: ArrayLike<number>;
+  y: ArrayLike<number>;
+  read(index: number): string;
+  record(index: number): (string | number)[];
+  smooth?: { x: number[]; y: number[] };
+  spread?: number[];
+}
+
+interface Flag {
+  kind: Mark["kind"] | "non-finite";
+  x: number;
+  y: number;
+  color: string;
+  text: string;
+}
+
+/** All that one chart shows. */
+interface Scene {
+  lines: Line[];
+  flags: Flag[];
+  notes: string[];
+  log: boolean;
+  x: [number, number];
+  y: [number, number];
+}
+
+declare const Plotly: {
+  react(root: Element, data: object[], layout: object, config: object): Promise<unknown>;
+  purge(root: Element): void;
+  toImage(figure: object, options: object): Promise<string>;
+};
