@@ -34,7 +34,7 @@ check: .venv/dev.done .tools/web.done
 	$(WEB)/biome check --error-on-warnings
 	$(WEB)/tsc
 
-bench: .venv/dev.done
+bench: .venv/bench.done
 	$(BIN)/python -m benchmarks
 
 soak: .venv/dev.done
@@ -45,7 +45,7 @@ reference: .venv/dev.done
 
 # torch is pinned in pyproject.toml and left out here, as what it needs depends on its build.
 lock: .venv/base.done
-	echo torch | $(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
+	echo torch | $(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group bench --universal \
 		--python-version 3.10 --excludes /dev/stdin --no-annotate \
 		--custom-compile-command "make lock" --output-file requirements.lock
 
@@ -55,7 +55,7 @@ lock: .venv/base.done
 	$(BIN)/python -m pip install --quiet --no-compile --constraint requirements.lock uv torch==2.13.0
 	touch $@
 
-.venv/demo.done .venv/dev.done: .venv/%.done: .venv/base.done pyproject.toml requirements.lock
+.venv/demo.done .venv/dev.done .venv/bench.done: .venv/%.done: .venv/base.done pyproject.toml requirements.lock
 	$(BIN)/uv pip install --quiet --constraint requirements.lock --editable ".[all]" --group $*
 	touch $@
 
