@@ -92,6 +92,10 @@ def _stale_artifacts(notes, said, histories):
 
 def _differences(folder, history, rank):
     wanted, path = memory.read(history), history.dir
+    if any("destinations lack what children logged" in problem for problem in history.problems):
+        for series in (wanted.points, wanted.values):
+            for name in [name for name in series if name.startswith(("child", "view"))]:
+                del series[name]
     points = {name: sorted(found) for name, found in wanted.points.items()}
     if not points:
         return
@@ -110,7 +114,8 @@ def _differences(folder, history, rank):
         except Exception as error:
             yield f"{key} of rank {rank} cannot be read: {error!r}"
             continue
-        if (found := {n: sorted(series) for n, series in held.points.items() if series}) != points:
+        found = {name: sorted(held.points.get(name, ())) for name in points}
+        if found != points or not held.points.keys() <= set(history.names):
             yield f"{key} of rank {rank} holds {found}, not {points}"
         if held.status != history.status:
             yield f"{key} of rank {rank} says {held.status}, not {history.status}"
