@@ -75,6 +75,7 @@ class Feed:
         self._attached_offsets = dict(start.attached)
         #: The most records in a batch.
         self.most = _ROWS_AT_ONCE
+        self._rewinder_knows_past = False
         self._past: tuple[int, Progress] | None = None
         self._skip_to(start.position)
 
@@ -238,7 +239,7 @@ class Feed:
         ):
             self._run.progress()
             known = [e for e in reader.events(frames) if isinstance(e, Definition | Params)]
-            for record in self._selection.apply(known):
+            for record in self._selection.apply([*known]):
                 self._note(record)
         scanner.offset = min(scanner.offset, end)
 

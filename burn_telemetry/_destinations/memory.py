@@ -52,7 +52,7 @@ class Memory(Destination):
         run.replay = True
 
     def write(self, records: Sequence[Record]) -> None:
-        job = self._run and self._run.attached_job
+        job = self._run.attached_job if self._run else None
         with self._lock:
             self._columns.extend(records, None if job is None else ATTACHED + job)
 

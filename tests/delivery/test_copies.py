@@ -11,8 +11,8 @@ from burn_telemetry._cli.main import main
 from burn_telemetry._delivery.backlog import damaged_output
 from burn_telemetry._read.state import read_state
 from tests.destinations.files import cursors_lost, curve, log_steps, start, sync
-from tests.probes import Probe, notices
-from tests.readers import jsonl, tensorboard
+from tests.probes import Probe, notices, python
+from tests.readers import jsonl, rerun, tensorboard
 
 
 def begin(folder="runs/first", place="shared"):
@@ -139,3 +139,21 @@ def test_a_destination_whose_cursor_is_lost_is_known_from_the_journal(damage, ca
     assert main(["sync", "run"]) == 0
     assert "delivered to jsonl" in capsys.readouterr().out
     assert jsonl.read("run").points["train/loss"] == curve(range(5))
+
+
+@pytest.mark.slow
+def test_a_backup_leaves_a_recording_outside_the_run_whole():
+    done = python("""
+        import shutil
+
+        with bt.Run([bt.Rerun(path="out.rrd")], "runs/first", close_timeout=120) as run:
+            for step in range(100):
+                run.log({"train/loss": step}, step)
+                if step == 10:
+                    run.flush(120)
+                    shutil.copytree("runs/first", "runs/backup")
+        shutil.rmtree("runs/first")
+    """)
+    assert done.returncode == 0, done.stderr
+    assert sync("runs", "--trust") == 1
+    assert rerun.read_file(Path("out.rrd")).points["train/loss"] == curve(range(100))

@@ -248,7 +248,10 @@ class EventWriter:
         stage, tag = self._place(record.name)
         try:
             summary = summaries.media(tag, record.value)
-        except Exception as error:  # it would fail again, and hold up all that follows
+        except Exception as error:
+            if getattr(error, "errno", None):  # such as a codec's file that cannot be opened now
+                raise
+            # It would fail again, and hold up all that follows.
             self._once.warn(record.name, f"{self._run.key} cannot show {record.name!r}: {error}")
         else:
             if summary:
