@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import sys
 import threading
@@ -30,6 +31,8 @@ class ExitWatch:
             self._undo.append(patches.hook_thread_errors(self._on_thread_error))
 
     def uninstall(self) -> None:
+        if not threading.main_thread().is_alive() and type(self.error()) is KeyboardInterrupt:
+            _exit_by_ctrl_c()
         while self._undo:
             self._undo.pop()()
         self._exit = self._stack = self._old_error = None
@@ -49,6 +52,15 @@ class ExitWatch:
             self._exit, self._stack = error, None
             for frame, line in traceback.walk_stack(caller):
                 self._stack = TracebackType(self._stack, frame, frame.f_lasti, line)
+
+
+def _exit_by_ctrl_c() -> None:
+    """Python up to 3.12 forgets to, and exits with 1, if any `exec` has run since the interrupt.
+
+    Closing a run may import a dataclass, which runs one. Another that is interrupted reminds it.
+    """
+    with contextlib.suppress(KeyboardInterrupt):  # the one raised here
+        exec("raise KeyboardInterrupt")
 
 
 def _returned(frame: FrameType) -> bool:

@@ -186,3 +186,14 @@ def test_a_generator_that_is_dropped_has_not_failed():
     next(unfinished)
     unfinished.close()
     assert bt.load("run").status == "finished"
+
+
+def test_ctrl_c_stays_the_exit_whatever_the_close_imports():
+    program = """
+        class Importing(bt.Destination):
+            def write(self, records): pass
+            def close(self, status): exec("pass")  # as defining a dataclass does
+        run = bt.Run([Importing()], dir="run")
+        signal.raise_signal(SIGINT)
+    """
+    finish(script(program), code=-signal.SIGINT)
