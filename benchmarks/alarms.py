@@ -95,6 +95,8 @@ def rates(runs: int, seed: int) -> dict[str, tuple[int, float | None]]:
         "uneven steps": (0, 0),
         "evaluations of 5 s to 20 min": (1200, 0),
         "blocking checkpoints of 5 s to 2 min": (0, 120),
+        "long evaluations of 5 s to 1 h": (3600, 0),
+        "long blocking checkpoints of 5 s to 10 min": (0, 600),
     }.items():
         wrong = sum(first_stall(rng, timeline(*longest)) is not None for _ in range(runs))
         found[f"false stall: {name}"] = (wrong, None)

@@ -91,7 +91,7 @@ def _columns(ranks: Sequence[RankReport], found: Diagnosis) -> list[Column]:
 def _details(report: RankReport, most: int | None) -> Iterator[Text]:
     stack = report.stack
     if most and "Current thread" in stack and report.status == "killed" and report.signal:
-        stack = stack[stack.index("Current thread") :]
+        stack = stack[stack.index("Current thread") :].partition("\n\n")[0]
     parts = {"Error": (report.error or "") * (report.status == "failed"), "Stack": stack}
     if most and parts["Error"]:
         del parts["Stack"]

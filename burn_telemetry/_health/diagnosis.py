@@ -89,7 +89,7 @@ def _findings(ranks: Sequence[RankFacts], alerts: Sequence[Alert]) -> list[Findi
         # It explains a stall or a lost connection, but not another rank's own crash.
         *([stall, *faults, missing] if faults else [missing, stall]),
         findings.failure(ranks, of_its_own=False),
-        findings.stop(ranks),
+        None if faults else findings.stop(ranks),  # then it is the launcher's doing
         None if diverged else findings.non_finite(ranks, losses=False),
     ]
     if not (stall or diverged or faults or trouble[-1]):

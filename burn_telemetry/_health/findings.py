@@ -79,7 +79,7 @@ def death(ranks: Sequence[RankFacts], alerts: Sequence[Alert]) -> Finding | None
     if reading.memory and reading.memory_limit:
         full = ", so it may have run out" * (reading.memory > _NEARLY_FULL * reading.memory_limit)
         used, limit = reading.memory / _GIB, reading.memory_limit / _GIB
-        evidence.append(f"it last had {used:.1f} of {limit:.1f} GiB of memory{full}")
+        evidence.append(f"it last had {used:.2f} of {limit:.1f} GiB of memory{full}")
     if len(suspects) > 1 and not reading.signal:
         text = f"{listed([r.rank for r in suspects])} died together {step}: each {how}"
         return Finding("died", text, None, evidence, facts.last_seen)

@@ -14,7 +14,7 @@ from burn_telemetry._health.activity import Activity
 from burn_telemetry._health.job import JobWatch
 from burn_telemetry._health.non_finite import NonFinite, Turn, is_loss
 from burn_telemetry._health.recording import Recording
-from burn_telemetry._journal.frames import EVENT, KIND_AT
+from burn_telemetry._health.skimming import skim
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource
@@ -25,17 +25,16 @@ from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.periodic import Periodic
 
 _KEPT_ALERTS, _LONGEST_SHARED_TEXT = 10, 500
-_FRAMES_AT_ONCE = 1000
-_ALERT = b'{"type":"alert"'
 _LEAST_TIMEOUT = 1.0
 
 
 class Journal(Protocol):
     """What the monitor needs of the run's recorder."""
 
-    step: int
-    epoch: int
-
+    @property
+    def step(self) -> int: ...
+    @property
+    def epoch(self) -> int: ...
     @property
     def redactor(self) -> Redactor: ...
     @property
@@ -119,10 +118,9 @@ class Monitor:
         """For up to `budget` seconds of CPU, so that a flood of rows does not slow the training."""
         checks_values, until = "non_finite" in self._detectors, time.thread_time() + budget
         while (checks_values or not self._alone) and time.thread_time() < until:
-            if not (frames := self._reader.scanner.read(_FRAMES_AT_ONCE)):
+            records = skim(self._reader, every_row=self._non_finite.is_following)
+            if records is None:
                 return
-            wanted = [f for f in frames if f[KIND_AT] != EVENT or f.startswith(_ALERT, KIND_AT + 1)]
-            records = self._reader.entries(wanted)
             if checks_values:
                 self._report(self._non_finite.feed(r for r in records if isinstance(r, Scalars)))
             for alert in (r for r in records if type(r) is Alert and not self._alone):

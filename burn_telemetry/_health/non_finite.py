@@ -51,6 +51,11 @@ class NonFinite:
         self._was_finite: set[str] = set()
         self._curves: dict[str, _Curve] = {}
 
+    @property
+    def is_following(self) -> bool:
+        """Whether finite rows matter too, as they may end an incident."""
+        return any(curve.bad or curve.reported for curve in self._curves.values())
+
     def feed(self, rows: Iterable[Scalars]) -> list[Turn]:
         """The new incidents in the next rows of a journal."""
         turns: list[Turn] = []

@@ -43,10 +43,12 @@ def both_ways(run, ours=OURS):
     ],
 )
 def test_a_single_run(options, code, status):
+    captures = ["++telemetry.capture_output=true"] if code or "workers=2" in options else []
+
     def run(more, env, cwd):
         finish(APP, *options, *more, "hydra.run.dir=run", env=env, cwd=cwd, code=code)
 
-    files = both_ways(run)
+    files = both_ways(run, [*OURS, *captures])
     assert json.loads(files["0.json"])["heard"] == ["set before", None]
     assert ("0.returned" in files) == (code == 0)
     history = bt.load("logged/run")
@@ -67,3 +69,10 @@ def test_a_sweep(launcher):
 
     assert sorted(both_ways(run)) == ["0.json", "0.returned", "1.json", "1.returned"]
     assert [run.status for run in bt.load_sweep("logged/sweep").runs] == ["finished"] * 2
+
+
+def test_a_loss_is_said_where_hydras_logging_is_disabled():
+    Path("file").touch()
+    options = ["hydra/job_logging=disabled", "logger.jsonl.path=file/metrics.jsonl"]
+    printed = finish(APP, "out=.", *OURS, *options, "++telemetry.close_timeout=1").printed
+    assert "undelivered: jsonl" in printed

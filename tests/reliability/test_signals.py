@@ -12,6 +12,7 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._process.signals import watched
+from tests.probes import notices
 from tests.reliability.processes import closed_as, curve, finish, script, start, trained
 
 WATCHED = sorted(watched())
@@ -75,6 +76,20 @@ def test_a_program_may_handle_sigterm_and_go_on(heard, set_later, steps, status)
     history = run.destinations["memory"].history
     assert heard == [signal.SIGTERM]
     assert (history.status, curve(history)) == (status, trained(range(steps)))
+
+
+def test_a_warning_in_the_last_evaluation_says_how_to_be_ranked(caplog):
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    for folder in ("unsaid", "said"):
+        with bt.Run(dir=folder) as run:
+            signal.raise_signal(signal.SIGUSR1)
+            run.log({"val/loss": 1.0})
+            if folder == "said":
+                run.close("finished")
+    signal.signal(signal.SIGUSR1, before)
+    assert [bt.load(folder).status for folder in ("unsaid", "said")] == ["preempted", "finished"]
+    (notice,) = notices(caplog)
+    assert 'run.close("finished")' in notice
 
 
 def test_an_event_loop_still_gets_its_signals(heard):

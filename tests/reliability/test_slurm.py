@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._process.slurm import is_requeued
 from burn_telemetry._read.state import find_runs
 from tests.probes import wait_for
 from tests.readers import jsonl, tensorboard, wandb
@@ -48,7 +49,7 @@ def test_steps_of_one_allocation_are_runs_of_two_ranks_each(slurm):
     assert found == [[{"STEP_ID": s, "PROCID": rank} for rank in (0, 1)] for s in (0, 1)]
 
 
-def test_a_requeued_job_of_two_ranks_goes_on_as_one_run(slurm):
+def test_a_requeued_job_of_two_ranks_goes_on_as_one_run(slurm, monkeypatch):
     """Hydra names a new folder after the clock, for each rank and each start."""
     options = "endings=[wait] logger=jsonl+tensorboard 'hydra.run.dir=outputs/${now:%M%S%f}'"
     job = submit(slurm, f"srun {sys.executable} {APP} {options}", "--ntasks=2", "--requeue")
@@ -57,8 +58,11 @@ def test_a_requeued_job_of_two_ranks_goes_on_as_one_run(slurm):
     slurm("scontrol", "requeue", job)
     wait_for(lambda: bt.load(the_run()).status != "running")
     assert bt.load(the_run()).status == "preempted"
+    monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+    assert is_requeued(first.environment["slurm"]) is True
     slurm.restart_at_once()
     slurm.await_empty_queue()
+    assert is_requeued(bt.load(the_run()).environment["slurm"]) is False
 
     for rank in (0, 1):
         history = bt.load(the_run(), rank=rank)
