@@ -23,6 +23,13 @@ def test_the_api_page_names_everything_public():
     assert {*bt.__all__, *records.__all__, *testing.__all__, *methods} - words == set()
 
 
+def test_the_picture_of_the_architecture_has_exactly_the_rooms():
+    picture = (ROOT / "docs/architecture.md").read_text().split("```")[1]
+    rooms = {path.parent.name for path in ROOT.glob("burn_telemetry/*/__init__.py")}
+    assert set(re.findall(r"(?<![\w.])(_\w+|integrations|testing)", picture)) == rooms
+    assert [path.name for path in ROOT.glob("burn_telemetry/_[a-z]*.py")] == []
+
+
 def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()
 
