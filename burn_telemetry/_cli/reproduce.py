@@ -54,5 +54,5 @@ def _lines(rebuilt: Rebuilt, terminal: Terminal) -> list[Text]:
         table = terminal.table([Column("package", list(packages)), *versions])
         lines += [line(), line("Packages that differ", "bold"), *table]
     else:
-        lines.append(line("The installed packages are the run's."))
+        lines += [line(), line("The installed packages are the run's.")]
     return [*lines, line(), line("Nothing was run. To run it:", "bold"), line(rebuilt.command)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from burn_telemetry._compare.entry import UNREADABLE, Entry, by_sweep, grouped
 from burn_telemetry._compare.fields import table_of
 from burn_telemetry._compare.index import Index, Stamps
+from burn_telemetry._compare.keys import settings_that_differ
 from burn_telemetry._compare.planned import Unfinished, planned_jobs, unfinished
 from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.where import Condition, select
@@ -84,9 +85,14 @@ class Finder:
     def _scan(self, index: Index, quiet: bool) -> list[Entry]:
         stamps, plans, runs = Stamps(), dict[Path, SweepPlan](), dict[Path, str]()
         empty = [root for root in self.roots if not self._walk(root, stamps, plans, runs)]
+        will_store = not empty and index.takes(len(runs))
 
         def entry_at(path: Path, where: str) -> Entry:
-            return index.unchanged(path, where, stamps) or self._entry(path, where, stamps)
+            if entry := index.unchanged(path, where, stamps):
+                return entry
+            if will_store:
+                stamps.add_run(path)
+            return self._entry(path, where)
 
         entries = [entry_at(*run) for run in track(runs.items(), "reading runs", quiet=quiet)]
         entries += planned_jobs(plans, entries, entry_at, stamps.add)
@@ -98,9 +104,10 @@ class Finder:
             self._once.warn(root, f"there are no runs in {root}")
         _link_copies(entries)
         _link_children(entries)
+        _name_starts([entry for entry in entries if "start" in entry.child])
         entries = [entry for jobs in by_sweep(entries) for entry in jobs]
         self.unfinished = unfinished(plans, entries)
-        if not empty:
+        if will_store:
             index.store(entries, stamps, self.unfinished)
         return entries
 
@@ -125,9 +132,7 @@ class Finder:
             found = found or is_run or path in plans
         return found
 
-    def _entry(self, path: Path, where: str, stamps: Stamps | None = None) -> Entry:
-        if stamps is not None and self._indexed:
-            stamps.add_run(path)
+    def _entry(self, path: Path, where: str) -> Entry:
         try:
             state = read_state(path)
             follower = self._followers.get((path, state.info.id)) or Follower(state.folder)
@@ -164,3 +169,17 @@ def _link_children(entries: Sequence[Entry]) -> None:
             first = {"start": 0} if any("start" in run.child for run in runs) else {}
             for run in runs:
                 run.child, run.result, run.linked = {**first, **run.child}, result, True
+
+
+def _name_starts(runs: Sequence[Entry]) -> None:
+    """A key that every job sets alike for each of its starts, as `fold`, tells them apart too."""
+    settings = [{**run.params, **run.config} for run in runs]
+    keys = [*settings_that_differ(runs), *(runs[0].params if runs else ())]
+    for key in keys:
+        if all(key in own for own in settings):
+            pairs = zip(runs, settings, strict=True)
+            by_start = {(repr(run.child["start"]), repr(own[key])) for run, own in pairs}
+            starts, values = map(set, zip(*by_start, strict=True))
+            if len(by_start) == len(starts) and len(values) > 1:
+                for run, own in zip(runs, settings, strict=True):
+                    run.child = {**run.child, key: own[key]}

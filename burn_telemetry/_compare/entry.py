@@ -152,7 +152,11 @@ class Entry:
     @cached_property
     def state(self) -> RunState | None:
         """Read on first use if the entry comes from the index, as is `summary`."""
-        return read_state(Path(self.path)) if self.id and self.path else None
+        if not (self.id and self.path):
+            return None
+        state = read_state(Path(self.path))
+        state.info.environment = {}  # most of a run's weight in memory
+        return state
 
     @cached_property
     def summary(self) -> Summary:

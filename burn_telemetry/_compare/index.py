@@ -165,15 +165,16 @@ class Index(contextlib.AbstractContextManager["Index"]):
                     return entry
         return None
 
+    def takes(self, runs: int) -> bool:
+        return self._path is not None and runs >= FEWEST_RUNS
+
     def store(self, entries: Sequence[Entry], stamps: Stamps, left: Sequence[Unfinished]) -> None:
         reusable = [_is_reusable(entry) for entry in entries]
         settled = not any(entry.live or entry.status == UNREADABLE for entry in entries)
         # While runs go on, it is rewritten only when that saves enough reading.
         is_worthwhile = settled or sum(reusable) - self._reused > len(entries) / 50
         size = sum(len(entry.config) + 3 * len(entry.values) for entry in entries)
-        if not (
-            self._path and is_worthwhile and len(entries) >= FEWEST_RUNS and size < _MOST_VALUES
-        ):
+        if not is_worthwhile or size > _MOST_VALUES:
             return
         table = table_of(entries) if settled else {}
         facts = {

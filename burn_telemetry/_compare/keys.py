@@ -14,7 +14,12 @@ from burn_telemetry._model.settings import Telemetry
 
 #: The column for the version of the code, and its name where the config has a `commit` too.
 _CODE_KEYS = ("commit", "run.commit")
-_OUR_OPTIONS = {"leaderboard", "skip_finished", *(f.name for f in dataclasses.fields(Telemetry))}
+_OUR_OPTIONS = {
+    "leaderboard",
+    "name_template",
+    "skip_finished",
+    *(f.name for f in dataclasses.fields(Telemetry)),
+}
 _OUR_LOGGERS = {
     "alerts",
     "console",

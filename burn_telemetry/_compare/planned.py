@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -46,7 +45,7 @@ def planned_jobs(
                 watch(path)
                 # Stored outside the sweep's folder, as by telemetry.dir.
                 if str(path) not in at_path and holds_run(path):
-                    entry = at_path[str(path)] = read(path, os.path.relpath(path))
+                    entry = at_path[str(path)] = read(path, str(path))
                     if _job_of(entry) == (plan.id, job.job):
                         runs.append(entry)
                         yield entry

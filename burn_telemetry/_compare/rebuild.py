@@ -46,7 +46,7 @@ class Rebuilt(NamedTuple):
 
 def rebuild(state: RunState, folder: Path, repository: Path | None = None) -> Rebuilt:
     """Raises `TelemetryError`, and leaves nothing, if not even the commit can be had."""
-    info, folder = state.info, folder.absolute()
+    info, folder = state.info, Path(os.path.abspath(folder))
     facts = code_facts(info.environment)
     commit = str(facts.get("commit") or "")
     if not re.fullmatch("[0-9a-f]{40,64}", commit):

@@ -109,12 +109,11 @@ class Sweep:
             return pd.DataFrame(columns=table.titles)
         labels, arrays = zip(*pieces, strict=True)
         split = len(labels[0])
-        rows = np.repeat(np.arange(len(labels)), [len(columns[0]) for columns in arrays])
-        frame = pd.DataFrame(list(labels), columns=table.titles[:split])
-        frame = frame.take(rows).reset_index(drop=True)
-        for title, parts in zip(table.titles[split:], zip(*arrays, strict=True), strict=True):
-            frame[title] = np.concatenate(parts)
-        return frame
+        lengths = [len(columns[0]) for columns in arrays]
+        curves = pd.DataFrame(list(labels), columns=table.titles[:split])
+        columns: dict[str, Any] = {t: curves[t].array.repeat(lengths) for t in curves.columns}
+        parts = zip(table.titles[split:], zip(*arrays, strict=True), strict=True)
+        return pd.DataFrame(columns | {t: np.concatenate(part) for t, part in parts}, copy=False)
 
     def diff(self) -> pd.DataFrame:
         """A row for each key of the config, logging, code and packages in which the runs differ."""

@@ -112,17 +112,21 @@ def test_a_search_with_two_objectives_has_trade_offs_and_no_winner(app):
 
 def test_a_job_that_starts_a_run_for_each_fold_is_ranked_whole(app, cli):
     def task(cfg):
-        for loss in {0.1: [0.1, 0.9, 0.9], 0.2: [0.3] * 3, 0.3: [0.01, 0.01, None]}[cfg.lr]:
+        losses = {0.1: [0.1, 0.9, 0.9], 0.2: [0.3] * 3, 0.3: [0.01, 0.01, None]}
+        for fold, loss in enumerate(losses[cfg.lr]):
             loss += 0  # the last job fails between two of its runs
             with bt.start(cfg) as run:
                 run.define("val/loss", goal="min")
                 run.log({"val/loss": loss})
+                run.log_params({"fold": fold})
 
     out = app.run("-m", "lr=0.1,0.2,0.3", "hydra.sweep.dir=s", task=task, code=1)
     assert "Winner: lr=0.2\nReproduce with: lr=0.2\n" in out
     rows = cli("compare", "s", "--where", "lr<0.3", "--json").json
     assert len({row["name"] for row in rows}) == 6
-    assert [row["values"] for row in rows[:3]] == [{"lr": 0.2, "start": n} for n in range(3)]
+    assert [(row["values"]["lr"], row["values"]["fold"]) for row in rows[:3]] == [
+        (0.2, n) for n in range(3)
+    ]
 
 
 def test_the_same_sweep_twice_into_one_folder_counts_once(app, cli):
