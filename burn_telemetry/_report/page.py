@@ -20,7 +20,7 @@ from burn_telemetry._report import curves, trouble
 from burn_telemetry._report.document import document
 from burn_telemetry._report.gallery import gallery
 from burn_telemetry._report.leaderboards import RunTable, key_of, rankings
-from burn_telemetry._report.readings import Reading
+from burn_telemetry._report.readings import RunReading
 
 # A table of ranks takes a whole read of each, so of healthy runs only the leading ones get one.
 _LEADING_RUNS = 8
@@ -32,7 +32,7 @@ class Page:
 
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         self._patterns = patterns
-        self._readings: dict[str, Reading] = {}
+        self._readings: dict[str, RunReading] = {}
 
     def render(self, ranking: Ranking, title: str, interval: float | None = None) -> str:
         """With `interval`, an open page looks for a newer version of its file that often."""
@@ -78,7 +78,9 @@ class Page:
         most, readings, found = curves.points_a_curve(entries, names), {}, False
         for entry in track(entries, "drawing runs", quiet=bool(self._readings)):
             if entry.state is not None:
-                reading = readings[key_of(entry)] = self._readings.get(key_of(entry)) or Reading()
+                reading = readings[key_of(entry)] = (
+                    self._readings.get(key_of(entry)) or RunReading()
+                )
                 reading.refresh(entry, entry.state, names, most)
                 news = [problem for problem in reading.problems if problem not in entry.problems]
                 entry.problems, found = [*entry.problems, *news], found or bool(news)
@@ -87,7 +89,7 @@ class Page:
 
     def _run(self, standing: Standing, place: int, table: RunTable) -> dict[str, Any]:
         entry = standing.entry
-        reading = self._readings.get(key_of(entry)) or Reading()
+        reading = self._readings.get(key_of(entry)) or RunReading()
         is_troubled, diagnosis = trouble.is_troubled(entry, reading.alerts), None
         if (state := entry.state) is not None:
             has_ranks = state.info.world_size > 1 and place < _LEADING_RUNS

@@ -23,7 +23,7 @@ from burn_telemetry._report.trouble import marks_of
 _LONGEST_VALUE = 4000
 
 
-class Reading:
+class RunReading:
     def __init__(self) -> None:
         self.curves: dict[str, Any] = {}
         self.reels: dict[str, Reel] = {}
