@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import burn_telemetry as bt
 
-CLASSES = {0: "background", 1: "ring"}
+CLASSES = {1: "ring"}
 PIXELS, REACH = 96, 2.0
 
 
@@ -62,7 +62,8 @@ def detection(cloud: np.ndarray, fitted: np.ndarray) -> bt.Image:
     overlap = (mask & (seen > 0)).sum() / (mask | (seen > 0)).sum()
     box = {"xyxy": (corners + REACH) / (2 * REACH) * PIXELS, "label": "ring", "score": overlap}
     pixels = np.sqrt(seen / seen.max())
-    return bt.Image(pixels, boxes=[box], masks={"fitted": mask.astype(int)}, classes=CLASSES)
+    ids = np.where(mask, 1, -1)  # a negative id leaves a pixel as it is
+    return bt.Image(pixels, boxes=[box], masks={"fitted": ids}, classes=CLASSES)
 
 
 @hydra.main(version_base=None, config_path="conf", config_name="config")
@@ -94,7 +95,9 @@ def main(cfg: DictConfig) -> None:
                 values = {
                     "val/distance": error.mean(),
                     "scene/fitted": rr.Points3D(fitted, colors=colors, radii=0.012),
-                    "scene/bounds": rr.Boxes3D(mins=fitted.min(0), sizes=np.ptp(fitted, axis=0)),
+                    "scene/bounds": rr.Boxes3D(
+                        mins=fitted.min(0), sizes=np.ptp(fitted, axis=0), fill_mode="MajorWireframe"
+                    ),
                     "detections": detection(cloud, fitted),
                 }
                 run.log(values, step)

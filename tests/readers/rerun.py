@@ -117,7 +117,7 @@ def _value(row):
         return bt.Tensor(np.array(tensor["buffer"]).reshape(tensor["shape"]))
     if "BarChart:values" in row:
         counts, lefts = (row[f"BarChart:{part}"][0]["buffer"] for part in ("values", "abscissa"))
-        edges = (*lefts, lefts[-1] + row["BarChart:widths"][-1])
+        edges = (*lefts, lefts[-1] + row.get("BarChart:widths", [0])[-1])
         return bt.Histogram(bins=len(counts), counts=tuple(counts), edges=edges)
     if "AssetAudio:blob" in row:
         with wave.open(io.BytesIO(bytes(row["AssetAudio:blob"][0]))) as file:

@@ -85,6 +85,9 @@ class Server(ThreadingHTTPServer):
     def _ServerFeaturesQuery(self, given):
         return {"serverInfo": {"features": []}}
 
+    def _InputFields(self, given):
+        return {"TypeInfo": {"inputFields": [{"name": "tags"}]}}
+
     def _RunResumeStatus(self, given):
         run = self.runs.get(given["name"])
         bucket = run and {

@@ -115,12 +115,12 @@ class Connection:
 
     def write(self, records: Sequence[Record | Alert]) -> None:
         rows: list[Row] = []
-        described = False
+        described, job = False, self._run.attached_job
         for record in records:
             if isinstance(record, Scalars):
-                rows.append((self._sent_rows.number(record.time), record, None))
+                rows.append((self._sent_rows.number(record.time, job), record, None))
             elif isinstance(record, Media):
-                row = self._sent_rows.number(record.time)
+                row = self._sent_rows.number(record.time, job)
                 shown = self._show(record, row) if self._sent_rows.may_lack_file(row) else None
                 rows.append((row, record, shown))
             elif isinstance(record, Artifact | Alias):
@@ -137,7 +137,7 @@ class Connection:
             before, self._config = self._config, describe.config(self._run, self._once)
             news = {k: v for k, v in self._config.items() if k not in before or before[k] != v}
             self._sdk.config.update(news, allow_val_change=True)
-        self._summary.add(rows)
+        self._summary.add(rows, attached=job is not None)
         self._rows.send(row for row in rows if self._sent_rows.lacks(row[0]))
 
     def flush(self) -> None:

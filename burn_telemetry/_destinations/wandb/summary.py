@@ -21,10 +21,11 @@ class WandbSummary:
         self._changed: set[str] = set()
         self._newest: Scalars | Media | None = None
 
-    def add(self, rows: Iterable[Row]) -> None:
+    def add(self, rows: Iterable[Row], *, attached: bool = False) -> None:
+        """An attached job's rows do not move the run's step."""
         tables: dict[tuple[str, ...], list[tuple[Number, ...]]] = {}
         for _, record, shown in rows:
-            self._newest = record
+            self._newest = self._newest if attached else record
             if isinstance(record, Scalars):
                 self._last.update(zip(record.names, record.values, strict=True))
                 tables.setdefault(record.names, []).append(record.values)

@@ -98,6 +98,22 @@ def test_after_a_change_of_filters_only_later_records_are_sent():
     assert sent(["all"], 3, [1, 2, 3, 4, 5, 6]) == [(3, 5), (4, 6)]
 
 
+@given(st.lists(st.tuples(st.lists(st.sampled_from([None, 0, 1])), st.integers(0, 3)), min_size=1))
+def test_rows_of_attached_jobs_arrive_once_in_whatever_order_they_are_replayed(openings):
+    state, server, logged = {}, [], []
+    for live, lost in [*openings, ([], 0)]:
+        rows = SentRows(state, [], len(server))
+        replayed = sorted(logged, key=lambda record: -1 if record[0] is None else record[0])
+        news = [(job, len(logged) + at) for at, job in enumerate(live)]
+        numbered = [(rows.number(1.0, record[0]), record) for record in replayed + news]
+        sent = [(number, record) for number, record in numbered if rows.lacks(number)]
+        rows.store()
+        server += sent[: max(len(sent) - lost, 0)]
+        logged += news
+    assert [number for number, _ in server] == list(range(len(logged)))
+    assert {record for _, record in server} == set(logged)
+
+
 @pytest.mark.slow
 def test_disabled_writes_nothing_and_training_never_imports_the_sdk():
     code = """if True:
