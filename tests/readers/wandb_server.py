@@ -200,7 +200,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers["Authorization"] != f"Basic {b64encode(f'api:{KEY}'.encode()).decode()}":
             self._reply(401, {"errors": [{"message": "user is not logged in"}]})
         elif self.path == "/graphql":
-            operation = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1]
+            named = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])
+            operation = named[1] if named else "anonymous"
             self._answer(operation, server.graphql, operation, request.get("variables"))
         else:
             self._answer("stream", server.stream, self.path.split("/")[-2], request)

@@ -229,6 +229,21 @@ def test_a_resumed_run_goes_on_in_the_same_series(http):
     assert len(received.events("run.config")) == 1
 
 
+def test_an_attached_score_arrives_and_leaves_the_status_and_progress(http):
+    with start(otel(http)) as run:
+        run.expect(steps=200)
+        log(run)
+    with bt.attach(run.dir) as attached:
+        attached.log({"score": 0.5}, 20)
+    assert sync(run) == 0
+    received = http.received(run)
+    assert received.readback().points == {"loss": CURVE, "score": [(20, 0.5)]}
+    assert (received.statuses(), received.series("run.progress")[-1][1]) == (
+        ["running", "finished"],
+        1,
+    )
+
+
 def test_a_job_that_moves_keeps_its_resource(http):
     first, second = info(host="node1"), info(host="node2")
     second.state = first.state

@@ -23,7 +23,7 @@ from tests.destinations.otel.servers import (
     Reply,
     partial_success,
 )
-from tests.probes import notices, wait_for
+from tests.probes import notices, python, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -334,6 +334,22 @@ def test_signals_fail_apart(http, signal, reply, caplog):
     http.answer = lambda request: None
     assert sync(run, "--retry-refused") == 0
     assert_complete(http, run)
+
+
+def test_too_few_file_descriptors_lose_nothing(http):
+    code = """
+        import resource
+        destination = bt.OTel(endpoint=sys.argv[1])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (12, 12))
+        with bt.Run([destination], "run", close_timeout=1) as run:
+            for step in range(200):
+                run.log({"loss": step / 8}, step)
+    """
+    done = python(code, http.endpoint)
+    assert done.returncode == 0, done.stderr
+    run = bt.load("run")
+    assert sync(run) == 0
+    assert sorted(set(http.received(run).readback().points["loss"])) == CURVE
 
 
 def test_a_request_that_times_out_is_no_progress(http):

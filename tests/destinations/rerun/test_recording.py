@@ -264,6 +264,18 @@ def test_sync_repairs_a_damaged_file(path, offset):
     assert (held.points, held.status) == ({"train/loss": curve(range(5))}, "finished")
 
 
+def test_attached_scores_end_as_in_the_run():
+    with start(bt.Rerun()) as run:
+        log_steps(run, range(5), name="loss")
+    for value in (1, 2):
+        with bt.attach(run.dir) as attached:
+            attached.log({"score": value, "loss": -1}, 3)
+        assert sync("run") == 0
+    held = read("run")
+    assert {name: sorted(points) for name, points in held.points.items()} == curves("run")
+    assert (held.points["score"], held.status) == ([(3, 2)], "finished")
+
+
 def test_a_copy_of_the_run_leaves_the_longer_file_alone():
     with start(bt.Rerun(path="out.rrd")) as run:
         log_steps(run, range(5))

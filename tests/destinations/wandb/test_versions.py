@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.matrix]
 JOB = """
     import numpy as np, pathlib
     destination, first = getattr(bt, sys.argv[1])(), int(sys.argv[2])
-    with bt.Run([destination], "run", "job", {"lr": 1}, resume="always", close_timeout=30) as run:
+    with bt.Run([destination], "run", "job", {"lr": 1}, resume="always", close_timeout=20) as run:
         run.define("train/loss", goal="min")
         for step in range(first, first + 5):
             run.log({"train/loss": step / 4}, step)
@@ -58,7 +58,7 @@ def old_rerun(request, tmp_path_factory):
 def job(destination, first, variables):
     done = python(JOB, destination, first, env={**os.environ, **variables})
     assert done.returncode == 0, done.stderr
-    assert not re.search("failed|cannot|Warning", done.stderr), done.stderr
+    assert not re.search("failed|cannot|undelivered|Warning", done.stderr), done.stderr
 
 
 def check(held, steps):
