@@ -13,6 +13,7 @@ import numpy as np
 
 import burn_telemetry as bt
 from benchmarks.measure import Result, Spread, at_most, in_turns, print_costs, ratio
+from burn_telemetry._model.flatten import flatten
 
 ROUNDS = 9
 CALLS = 2000
@@ -20,6 +21,8 @@ KEYS = [f"train/metric_{index}" for index in range(50)]
 FIXED = "50 fixed keys"
 SUBSET = "a random half of 50 keys"
 ZEROS = "50 keys, some the int 0"
+NESTED = "50 fixed keys, nested"
+NUMPY = "a random half of 50 keys, as NumPy floats"
 ONE = "one number"
 SPAN = "`run.span`"
 TIMED = "`run.timed`"
@@ -39,7 +42,7 @@ class Calls:
         for step, row in zip(steps, rows, strict=True):
             log(row, step)
         took = time.thread_time() - started
-        self._step, self.points = steps.stop, self.points + sum(map(len, rows))
+        self._step, self.points = steps.stop, self.points + sum(len(flatten(row)) for row in rows)
         return took / self._size
 
     def close(self) -> float:
@@ -64,6 +67,8 @@ def _shapes(root: Path) -> Iterator[Result]:
         SUBSET: [{key: draw.random() for key in KEYS if draw.random() < 0.5} for _ in range(count)],
         ZEROS: [{key: max(0, draw.gauss(0, 1)) for key in KEYS} for _ in range(count)],
     }
+    rows[NESTED] = [{"train": {key[6:]: row[key] for key in row}} for row in rows[FIXED][:CALLS]]
+    rows[NUMPY] = [{key: np.float32(row[key]) for key in row} for row in rows[SUBSET]]
     calls = {name: Calls(root, rows[name]) for name in rows}
     cost = _measured("one call", calls)
     sizes = {name: one.close() for name, one in calls.items()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 MAX_DEPTH = 32
 MAX_ENTRIES = 100_000
+_LEAVES = frozenset((float, int, str, bool, type(None)))
 TOO_MANY = f"a call takes at most {MAX_ENTRIES} entries"
 #: How to read an item of these containers without a side effect. The Hydra layer adds its configs.
 ITEM_READERS: dict[type, Callable[[Any, Any], Any]] = {}
@@ -47,7 +48,7 @@ class BoundedCopy:
 
     def _visit(self, value: Any, parents: tuple[int, ...]) -> tuple[Any, int]:
         """The copy, and its number of entries."""
-        if type(value) in (float, int, str, Refused):
+        if type(value) in _LEAVES or type(value) is Refused:
             return value, 1
         try:
             container = self._opened(value)
@@ -70,6 +71,11 @@ class BoundedCopy:
     def _branch(
         self, value: Any, container: Collection[Any], parents: tuple[int, ...]
     ) -> tuple[Any, int]:
+        if type(container) is list and _LEAVES.issuperset(map(type, container)):
+            return container.copy(), max(len(container), 1)
+        if type(container) is dict and _LEAVES.issuperset(map(type, container.values())):
+            keys = map(self._key_text, container)
+            return dict(zip(keys, container.values(), strict=True)), max(len(container), 1)
         items = dict(islice(self._items(container), MAX_ENTRIES))
         parts = {key: self._visit(item, parents) for key, item in items.items()}
         total = sum(size for _, size in parts.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +13,41 @@ from burn_telemetry._capture.numbers import is_dtensor, is_torch_tensor
 
 Unwrap = Callable[[Any], Any]
 
+#: With the longest names and the most counters, the names of such a row still fit in one frame.
+WIDEST_ROW = 4096
+_DEEPEST = 8
+_EXACT: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys((float, np.float16, np.float32, np.float64), float),
+    **dict.fromkeys((int, bool, np.bool_, np.int32, np.int64, np.uint8), int),
+}
 _on_cpu = operator.attrgetter("is_cpu")
 # It returns a float as it is and refuses an int, which packing as a float would round.
 _only_float = float.conjugate
+
+
+def plain_numbers(data: Any) -> dict[str, Any] | None:
+    """Dicts of ordinary numbers as one flat dict of ints and floats; None for anything else."""
+    flat: dict[str, Any] = {}
+    try:
+        _add_numbers(data, "", flat, _DEEPEST)
+    except Exception:  # the careful path says what is wrong, if anything is
+        return None
+    return flat
+
+
+def _add_numbers(data: Any, prefix: str, flat: dict[str, Any], depth: int) -> None:
+    if not depth or len(data) + len(flat) > WIDEST_ROW:
+        raise OverflowError
+    for key, value in data.items():
+        kind, name = type(value), prefix + key
+        if kind is float or kind is int:
+            flat[name] = value
+        elif kind is dict and value:
+            _add_numbers(value, name + "/", flat, depth - 1)
+        elif kind is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu:
+            flat[name] = _EXACT[type(number := value.item())](number)
+        else:
+            flat[name] = _EXACT[kind](value)
 
 
 def route_for(

@@ -40,7 +40,7 @@ class StepReader:
     def _whole(self, label: str, value: Any, exact: dict[str, Number]) -> int | None:
         if value is None or (type(value) is int and abs(value) <= LARGEST[label]):
             return value
-        if not (isinstance(value, int | float | numbers.Number) or is_array(value)):
+        if type(value) is not float and not (isinstance(value, numbers.Number) or is_array(value)):
             raise TypeError(f"{label} must be a whole number, not {type(value).__name__}")
         try:
             number = self._number(label, value)
@@ -57,6 +57,8 @@ class StepReader:
         return math.floor(number)
 
     def _number(self, label: str, value: Any) -> Number:
+        if type(value) is float:
+            return value
         if is_torch_tensor(value) and not value.is_cpu:
             if is_capturing(value.device):
                 raise ValueError("a graph is being captured")

@@ -10,13 +10,13 @@ from typing import Any
 from zlib import crc32
 
 from burn_telemetry._capture.backlog import Backlog
-from burn_telemetry._capture.call import Call
+from burn_telemetry._capture.call import MAX_COUNTERS, Call
 from burn_telemetry._capture.clock import Clock, Moment
 from burn_telemetry._capture.entries import are_plain_names
 from burn_telemetry._capture.failures import Failures
 from burn_telemetry._capture.params import write_params
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._capture.routes import route_for
+from burn_telemetry._capture.routes import WIDEST_ROW, plain_numbers, route_for
 from burn_telemetry._capture.steps import StepReader
 from burn_telemetry._capture.transfer import Transfer
 from burn_telemetry._journal.events import event_frame
@@ -39,8 +39,6 @@ from burn_telemetry._run.spans import Spans
 _MOST_ROUTES = 4096
 # After so many rows without a shape, looking for a route first costs more than it saves.
 _LOOSE_STREAK = 8
-# With the longest names and the most counters, the names of such a row still fit in one frame.
-_WIDEST_ROW = 4096
 _LEVELS: dict[object, Level] = {
     key: level for level in Level for key in (level, level.name.lower())
 }
@@ -100,7 +98,7 @@ class Recorder:
             at = clock.step + 1 if step is None else step
             during = clock.epoch if epoch is None else epoch
             if self._loose_streak > _LOOSE_STREAK and not static:
-                if self._log_plain_numbers(data, at, during, level, counters):
+                if self._log_numbers(data, at, during, level, counters):
                     return
                 self._loose_streak = 0
             try:
@@ -120,7 +118,7 @@ class Recorder:
                 if static:
                     pass
                 elif route is None:
-                    if self._log_plain_numbers(data, at, during, level, counters):
+                    if self._log_numbers(data, at, during, level, counters):
                         return
                 elif at >= last:
                     clock.step = route[3] = at
@@ -131,10 +129,13 @@ class Recorder:
                     clock.reached.update(dict.fromkeys(data, last))
         self._log_carefully(data, step, epoch, level, counters, static)
 
-    def _log_plain_numbers(
-        self, data: Any, at: int, during: int, level: Any, counters: Any
+    def _log_numbers(
+        self, data: Any, at: int, during: int, level: Any, counters: Any, given: Any = None
     ) -> bool:
-        """Stores a call that holds only Python's own numbers, in any combination."""
+        """Stores a call that holds only ordinary numbers, in any combination and nesting.
+
+        `given` is the caller's mapping, if `data` has been made from it.
+        """
         clock, writer = self.clock, self.writer
         if self._is_watched():
             return False
@@ -142,15 +143,18 @@ class Recorder:
             names, values, clocks = tuple(data), tuple(data.values()), ()
             if counters is not None:
                 clocks, values = tuple(counters), (*values, *counters.values())
-            if len(values) > _WIDEST_ROW:
+            if len(values) > WIDEST_ROW or len(clocks) > MAX_COUNTERS:
                 return False
             if not writer.names.issuperset(names + clocks):
-                if clocks or not (are_plain_names(names) and _PLAIN.issuperset(map(type, values))):
-                    return False
+                if not (are_plain_names(names + clocks) and _PLAIN.issuperset(map(type, values))):
+                    raise KeyError
                 clock.meet(names, at)
             if at < clock.reached[names[0]]:
                 return False
             shape = writer.append_numbers(at, during, _now(), _LEVELS[level], names, clocks, values)
+        except KeyError:  # a value of another type
+            flat = plain_numbers(data) if given is None else None
+            return bool(flat) and self._log_numbers(flat, at, during, level, counters, data)
         except Exception:  # nothing is stored, and the careful path says what is wrong
             return False
         clock.step = clock.reached[names[0]] = at
@@ -159,7 +163,7 @@ class Recorder:
             self._loose_streak += 1
         else:
             self._loose_streak = 0
-            self._learn(shape, data, level, counters)
+            self._learn(shape, data if given is None else given, level, counters)
         return True
 
     def _log_carefully(
@@ -225,8 +229,8 @@ class Recorder:
         """Writes captured values now, and returns the shape of the numbers if they have one."""
         numbers = {n: v for n, v in values.items() if type(v) is float or type(v) is int}
         names, cells, shape = tuple(numbers), tuple(numbers.values()), None
-        for start in range(0, len(names), _WIDEST_ROW):
-            part = slice(start, start + _WIDEST_ROW)
+        for start in range(0, len(names), WIDEST_ROW):
+            part = slice(start, start + WIDEST_ROW)
             row = (*cells[part], *counters.values())
             shape = self.writer.append_numbers(
                 *moment, names[part], tuple(counters), row, kind is SideMedia

@@ -237,6 +237,18 @@ def test_any_subset_of_names_and_mix_of_types_is_stored_exactly(run):
     assert {n: [(p.step, p.value) for p in stored(n)] for n in expected} == expected
 
 
+def test_nested_and_converted_numbers_are_the_same_on_every_path(run):
+    for step in range(40):
+        data = {"a": {"b": {"c": np.float32(step)}, "d": torch.tensor(2**60 + step)}, "e": step > 0}
+        run.log(data, counters={"token": step})
+    assert stored("a/b/c").value.tolist() == list(range(40))
+    assert stored("a/d").value.tolist() == [2**60 + step for step in range(40)]
+    assert [(p.value, p.counters) for p in stored("e")][:2] == [
+        (0, {"token": 0}),
+        (1, {"token": 1}),
+    ]
+
+
 def test_a_static_call_moves_no_clock_and_outlasts_a_rewind(run):
     run.log({"x": 1.0}, 5)
     run.log({"legend": "0 is road"}, static=True)
