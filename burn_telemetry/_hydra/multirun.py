@@ -126,12 +126,12 @@ class Multirun:
         folder = self._planner.dir
         if not (self._leads and self._jobs):
             return
-        if any(find_runs(folder)):
+        if any(find_runs(folder)) or self._planner.has_runs():
             if self._settings["leaderboard"] is not False:
                 from burn_telemetry._compare import print_leaderboard
 
                 print_leaderboard(folder)
-        elif (completed or not self._logs) and not self._planner.is_needed():
+        elif completed or not self._logs:  # its jobs log nothing, and only seem not started
             shutil.rmtree(folder / NOTES_FOLDER, ignore_errors=True)
             with contextlib.suppress(OSError):  # a plan that stays is only untidy
                 (folder / PLAN_FILE).unlink()

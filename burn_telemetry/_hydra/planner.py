@@ -102,8 +102,8 @@ class Planner:
             return None
         return note if statuses <= {"finished", "pruned"} else None
 
-    def is_needed(self) -> bool:
-        """Whether the plan tells of anything but jobs that returned without opening a run."""
+    def has_runs(self) -> bool:
+        """Whether a job has opened a run, wherever that is stored."""
         found = (read_job_note(self.dir, self._notes["id"], number) for number in self._jobs)
         return any(note and note.runs for note in found)
 

@@ -38,6 +38,18 @@ def peek(config: DictConfig, key: str) -> Any:
             return None
 
 
+def read_item(parent: DictConfig | ListConfig, key: Any) -> Any:
+    """`parent[key]`, or its interpolation if the app would get another value."""
+    node: Any = parent._get_node(key)
+    if not node._is_interpolation():
+        return parent[key]
+    with undisturbed(parent) as has_drawn:
+        value = parent[key]
+        # A container's own items are read in their turn.
+        is_same = OmegaConf.is_config(value) or repr(plain(value)) == repr(plain(parent[key]))
+        return value if is_same and not has_drawn() else node._value()
+
+
 def is_repeatable(config: DictConfig, key: str) -> bool:
     """Whether the app will get the value that `peek` gives."""
     return _read_twice(config, lambda: OmegaConf.select(config, key))[0]

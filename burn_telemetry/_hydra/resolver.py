@@ -6,15 +6,19 @@ from typing import Any
 
 import omegaconf
 from hydra.types import RunMode
-from omegaconf import DictConfig, Node, OmegaConf
+from omegaconf import DictConfig, ListConfig, Node, OmegaConf
 
+from burn_telemetry._capture.nesting import ITEM_READERS
 from burn_telemetry._hydra import pinning, template
 from burn_telemetry._hydra.job import HydraJob, has_hydra, is_planned, job_of, sweep_notes
 from burn_telemetry._hydra.notes import notes
+from burn_telemetry._hydra.reading import read_item
 from burn_telemetry._hydra.saved import Pin
 
 
 def register() -> None:
+    """Also makes `log_params` and `bt.Run` read a config as carefully as `bt.start` does."""
+    ITEM_READERS[DictConfig] = ITEM_READERS[ListConfig] = read_item
     if not OmegaConf.has_resolver("run_name"):
         # OmegaConf 2.4 gave the new API its old name back, and warns about the other one.
         modern = not omegaconf.__version__.startswith("2.3.")

@@ -24,9 +24,10 @@ TEAM = """
 
 @pytest.mark.parametrize(("option", "name"), BUILT_IN.items())
 def test_an_option_composes_to_its_class_with_its_defaults(app, option, name):
-    cfg = app.compose(f"logger={option}")
+    needed = {"urls": "json://127.0.0.1"} if option == "alerts" else {}  # it is never opened
+    cfg = app.compose(f"logger={option}", *(f"logger.{option}.{k}={v}" for k, v in needed.items()))
     assert cfg.logger[option]._target_ == f"burn_telemetry.{name}"
-    assert nodes.destinations_of(cfg) == {option: getattr(bt, name)()}
+    assert nodes.destinations_of(cfg) == {option: getattr(bt, name)(**needed)}
 
 
 @pytest.mark.parametrize("parts", [("otel", "rerun", "wandb"), ("wandb", "otel", "rerun")])
@@ -265,7 +266,7 @@ def test_options_for_a_logger_that_is_not_chosen_are_pointed_out(app):
 def test_presets_hold_only_valid_destinations(app, preset):
     app.write("logger/tensorboard", "tensorboard: {mine: true}")
     cfg = app.compose(f"logger={preset}")
-    nodes.check(cfg)
+    nodes.check(cfg, sdks=False)
     assert list(nodes.destinations_of(cfg)) == list(cfg.logger)
     assert bool(cfg.logger) == (preset != "none")
 

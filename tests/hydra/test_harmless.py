@@ -87,12 +87,14 @@ def test_reading_the_config_draws_no_random_number(app, register, library, cache
     def task(cfg):
         library.seed(0)
         app.runs.append(bt.start(cfg))
+        app.runs[0].log_params(cfg)
         drawn.extend([cfg.lr, library.random()])
 
     app.run(task=task)
     assert drawn == expected
     stored = bt.load(app.runs[0].dir).config
     assert (stored["lr"], stored["same"]) == ("${uniform:0,1}", [1, "${lr}"])
+    assert bt.load(app.runs[0].dir).params["lr"] == "${uniform:0,1}"
 
 
 @pytest.mark.slow

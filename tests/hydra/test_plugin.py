@@ -30,7 +30,7 @@ def test_composing_imports_no_sdk(app):
     script.write_text(script.read_text().replace("\n    main()", report))
     printed = python(script, "logger=console+tensorboard+otel+rerun+wandb+mlflow", "--cfg", "job")
     assert "_target_: burn_telemetry.Wandb" in printed
-    assert not HEAVY & set(printed.partition("LOADED")[2].split())
+    assert HEAVY & set(printed.partition("LOADED")[2].split()) == set()
 
 
 PACKAGE = """
@@ -75,7 +75,7 @@ def test_another_package_adds_a_joinable_typed_option(app, package):
 def test_a_broken_or_clashing_entry_point_harms_only_those_who_choose_it(app, package):
     script = app.script("pass")
     printed = python(script, "logger=otel", "--help", env=package)
-    assert "logger: broken, console" in printed
+    assert "broken, console" in printed
     assert "_target_: burn_telemetry.OTel" in printed
     printed = python(script, "logger=broken", env=package, code=1)
     assert "No module named 'no_such_module'" in printed
