@@ -98,7 +98,7 @@ class Rendezvous:
             path
         ):  # a miss that NFS has cached is corrected by the attempt to create it
             create_first(path, {"time": time.time()})
-        first = (retried(load_json, path) or {}).get("time", 0.0)
+        first = _read(path).get("time", 0.0)
         return not isinstance(first, float) or time.time() - first > _JOIN_WINDOW
 
 
@@ -116,15 +116,20 @@ class RestartNotes:
 
         # A scheduler's job may hold several torchruns, each of which restarts only its own.
         paths = [next_path(launch.agent, launch.agent_restart)] if launch.agent else []
-        self.notes = (retried(load_json, Path(paths[0])) if paths else None) or {}
+        self.notes = _read(paths[0]) if paths else {}
         if not self.notes:
             paths += [next_path(launch.job, launch.restart)] if launch.job else []
-            self.notes = (retried(load_json, Path(paths[-1])) or {}) | {"copies": paths}
+            self.notes = _read(paths[-1]) | {"copies": paths}
 
     def note(self, topic: str, value: Any) -> None:
         self.notes[topic] = value
         for path in self.notes["copies"]:
             retried(write_json, Path(path), self.notes)
+
+
+def _read(path: str | Path) -> dict[str, Any]:
+    found = retried(load_json, Path(path))
+    return found or {}
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from types import MappingProxyType, TracebackType
 from typing import Any, Literal, TypeVar
@@ -29,6 +30,7 @@ from burn_telemetry._run.session import Session
 from burn_telemetry._run.spans import OpenSpan
 
 _Item = TypeVar("_Item")
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 _ALERT_LEVELS = ("info", "warning", "error")
 _LONGEST_ALERT = 10_000
 
@@ -71,33 +73,14 @@ class Run:
         non_finite_after: int | None = None,
         capture_output: bool = False,
         objective: str | None = None,
-        metrics: Mapping[str, Mapping[str, Any]] | None = None,
-        keep_artifacts: Mapping[str, int] | None = None,
+        metrics: Mapping[str, Mapping[str, Any]] = _NOTHING,
+        keep_artifacts: Mapping[str, int] = _NOTHING,
         save_code: Literal["changes", "all", "none"] = "changes",
         attach: str | os.PathLike[str] | None = None,
         _job: Job | None = None,
     ) -> None:
-        settings = Telemetry(
-            project=project,
-            name=name,
-            dir=None if dir is None else os.fspath(dir),
-            tags=tags,
-            resume=resume,
-            close_timeout=close_timeout,
-            redact=redact,
-            strict=strict,
-            system_metrics=system_metrics,
-            process_hooks=process_hooks,
-            detectors=detectors,
-            stall_after=stall_after,
-            non_finite_after=non_finite_after,
-            capture_output=capture_output,
-            objective=objective,
-            metrics=metrics or {},
-            keep_artifacts=keep_artifacts or {},
-            save_code=save_code,
-            attach=None if attach is None else os.fspath(attach),
-        )
+        given = locals()
+        settings = Telemetry(**{field.name: given[field.name] for field in fields(Telemetry)})
         self._begin(open_run(by_key(destinations), settings, config, _job))
 
     def __init_subclass__(cls, **options: Any) -> None:
