@@ -32,6 +32,7 @@ def main(parts: list[str]) -> None:
     for part in parts or PARTS:
         print(part, file=sys.stderr)
         with tempfile.TemporaryDirectory() as root, Receiver(Path(root, "otlp")) as receiver:
+            os.environ["BURN_TELEMETRY_CACHE"] = str(Path(root, "cache"))
             results += importlib.import_module(f"benchmarks.{part}").run(Path(root), receiver)
     print_results(results)
 
