@@ -21,6 +21,8 @@ PARTS = (
     "reading",
     "sweeps",
     "filtering",
+    "overhead",
+    "outage",
 )
 
 

@@ -36,14 +36,13 @@ RUNS, STEPS, METRICS = 100, 20_000, 10
 CALLS = 20_000
 COMPARED = 1000
 
-KILLED = """
+LONG = """
 import os, sys
 import burn_telemetry as bt
 run = bt.Run(dir=sys.argv[1])
 row = {f"metric{index}": 0.5 for index in range(10)}
 for step in range(int(sys.argv[2])):
     run.log(row, step)
-os.kill(os.getpid(), 9)
 """
 
 
@@ -100,7 +99,9 @@ def one_metric(root: Path) -> Iterator[Result]:
     theirs = cost.pop("DuckDB on Parquet")
     for name, seconds in cost.items():
         limit = 3 if "first" in name else 1
-        yield at_most(f"one metric of {RUNS} runs, {name}, to DuckDB", limit, ratio(seconds, theirs))
+        yield at_most(
+            f"one metric of {RUNS} runs, {name}, to DuckDB", limit, ratio(seconds, theirs)
+        )
 
 
 def after_shapes(root: Path) -> Iterator[Result]:
@@ -149,7 +150,9 @@ def resuming(root: Path) -> Iterator[Result]:
 
     def long_run(killed: bool) -> float:
         folder = Path(tempfile.mkdtemp(dir=root))
-        code = KILLED if killed else KILLED.replace("os.kill(os.getpid(), 9)", "run.close('failed')")
+        code = (
+            KILLED if killed else KILLED.replace("os.kill(os.getpid(), 9)", "run.close('failed')")
+        )
         done = subprocess.run([sys.executable, "-c", code, folder, str(10**6)])
         assert done.returncode == (-signal.SIGKILL if killed else 0)
         took = start(folder, 10**6)

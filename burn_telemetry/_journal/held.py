@@ -8,6 +8,7 @@ from pathlib import Path
 
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._process.system import path_of
 
 #: Where a run is whose folder is gone. Nothing can be made below it.
 NOWHERE = Path(os.devnull, "deleted-run")
@@ -37,7 +38,8 @@ class HeldFolder(RunFolder):
         if found == self._run_id:
             self._seen = True
             return self._path
-        if (moved := self._held_path()) and self._id_in(moved) == self._run_id:
+        moved = None if self._descriptor is None else path_of(self._descriptor)
+        if moved and self._id_in(moved) == self._run_id:
             self._path = moved
             return moved
         if found is not None:
@@ -58,12 +60,6 @@ class HeldFolder(RunFolder):
         if descriptor is not None:
             with contextlib.suppress(OSError):  # nothing was written through it
                 os.close(descriptor)
-
-    def _held_path(self) -> Path | None:
-        try:
-            return Path(os.readlink(f"/proc/self/fd/{self._descriptor}"))
-        except OSError:  # there is no handle, or this is not Linux
-            return None
 
     @staticmethod
     def _id_in(path: Path) -> object:

@@ -12,7 +12,7 @@ from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import EpochEnd
 from burn_telemetry._read.journals import could_not_read, read_columns
 from burn_telemetry._read.progress import EPOCH_ENDS, Progress
-from burn_telemetry._read.summary import resumed
+from burn_telemetry._read.summary import catch_up
 
 _Kind = TypeVar("_Kind")
 _TRIES = 3
@@ -53,9 +53,7 @@ class Past:
         sources = {segment.attempt: FileSource(segment.path) for segment in self._earlier}
         for tries_left in reversed(range(_TRIES)):
             try:
-                checkpoint = resumed(self._folder, self._earlier[0].rank, sources)
-                checkpoint.advance(sources)
-                return checkpoint.progress
+                return catch_up(self._folder, self._earlier[0].rank, sources)
             except OSError as error:
                 if not tries_left:
                     problem = could_not_read(f"the earlier part of {self._folder.path}", error)

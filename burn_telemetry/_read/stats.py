@@ -102,7 +102,7 @@ def stats_of_block(block: Block) -> list[Stats]:
     """For each of its columns."""
     row, bits, types = block.cells
     values = floats(bits, types)
-    if (np.abs(values[types != FLOAT]) >= 2.0**53).any():
+    if ((np.abs(values) >= 2.0**53) & (types != FLOAT)).any():
         values = values.astype(np.longdouble)
         for code, dtype in ((SIGNED, np.int64), (UNSIGNED, np.uint64)):
             values[types == code] = bits.view(dtype)[types == code]

@@ -32,12 +32,13 @@ from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.facts import Facts, SpanStats
 from burn_telemetry._read.journals import could_not_read, read_columns, with_attached
 from burn_telemetry._read.media_needs import missing_media
+from burn_telemetry._read.progress import Progress
 from burn_telemetry._read.rule import redone_from
 from burn_telemetry._read.state import ending_of
 from burn_telemetry._read.stats import Divergence, Stats, divergence, stats_of_curve
 
 # A live run stores its summary after this many bytes or seconds, in at most this share of its time.
-_BYTES, _SECONDS, _SHARE = 512 << 10, 60.0, 0.1
+_BYTES, _SECONDS, _SHARE = 512 << 10, 60.0, 0.25
 
 
 @dataclass
@@ -148,13 +149,14 @@ class SummaryKeeper:
         self._stored_at = self._rests_until = time.monotonic()
 
     def advance(self) -> None:
-        """Call it about once a second. It does nothing while little is new."""
+        """Call it a few times a second. It does nothing while little is new."""
         started, new = time.monotonic(), self._writer.size() - self._stored_size
         overdue = new and not self._segment.rank and started > self._stored_at + _SECONDS
         if started >= self._rests_until and (new > _BYTES or overdue):
+            spent = time.thread_time()
             self._store(last=False)
             self._stored_at = time.monotonic()
-            self._rests_until = started + (self._stored_at - started) / _SHARE
+            self._rests_until = started + (time.thread_time() - spent) / _SHARE
 
     def finish(self) -> None:
         """Call it once the journal has its end record."""
@@ -182,10 +184,28 @@ class SummaryKeeper:
             self._checkpoint = None  # it is only a cache, and the next call starts afresh
 
 
+def catch_up(folder: RunFolder, rank: int, sources: Sources) -> Progress:
+    """For a restart. What it has to read is stored, so that the next one need not read it too."""
+    checkpoint, overtaken = _resumed(folder, rank, sources)
+    if checkpoint.behind(sources):
+        checkpoint.advance(sources)
+        if not overtaken:
+            with contextlib.suppress(OSError):  # it is only a cache
+                _store_in_run(folder, rank, checkpoint)
+    return checkpoint.progress
+
+
 def resumed(folder: RunFolder, rank: int, sources: Sources) -> Checkpoint:
-    """The checkpoint in the run's folder if it fits these journals, or else a new one."""
+    """The run's stored checkpoint if it fits these journals, or else a new one."""
+    return _resumed(folder, rank, sources)[0]
+
+
+def _resumed(folder: RunFolder, rank: int, sources: Sources) -> tuple[Checkpoint, bool]:
+    """Also whether the stored one has got to a later attempt."""
     found = Checkpoint.stored(folder, folder.summary_of(rank))
-    return found if found and found.fits(sources, quickly=True) else Checkpoint(folder)
+    if found and found.fits(sources, quickly=True):
+        return found, False
+    return Checkpoint(folder), found is not None and found.progress.attempt > max(sources)
 
 
 def store_summary(folder: RunFolder) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._journal.held import HeldFolder
+from burn_telemetry._process.system import path_of
 from tests.probes import notices, python
 
 FILLING = """
@@ -96,13 +97,17 @@ def test_a_folder_that_cannot_be_made_does_not_stop_training(tmp_path, caplog):
     assert any("cannot write the journal" in notice for notice in notices(caplog))
 
 
+needs_paths = pytest.mark.skipif(path_of(0) is None, reason="open files have no known path")
+
+
+@needs_paths
 @pytest.mark.parametrize("notes_work", [True, False])
 def test_a_close_that_fails_as_on_nfs_is_said_and_stored(monkeypatch, caplog, notes_work):
     run, close = bt.Run(dir="run"), os.close
     run.log({"loss": 1.0})
 
     def over_quota(descriptor):
-        is_journal = os.readlink(f"/proc/self/fd/{descriptor}").endswith(".journal")
+        is_journal = str(path_of(descriptor)).endswith(".journal")
         close(descriptor)
         if is_journal:
             raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
@@ -121,6 +126,7 @@ def test_a_close_that_fails_as_on_nfs_is_said_and_stored(monkeypatch, caplog, no
         assert bt.load("run").status == "killed"
 
 
+@needs_paths
 @pytest.mark.parametrize("harm", [lambda: os.rename("run", "moved"), lambda: shutil.rmtree("run")])
 def test_a_held_folder_never_leads_into_the_run_that_takes_its_place(harm):
     first = bt.Run(dir="run")

@@ -21,7 +21,7 @@ from burn_telemetry._model import records
 from burn_telemetry._model.records import Level, Scalars
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.journals import read_columns
-from tests.probes import Probe, python
+from tests.probes import ROOT, Probe, python
 
 names = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=8)
 numbers = st.floats() | st.integers(-(2**63), 2**64 - 1)
@@ -113,14 +113,18 @@ def test_a_newer_format_is_refused_by_name():
         bt.load("run")
 
 
-@given(st.lists(st.tuples(calls, st.dictionaries(names, numbers, max_size=2)), max_size=40))
-def test_rows_without_a_shape_decode_alike_one_by_one_and_in_bulk(logged):
+@given(
+    st.lists(st.tuples(calls, st.dictionaries(names, numbers, max_size=2)), max_size=20),
+    st.integers(0, 99),
+)
+def test_rows_without_a_shape_decode_alike_one_by_one_and_in_bulk(logged, copies):
     with tempfile.TemporaryDirectory() as root:
         folder = RunFolder(Path(root))
         writer = Writer(folder.segment(0, 0).path)
         rows = [
             Scalars(step, 0, 1.0, Level.EPOCH, counters, tuple(data), tuple(data.values()))
             for (data, step), counters in [*((({f"{n}": 0}, 0), {}) for n in range(16)), *logged]
+            + logged[:1] * copies
         ]
         for row in rows:
             values = (*row.values, *row.counters.values())
@@ -158,3 +162,24 @@ def test_a_new_kind_of_record_needs_only_its_declaration(monkeypatch):
 class Remark(NamedTuple):
     time: float
     words: Sequence[str]
+
+
+def test_fixed_keys_whose_types_vary_come_back_exactly():
+    random = np.random.default_rng(0)
+    rows = [{key: max(0, random.normal(1)) for key in "abcdefghijkl"} for _ in range(3000)]
+    with bt.Run(dir="run") as run:
+        for step, row in enumerate(rows):
+            run.log(row, step, counters={"token": 2**60 + step})
+    history = bt.load("run")
+    for key in "al":
+        series = history.series(key)
+        assert series.value.tolist() == [row[key] for row in rows]
+        assert series.counters["token"].tolist() == [2**60 + step for step in range(3000)]
+
+
+def test_the_format_page_has_every_event_and_its_fields():
+    lines = (ROOT / "docs/journal-format.md").read_text().splitlines()
+    for name, kind in records.EVENTS.items():
+        wanted = {name, *kind._fields} - {"time", "path" * (name == "artifact")}
+        listed = any(all(f"`{word}`" in line for word in wanted) for line in lines)
+        assert listed or name == "rewind", name

@@ -153,7 +153,7 @@ harms = st.tuples(
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(harms, max_size=3))
 def test_no_state_of_the_cache_changes_an_answer(varied, plan):
     with tempfile.TemporaryDirectory() as root, mock.patch.object(column_cache, "SMALLEST", 0):

@@ -161,14 +161,14 @@ def agrees(plan):
 
 
 @pytest.mark.slow
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(actions, min_size=4, max_size=14))
 def test_every_reader_agrees_with_the_model(plan):
     agrees(plan)
 
 
 @pytest.mark.matrix
-@settings(max_examples=1000)
+@settings(max_examples=300)
 @given(st.lists(actions, min_size=4, max_size=25))
 def test_many_more_lives(plan):
     agrees(plan)

@@ -10,6 +10,8 @@ import burn_telemetry as bt
 from burn_telemetry._read.past import Past
 from burn_telemetry._read.state import read_state
 from burn_telemetry._read.summary import summarize
+from tests.docs.pages import run_page
+from tests.probes import ROOT
 from tests.read.making import attempt, curve
 from tests.read.test_golden import GOLDEN
 
@@ -163,3 +165,8 @@ def test_the_past_follows_the_journal_and_knows_each_epoch():
     past = Past(state.folder, state.segments)
     assert (past.step, past.epoch, past.highest) == (2395, 1198, {"loss": 2395})
     assert [past.epoch_at(step) for step in (0, 5, 2001, 2396)] == [0, 2, 1000, 1198]
+
+
+@pytest.mark.slow
+def test_the_manual_page_runs():
+    assert len(run_page(ROOT / "docs/history.md")) == 1

@@ -1,0 +1,165 @@
+"""What logging adds in CPU time: to a training step, to a sweep, and beside trackio."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import psutil
+import torch
+
+import burn_telemetry as bt
+from benchmarks import loggers
+from benchmarks.loggers import THREE, Ours
+from benchmarks.measure import Result, Spread, at_most, in_turns, print_table, ratio
+from benchmarks.training import one_millisecond
+from examples.digits.receiver import Receiver
+
+ROUNDS = 3
+STEPS = 10_000
+JOBS = 1000
+CALLS = 20_000
+
+APP = """
+import resource, sys, hydra
+with_us = "+logger=none" in sys.argv
+if with_us:
+    import burn_telemetry as bt
+
+@hydra.main(version_base=None)
+def main(cfg):
+    if with_us:
+        with bt.start(cfg):
+            pass
+
+main()
+own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+with open("/proc/self/status") as status:
+    peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+print(sum(own[:2]) + sum(children[:2]), peak * 1024 / 1e6)
+"""
+
+# Each prints its CPU time for one call, opening and closing included, and the points read back.
+TRACKER = """
+import os, sys, time
+{setup}
+row = {{f"train/metric_{{index}}": 1 / (index + 3) for index in range(10)}}
+started = time.process_time()
+run = {open}
+for step in range({calls}):
+    run.log(row, step=step)
+{close}
+print((time.process_time() - started) / {calls}, {points})
+"""
+TRACKERS = {
+    "burn-telemetry": TRACKER.format(
+        setup="from burn_telemetry import Run, load",
+        open="Run(dir='run')",
+        close="run.close()",
+        points="sum(map(len, map((h := load('run')).series, h.names)))",
+        calls=CALLS,
+    ),
+    "trackio": TRACKER.format(
+        setup="os.environ.update(TRACKIO_DIR=os.path.abspath('run'), HF_HUB_OFFLINE='1')\n"
+        "import json, sqlite3, trackio",
+        open="trackio.init('p', auto_log_gpu=False, auto_log_cpu=False, embed=False)",
+        close="run.finish()",
+        points="sum(len(json.loads(row)) for (row,) in "
+        "sqlite3.connect('run/p.db').execute('select metrics from metrics'))",
+        calls=CALLS,
+    ),
+}
+
+
+def run(root: Path, receiver: Receiver) -> Iterator[Result]:
+    yield from training(root, receiver)
+    yield from multirun(root)
+    yield from trackers(root)
+
+
+def training(root: Path, receiver: Receiver) -> Iterator[Result]:
+    """Our time in `log`, on our threads and in our processes, over the time of the steps."""
+    torch.set_num_threads(1)
+    train, data, others = one_millisecond(), loggers.metrics(), psutil.Process().children()
+    logger, clock = Ours(root, THREE, receiver), time.thread_time
+
+    def elsewhere() -> float:
+        ours = [child for child in psutil.Process().children(True) if child not in others]
+        return time.process_time() - clock() + sum(sum(child.cpu_times()[:2]) for child in ours)
+
+    def turn(first: int) -> tuple[float, float, float]:
+        logger.flush()
+        before, in_steps, in_log = elsewhere(), 0.0, 0.0
+        for step in range(first, first + STEPS):
+            started = clock()
+            row = {**data, "train/metric_0": train()}
+            trained, ready = clock(), clock()
+            logger.log(row, step)
+            # Reading the clock is a system call, whose cost is taken off again.
+            in_log += clock() - ready - (ready - trained)
+            in_steps += trained - started
+        logger.flush()
+        return in_steps, in_log, elsewhere() - before
+
+    turn(0)  # the workers import their SDKs
+    steps, calls, background = zip(*(turn(n * STEPS) for n in range(1, ROUNDS + 1)), strict=True)
+    logger.close()
+    logger.verify((ROUNDS + 1) * STEPS * len(data))
+    parts = {"the step": steps, "`log`": calls, "our threads and processes": background}
+    rows = [(name, Spread.of(s * 1e6 / STEPS for s in seconds)) for name, seconds in parts.items()]
+    print_table(("CPU time for each step", "µs"), rows)
+    share = ratio([100 * (a + b) for a, b in zip(calls, background, strict=True)], steps)
+    yield at_most("a 1 ms step logged to TensorBoard, Rerun and OTLP: CPU time", 4, share, "%")
+
+
+def multirun(root: Path) -> Iterator[Result]:
+    def sweep(*overrides: str) -> list[float]:
+        folder = Path(tempfile.mkdtemp(dir=root))
+        costs = python(APP, folder, "-m", f"+seed=range({JOBS})", "hydra.sweep.dir=s", *overrides)
+        assert not overrides or len(bt.load_sweep(folder / "s").runs) == JOBS
+        return costs
+
+    samples = in_turns({"without us": sweep, "with us": partial(sweep, "+logger=none")}, ROUNDS)
+    theirs, ours = (list(zip(*taken, strict=True)) for taken in samples.values())
+    rows = [(n, *map(Spread.of, zip(*taken, strict=True))) for n, taken in samples.items()]
+    print_table((f"a multirun of {JOBS:,} empty jobs", "CPU s", "peak MB"), rows)
+    for index, (what, limit) in enumerate((("CPU time", 1.1), ("memory", 1.3))):
+        work = f"a multirun of {JOBS:,} empty jobs, to the same app without us: {what}"
+        yield at_most(work, limit, ratio(ours[index], theirs[index]))
+
+
+def trackers(root: Path) -> Iterator[Result]:
+    def whole_run(code: str) -> tuple[float, float]:
+        folder = Path(tempfile.mkdtemp(dir=root))
+        seconds, points = python(code, folder)
+        assert points == CALLS * 10
+        files = [path for path in (folder / "run").rglob("*") if path.is_file()]
+        return seconds * 1e6, sum(path.stat().st_size for path in files) / points
+
+    if importlib.util.find_spec("trackio") is None:
+        yield Result("a whole run, against trackio", "faster", "trackio is not installed", False)
+        return
+    samples = in_turns({name: partial(whole_run, code) for name, code in TRACKERS.items()}, ROUNDS)
+    rows = [(n, *map(Spread.of, zip(*taken, strict=True))) for n, taken in samples.items()]
+    print_table((f"a run of {CALLS:,} calls", "CPU µs a call", "bytes a point"), rows)
+    ours, theirs = ([cost for cost, _ in taken] for taken in samples.values())
+    lead = ratio(theirs, ours)
+    yield Result("a whole run, against trackio", "faster", f"{lead} times", lead.median > 1)
+
+
+def python(code: str, folder: Path, *arguments: str) -> list[float]:
+    """The numbers on the program's last line."""
+    (folder / "program.py").write_text(code)
+    # None of trackio's variables may send it to a server.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("TRACKIO_")}
+    command = [sys.executable, "program.py", *arguments]
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [float(word) for word in done.stdout.splitlines()[-1].split()]
