@@ -15,6 +15,7 @@ from burn_telemetry._compare.diff import diff, source_diff
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.keys import text_of
 from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.statistics import ALPHA
 from burn_telemetry._compare.tables import chosen_columns, leaderboard_table
 from burn_telemetry._compare.terminal import Column, Terminal, line
 from burn_telemetry._compare.verdict import Verdict, verdict_of
@@ -55,7 +56,7 @@ def _leaderboard(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
     def data() -> object:
         rows = viewing.with_columns(ranking.facts(), chosen_columns(ranking, args.columns))
         if verdict.lead:
-            within_noise = verdict.p is None or verdict.p >= 0.05
+            within_noise = verdict.p is None or verdict.p >= ALPHA
             rows[0]["lead"] = {"text": verdict.lead, "p": verdict.p, "within_noise": within_noise}
         if ranking.ranked:
             rows[0] |= {"winner": verdict.winner, "recipe": verdict.recipe}

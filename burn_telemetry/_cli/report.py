@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._compare.discovery import Finder, NoRuns
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.sweep import warn_of_damage
-from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._report.document import require_extra
 from burn_telemetry._report.page import Page
 from burn_telemetry._report.readings import extent_of
@@ -49,43 +46,21 @@ def run(args: argparse.Namespace) -> int:
         with viewing.replacing(path) as draft:
             draft.write_bytes(text.encode())
 
-    if args.watch:
-        entries = _watch(args, finder, write)
-    else:
-        viewing.tell_unused(args, ["interval"], "without --watch")
-        write(entries := finder.read())
+    written: object = None
+
+    def update(entries: list[Entry]) -> None:
+        nonlocal written
+        extents = [(e.name, e.status, e.state and extent_of(e.state)) for e in entries]
+        if extents != written:
+            write(entries, viewing.interval(args))
+            written = extents
+            viewing.tell(args, f"keeping {args.output} up to date until every job has ended")
+
+    write(entries := viewing.read_or_watch(args, finder.read, update, partial(viewing.tell, args)))
     viewing.tell_written(args, path, {"runs": len(entries)})
     warn_of_damage(entry for entry in entries if not entry.too_new)
     viewing.fail_if_too_new(entries)
     return 0
-
-
-def _watch(args: argparse.Namespace, finder: Finder, write: Callable[..., None]) -> list[Entry]:
-    """Writes after each change, and returns the runs as they ended."""
-    entries: list[Entry] = []
-    written: object = None
-    was_over = True
-    while True:
-        started, over, found = time.monotonic(), False, []
-        try:
-            found = finder.read(quiet=bool(entries))
-            over = not any(map(viewing.is_pending, found))
-            # Twice in a row, as a sweeper that plans as it goes rests between two jobs.
-            if over and was_over:
-                write(found)
-                return found
-            extents = [(e.name, e.status, e.state and extent_of(e.state)) for e in found]
-            if extents != written:
-                write(found, viewing.interval(args))
-                entries, written = found, extents
-                viewing.tell(args, f"keeping {args.output} up to date until every job has ended")
-        except TelemetryError as error:  # the first run or the metric may be yet to come
-            if (over and was_over) or not (found or isinstance(error, NoRuns)):
-                raise
-            viewing.tell(args, f"waiting: {error}")
-        was_over = over
-        # Never more than a fifth of a core: the training may need it.
-        time.sleep(max(viewing.interval(args), 4 * (time.monotonic() - started)))
 
 
 def _title(roots: list[Path], entries: list[Entry]) -> str:
@@ -94,6 +69,6 @@ def _title(roots: list[Path], entries: list[Entry]) -> str:
         # Hydra's folders are named after the time, below one named after the day.
         dated = not any(map(str.isalpha, root.name + root.parent.name))
         names.append(f"{root.parent.name}/{root.name}" if dated else root.name)
-    projects = {str(e.state.info.project) for e in entries if e.state and e.state.info.project}
+    projects = {str(entry.project) for entry in entries if entry.project}
     prefix = f"{projects.pop()}: " if len(projects) == 1 else ""
     return prefix + ", ".join(names) + ", ..." * (len(roots) > 3)

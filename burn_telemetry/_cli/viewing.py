@@ -7,7 +7,6 @@ import contextlib
 import json
 import math
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -15,7 +14,8 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from burn_telemetry._compare.discovery import Finder, NoRuns
+from burn_telemetry._cli.watching import follow
+from burn_telemetry._compare.discovery import Finder
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.ranking import Ranking, rank
 from burn_telemetry._compare.statistics import STATS
@@ -159,7 +159,6 @@ def tell_unused(args: argparse.Namespace, names: Iterable[str], why: str) -> Non
 
 
 def interval(args: argparse.Namespace) -> float:
-    """For the flags of `add_watch`."""
     return float(args.interval or _INTERVAL)
 
 
@@ -206,18 +205,50 @@ def present(
     read: Callable[[bool], list[Entry]],
     view: Callable[[list[Entry]], View],
 ) -> int:
-    """Shows `view` once, or with `--watch` until nothing is left to happen.
-
-    `read` is told whether to keep its progress to itself.
-    """
+    """Shows `view` once, or with `--watch` until nothing is left to happen."""
     terminal = Terminal()
-    if not args.watch:
-        tell_unused(args, ["interval"], "without --watch")
-    entries, shown = _watch(args, read, view, terminal) if args.watch else (read(False), None)
-    if (form := _form(args, view(entries), terminal)) != shown:
+    is_text = not args.json and not getattr(args, "format", None)
+    in_place = is_text and terminal.console.is_terminal and not terminal.console.is_dumb_terminal
+    printed: str | list[Text] | None = None
+    live = None
+
+    def show(form: str | list[Text]) -> None:
+        nonlocal printed, live
+        if in_place and not isinstance(form, str):
+            from rich.live import Live
+
+            live = live or stack.enter_context(
+                Live(console=terminal.console, auto_refresh=False, transient=True)
+            )
+            live.update(Text("\n").join(form), refresh=True)
+        elif form != printed:
+            _print(form if isinstance(form, str) else [*form, line()], terminal)
+            printed = form
+
+    with contextlib.ExitStack() as stack:
+        entries = read_or_watch(
+            args,
+            read,
+            lambda entries: show(_form(args, view(entries), terminal)),
+            lambda why: show("[]" if args.json else [line(why, "dim")]),
+        )
+    if (form := _form(args, view(entries), terminal)) != printed:
         _print(form, terminal)
     fail_if_too_new(entries)
     return 0
+
+
+def read_or_watch(
+    args: argparse.Namespace,
+    read: Callable[[bool], list[Entry]],
+    update: Callable[[list[Entry]], None],
+    waiting: Callable[[str], None],
+) -> list[Entry]:
+    """For the flags of `add_watch`."""
+    if args.watch:
+        return follow(read, update, waiting, interval(args))
+    tell_unused(args, ["interval"], "without --watch")
+    return read(False)
 
 
 def _form(args: argparse.Namespace, view: View, terminal: Terminal) -> str | list[Text]:
@@ -231,50 +262,6 @@ def _form(args: argparse.Namespace, view: View, terminal: Terminal) -> str | lis
 
 def _print(form: str | list[Text], terminal: Terminal) -> None:
     print(form, flush=True) if isinstance(form, str) else terminal.show(form)
-
-
-def _watch(
-    args: argparse.Namespace,
-    read: Callable[[bool], list[Entry]],
-    view: Callable[[list[Entry]], View],
-    terminal: Terminal,
-) -> tuple[list[Entry], Any]:
-    """Returns the runs as they ended, and what stays printed."""
-    from rich.live import Live
-
-    is_text = not args.json and not getattr(args, "format", None)
-    in_place = is_text and terminal.console.is_terminal and not terminal.console.is_dumb_terminal
-    shown: Any = None
-    first = was_over = True
-    with contextlib.ExitStack() as stack:
-        live = None
-        while True:
-            started, over, entries = time.monotonic(), False, []
-            try:
-                entries = read(not first)
-                over = not any(map(is_pending, entries))
-                # Twice in a row, as a sweeper that plans as it goes rests between two jobs.
-                if over and was_over:
-                    return entries, None if in_place else shown
-                form = _form(args, view(entries), terminal)
-            except TelemetryError as error:  # the first run or the metric may be yet to come
-                if not entries and not isinstance(error, NoRuns):
-                    raise
-                form = "[]" if args.json else [line(f"waiting: {error}", "dim")]
-            if in_place and not isinstance(form, str):
-                live = live or stack.enter_context(
-                    Live(console=terminal.console, auto_refresh=False, transient=True)
-                )
-                live.update(Text("\n").join(form), refresh=True)
-            elif form != shown:
-                _print(form if isinstance(form, str) else [*form, line()], terminal)
-            shown, first, was_over = form, False, over
-            # Never more than a fifth of a core: the training may need it.
-            time.sleep(max(interval(args), 4 * (time.monotonic() - started)))
-
-
-def is_pending(entry: Entry) -> bool:
-    return (entry.status == "not_started" and not entry.error) or entry.live
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ import os
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +37,16 @@ _ABSENT, _TOO_RECENT = -1, -2
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
 
-def _stamp(path: str) -> int:
+def _stamp(path: str, now: int | None = None) -> int:
+    """A file that changed just before `now` could change again in the same tick of its clock."""
     try:
         status = os.stat(path)
     except OSError:
         return _ABSENT
+    if now is not None:
+        tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+        if status.st_ctime_ns > now - tick:
+            return _TOO_RECENT
     return status.st_ctime_ns + status.st_size + status.st_ino
 
 
@@ -53,12 +58,13 @@ class Stamps:
         self.deciding: dict[str, int] = {}
         #: By run, those and the files that only bear on its problems.
         self.of_run: dict[str, dict[str, int]] = {}
-        self._began = time.time_ns()
+        self._take = partial(_stamp, now=time.time_ns())
 
     def add(self, path: Path) -> None:
         self.deciding[str(path)] = self._take(str(path))
 
     def spoil(self) -> None:
+        """Has every read walk the folders, so that what the walk says is said each time."""
         self.deciding[""] = _TOO_RECENT
 
     def add_run(self, path: Path) -> None:
@@ -76,17 +82,6 @@ class Stamps:
         for name, stamp in own.items():
             if name in _DECIDING or name.endswith(".journal") or name.startswith(_DECIDING_BELOW):
                 self.deciding[path + name] = stamp
-
-    def _take(self, path: str) -> int:
-        """A file that changed a moment ago could change again within the same tick of its clock."""
-        try:
-            status = os.stat(path)
-        except OSError:
-            return _ABSENT
-        tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-        if status.st_ctime_ns > self._began - tick:
-            return _TOO_RECENT
-        return status.st_ctime_ns + status.st_size + status.st_ino
 
 
 class _Columns(Mapping[str, Mapping[int, Any]]):

@@ -69,7 +69,8 @@ def unfinished(plans: Mapping[Path, SweepPlan], entries: Sequence[Entry]) -> lis
         done = {
             _job_of(family[0])
             for family in grouped(runs, lambda run: run.parent or run.id or run)
-            if all(run.status in ("finished", "pruned") and not run.job_error for run in family)
+            if all(run.status == "finished" and not run.job_error for run in family)
+            or any(run.status == "pruned" for run in family)
         }
         left = {_job_of(run) for run in runs} - done
         if left and plan.command and not any(run.live for run in runs):

@@ -11,21 +11,25 @@ import numpy as np
 
 from burn_telemetry._compare import labels
 from burn_telemetry._compare.diff import diff
-from burn_telemetry._compare.discovery import Finder
+from burn_telemetry._compare.discovery import Finder, existing_folder
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import PointFrame
 from burn_telemetry._compare.ranking import rank
 from burn_telemetry._compare.tables import leaderboard_table
 from burn_telemetry._compare.verdict import verdict_of
+from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.history import PANDAS, History
 from burn_telemetry._read.load import load
+from burn_telemetry._read.state import read_state
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from burn_telemetry._compare.rebuild import Rebuilt
 
 
 def load_sweep(sweep_dir: str | os.PathLike[str], *, where: str | Iterable[str] = ()) -> Sweep:
@@ -143,6 +147,22 @@ class Sweep:
 
         path = Path(os.path.expanduser(folder))
         return write_media(self._entries, path, _as_list(names), all=all, rank=rank)
+
+    def reproduce(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        run: History | None = None,
+        repo: str | os.PathLike[str] | None = None,
+    ) -> Rebuilt:
+        """Rebuilds the code of `run`, or of the only run. The result has the `command` to run."""
+        from burn_telemetry._compare.rebuild import rebuild
+
+        paths = [run.dir] if run else [entry.dir for entry in self._entries if entry.id]
+        if len(paths) != 1 or paths[0] is None:
+            raise TelemetryError(f"there are {len(paths)} runs: pass one of .runs as run=")
+        repository = None if repo is None else existing_folder(repo)
+        return rebuild(read_state(paths[0]), Path(os.path.expanduser(folder)), repository)
 
     def edit(
         self,

@@ -58,6 +58,7 @@ def test_every_kind_of_change_is_rebuilt_after_it_is_gone(cli, start):
     assert (tree("one"), answer["not_restored"], answer["packages"]) == (expected, [], {})
     assert "loose.py: it is untracked" in cli("reproduce", "changes", "-o", "two").out
     assert set(expected) - set(tree("two")) == {"loose.py"}
+    assert "gone.py" in bt.load_sweep("all").reproduce("three").restored
     assert not Path("ran").exists()
     cli("reproduce", "all", "-o", "one").assert_refused("not empty")
 

@@ -12,6 +12,8 @@ import pytest
 from tests.compare.making import make_job, open_job, plan
 from tests.probes import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def watching(*words, **environment):

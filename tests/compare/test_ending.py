@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import burn_telemetry as bt
 from burn_telemetry._compare import print_leaderboard
 from tests.compare.making import make_job, open_job, plan
@@ -31,6 +33,7 @@ def train(*words):
     return subprocess.run(command, capture_output=True, text=True, timeout=240)
 
 
+@pytest.mark.slow
 def test_a_real_multirun_with_a_failed_job_names_a_winner_that_can_be_run_again():
     Path("app.py").write_text(APP)
     Path("config.yaml").write_text("defaults: [_self_, logger: none]\nlr: 0\nnote: x\nsizes: []\n")

@@ -71,6 +71,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(CHANGES), min_size=3, max_size=5))
 def test_any_changes_leave_it_equal_to_a_fresh_read(stored, changes):
