@@ -22,7 +22,9 @@ PARTS = (
     "sweeps",
     "filtering",
     "overhead",
+    "children",
     "outage",
+    "report",
 )
 
 
@@ -30,13 +32,11 @@ def main(parts: list[str]) -> None:
     if unknown := [part for part in parts if part not in PARTS]:
         sys.exit(f"there is no benchmark {unknown[0]!r}: use any of {', '.join(PARTS)}")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}\n")
-    results = []
     for part in parts or PARTS:
         print(part, file=sys.stderr)
         with tempfile.TemporaryDirectory() as root, Receiver(Path(root, "otlp")) as receiver:
             os.environ["BURN_TELEMETRY_CACHE"] = str(Path(root, "cache"))
-            results += importlib.import_module(f"benchmarks.{part}").run(Path(root), receiver)
-    print_results(results)
+            print_results(importlib.import_module(f"benchmarks.{part}").run(Path(root), receiver))
 
 
 if __name__ == "__main__":

@@ -150,9 +150,7 @@ def resuming(root: Path) -> Iterator[Result]:
 
     def long_run(killed: bool) -> float:
         folder = Path(tempfile.mkdtemp(dir=root))
-        code = (
-            KILLED if killed else KILLED.replace("os.kill(os.getpid(), 9)", "run.close('failed')")
-        )
+        code = LONG + ("os.kill(os.getpid(), 9)" if killed else "run.close('failed')")
         done = subprocess.run([sys.executable, "-c", code, folder, str(10**6)])
         assert done.returncode == (-signal.SIGKILL if killed else 0)
         took = start(folder, 10**6)

@@ -16,14 +16,14 @@ from burn_telemetry._model.values import Number
 
 
 @dataclass(eq=False)
-class Job:
+class RankedJob:
     runs: list[Standing]
     #: Its runs' values, without those that tell its children apart.
     values: dict[str, Any]
     #: The runs whose scores make up its own. Empty if it is not ranked.
     counted: list[Standing] = field(default_factory=list)
     #: The job that counts in its place.
-    repeat_of: Job | None = None
+    repeat_of: RankedJob | None = None
 
     @property
     def name(self) -> str:
@@ -53,24 +53,24 @@ class Job:
 
 def jobs_of(
     standings: Sequence[Standing], criterion: Criterion | None, stat: str, together: bool
-) -> list[Job]:
+) -> list[RankedJob]:
     """Settles each run's `value`. Unless they are taken `together`, children are jobs too."""
     originals, copies = _without_copies(standings)
     families = grouped(originals, lambda s: (together and (s.entry.parent or s.entry.id)) or s)
     jobs = []
     for runs in families:
         apart = {key for run in runs for key in run.entry.child} if together else set()
-        jobs.append(Job(runs, {k: v for k, v in runs[0].values.items() if k not in apart}))
+        jobs.append(RankedJob(runs, {k: v for k, v in runs[0].values.items() if k not in apart}))
         if criterion is not None:
             _settle(jobs[-1], criterion, stat)
     of_id = {run.entry.id: job for job in jobs for run in job.runs}
-    return jobs + [Job([copy], copy.values, [], of_id[copy.entry.id]) for copy in copies]
+    return jobs + [RankedJob([copy], copy.values, [], of_id[copy.entry.id]) for copy in copies]
 
 
-def drop_repeats(jobs: Sequence[Job], identities: Mapping[Job, Hashable]) -> int:
+def drop_repeats(jobs: Sequence[RankedJob], identities: Mapping[RankedJob, Hashable]) -> int:
     """Of jobs with one identity, the latest that ran to its end counts. Returns how many do not."""
 
-    def merit(job: Job) -> tuple[bool, float]:
+    def merit(job: RankedJob) -> tuple[bool, float]:
         entries = [run.entry for run in job.runs]
         ended = bool(job.counted) or all(e.status == "finished" and not e.excluded for e in entries)
         return ended, max(entry.started or 0 for entry in entries)
@@ -85,11 +85,11 @@ def drop_repeats(jobs: Sequence[Job], identities: Mapping[Job, Hashable]) -> int
     return dropped
 
 
-def across_sweeps(jobs: Sequence[Job]) -> dict[Job, Hashable]:
+def across_sweeps(jobs: Sequence[RankedJob]) -> dict[RankedJob, Hashable]:
     """Identities by which a job is the same as one of another launch, but not of its own."""
     seen: Counter[Hashable] = Counter()
     numbers: dict[Hashable, int] = {}
-    identities: dict[Job, Hashable] = {}
+    identities: dict[RankedJob, Hashable] = {}
     for job in jobs:
         if sweep := job.runs[0].entry.sweep:
             values = text_of(job.values)
@@ -118,7 +118,7 @@ def _without_copies(standings: Sequence[Standing]) -> tuple[list[Standing], list
     return [run for run in standings if run not in left_out], copies
 
 
-def _settle(job: Job, criterion: Criterion, stat: str) -> None:
+def _settle(job: RankedJob, criterion: Criterion, stat: str) -> None:
     """A job is ranked whole or not at all: the folds that happened to end would flatter it."""
     runs = [
         run for run in _last_of_each_child(job.runs) if not (run.entry.excluded and run.entry.child)

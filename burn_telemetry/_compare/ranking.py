@@ -9,7 +9,7 @@ from typing import Any
 
 from burn_telemetry._compare.criterion import Criterion, choose
 from burn_telemetry._compare.entry import Entry, grouped
-from burn_telemetry._compare.jobs import Job, across_sweeps, drop_repeats, jobs_of
+from burn_telemetry._compare.jobs import RankedJob, across_sweeps, drop_repeats, jobs_of
 from burn_telemetry._compare.keys import (
     is_code,
     name_of,
@@ -29,7 +29,7 @@ class Group:
     """The ranked jobs that differ only in the keys averaged over."""
 
     values: dict[str, Any]
-    jobs: list[Job]
+    jobs: list[RankedJob]
     #: How many samples there would be if all had finished.
     planned: int
     stat: str
@@ -155,7 +155,7 @@ class Ranking:
             return values_of(sibling, (k for k in self.keys if k not in sibling.swept)) | values
         return values
 
-    def _identities(self, jobs: Sequence[Job]) -> dict[Job, Hashable]:
+    def _identities(self, jobs: Sequence[RankedJob]) -> dict[RankedJob, Hashable]:
         jobs = [job for job in jobs if job.repeat_of is None]
         # A search may well try a point twice, and its best is the better of the two.
         is_search = self.criterion is not None and self.criterion.source == "sweeper"
@@ -169,7 +169,7 @@ class Ranking:
                 identities[job] = text_of(kept)
         return identities
 
-    def _order(self, job: Job) -> list[Number]:
+    def _order(self, job: RankedJob) -> list[Number]:
         """Of two with the same best, the one that ended better comes first."""
         values = (job.members[0].value, job.average(self.stat, field="last"))
         return [self._sign * v if v is not None and math.isfinite(v) else math.inf for v in values]
@@ -181,8 +181,8 @@ class Ranking:
                 flag = f"its job has {len(job.counted)} children with a value, and others {most}"
                 job.members[0].flags.append(flag)
 
-    def _groups(self, jobs: list[Job]) -> list[Group]:
-        def shared(job: Job) -> dict[str, Any]:
+    def _groups(self, jobs: list[RankedJob]) -> list[Group]:
+        def shared(job: RankedJob) -> dict[str, Any]:
             return {key: value for key, value in job.values.items() if key not in self.over}
 
         of_children = set(self.over) <= set(self.child_keys)

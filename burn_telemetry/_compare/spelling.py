@@ -28,7 +28,7 @@ class Word(str):
     __slots__ = ()
 
 
-class Call(NamedTuple):
+class OverrideFunction(NamedTuple):
     """Such as `range(1, 5)`."""
 
     name: str
@@ -85,7 +85,7 @@ class _Parser:
         if self._take("{"):
             return dict(self.items("}", depth + 1))
         if call := self._match(_CALL):
-            return Call(call[1], self.items(")", depth + 1))
+            return OverrideFunction(call[1], self.items(")", depth + 1))
         if quoted := self._match(_QUOTED):
             quote, text = quoted.groups()
             return re.sub(rf"\\+(?={quote}|\Z)", lambda m: m[0][: len(m[0]) // 2], text)

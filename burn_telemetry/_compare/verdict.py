@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._compare.criterion import declared_goals, metric_names, result_names
 from burn_telemetry._compare.entry import Entry
-from burn_telemetry._compare.jobs import Job
+from burn_telemetry._compare.jobs import RankedJob
 from burn_telemetry._compare.keys import (
     is_code,
     override_key,
@@ -80,7 +80,7 @@ def _outcome(ranking: Ranking) -> tuple[str | None, str]:
     return name, f"Winner: {name}"
 
 
-def _pareto_front(ranking: Ranking) -> list[Job]:
+def _pareto_front(ranking: Ranking) -> list[RankedJob]:
     """The jobs that no other beats in one of the sweeper's objectives and equals in the rest."""
     costs = {}
     for job in ranking.jobs:
@@ -88,7 +88,7 @@ def _pareto_front(ranking: Ranking) -> list[Job]:
         cost = [s.value * (-1 if c.goal == "max" else 1) for c, s in pairs if s.value is not None]
         if len(cost) == len(ranking.criteria):
             costs[job] = cost
-    front: list[Job] = []
+    front: list[RankedJob] = []
     for job in sorted(costs, key=costs.__getitem__):  # only an earlier one can beat a later one
         rivals = (costs[other] for other in front if costs[other] != costs[job])
         if not any(all(a <= b for a, b in zip(r, costs[job], strict=True)) for r in rivals):
@@ -129,12 +129,12 @@ def _recipe(ranking: Ranking) -> str:
     return shlex.join([*multirun, *entry.options, *words]) if has_command else ""
 
 
-def _typed(job: Job, key: str) -> str:
+def _typed(job: RankedJob, key: str) -> str:
     given = [word for word in job.runs[0].entry.overrides if override_key(word) == key]
     return given[-1].partition("=")[2] if given else spelled(job.values[key])
 
 
-def _edited_in_files(ranking: Ranking, job: Job) -> list[str]:
+def _edited_in_files(ranking: Ranking, job: RankedJob) -> list[str]:
     """Overrides for the settings that differ although the commands do not."""
     entry = job.runs[0].entry
     varied = {*ranking.over, *(key for other in ranking.entries for key in other.swept)}
@@ -229,7 +229,9 @@ def _notes_on_search(ranking: Ranking) -> Iterator[str]:
 
 def _averaged_unasked(ranking: Ranking) -> list[str]:
     """The settings that follow from the keys averaged over, or that differ for no known reason."""
-    sets: Sequence[list[Job]] = [group.jobs for group in ranking.groups if len(group.jobs) > 1]
+    sets: Sequence[list[RankedJob]] = [
+        group.jobs for group in ranking.groups if len(group.jobs) > 1
+    ]
     differing = (k for jobs in sets for k in settings_that_differ([j.runs[0].entry for j in jobs]))
     return [key for key in dict.fromkeys(differing) if key not in ranking.keys]
 

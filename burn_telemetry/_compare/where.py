@@ -12,7 +12,7 @@ from typing import Any
 
 from burn_telemetry._compare.entry import STATUSES
 from burn_telemetry._compare.fields import FieldTable, full_name, local_date
-from burn_telemetry._compare.spelling import Call, Word, parse_values
+from burn_telemetry._compare.spelling import OverrideFunction, Word, parse_values
 from burn_telemetry._model.errors import TelemetryError
 
 Test = Callable[[Any], bool]
@@ -82,7 +82,7 @@ class Condition:
         return (lambda tags: any(map(equal, tags))) if name == "run.tag" else equal
 
     def _equal_to(self, wanted: Any) -> Test:
-        if isinstance(wanted, Call):
+        if isinstance(wanted, OverrideFunction):
             return self._call_test(*wanted)
         if isinstance(wanted, Word) and {"*", "?"} & set(wanted):
             return lambda value: isinstance(value, str) and fnmatchcase(value, wanted)

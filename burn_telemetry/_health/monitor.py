@@ -13,7 +13,7 @@ from burn_telemetry._health import stacks
 from burn_telemetry._health.activity import Activity
 from burn_telemetry._health.job import JobWatch
 from burn_telemetry._health.non_finite import NonFinite, Turn, is_loss
-from burn_telemetry._health.recording import Recording
+from burn_telemetry._health.recording import BlackBoxRecorder
 from burn_telemetry._health.skimming import skim
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader
@@ -66,7 +66,7 @@ class Monitor:
         self._activity = Activity(
             lambda: (journal.step, journal.epoch), identity.host, settings.stall_after
         )
-        self._recording = Recording(segment, journal.redactor, settings)
+        self._recording = BlackBoxRecorder(segment, journal.redactor, settings)
         self._recording.write(self._activity.read())
         self._closing = threading.Lock()
         tasks = [(0.25, self._look), (1.0, self._check), (self._job.interval, self._check_job)]

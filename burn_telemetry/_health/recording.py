@@ -19,7 +19,7 @@ from burn_telemetry._process.dumps import Dumps
 _streams = threading.Lock()
 
 
-class Recording:
+class BlackBoxRecorder:
     def __init__(self, segment: Segment, redactor: Redactor, settings: Telemetry) -> None:
         self._redactor = redactor
         self._box: BlackBox | None = None

@@ -24,7 +24,7 @@ from burn_telemetry._model.naming import fresh_part, sweep_name
 from burn_telemetry._model.records import SweepJob
 
 if TYPE_CHECKING:
-    from burn_telemetry._hydra.progress import Progress
+    from burn_telemetry._hydra.progress import JobProgress
     from burn_telemetry._run.attempts import RunAttempt
     from burn_telemetry._run.job import Job
 
@@ -102,7 +102,7 @@ class HydraJob:
         self.sweep: SweepJob | None = None
         #: Where the job's note goes, if it runs in the folder that its sweep gave it.
         self.sweep_dir: Path | None = None
-        self.progress: Progress | None = None
+        self.progress: JobProgress | None = None
         self._name = name
         self._naming = False
         self._next: Job | None = None

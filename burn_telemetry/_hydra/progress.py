@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _notices = Once()
 
 
-class Progress:
+class JobProgress:
     """It writes nothing until the job shows that it logs, by its config or by `bt.start`."""
 
     def __init__(self, job: HydraJob, config: DictConfig, pins: list[saved.Pin]) -> None:

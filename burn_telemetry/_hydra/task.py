@@ -14,7 +14,7 @@ from burn_telemetry._hydra import command, nodes, resolver, saved, template
 from burn_telemetry._hydra.job import HydraJob, running
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of, warn_of_secrets
-from burn_telemetry._hydra.progress import Progress
+from burn_telemetry._hydra.progress import JobProgress
 from burn_telemetry._hydra.targets import Targets
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.ranks import detect
@@ -100,7 +100,7 @@ def closing_runs(function: TaskFunction, job: HydraJob) -> TaskFunction:
 
 def _begin(job: HydraJob, config: DictConfig) -> None:
     try:
-        job.progress = Progress(job, config, pins := resolver.pin_names(config, job))
+        job.progress = JobProgress(job, config, pins := resolver.pin_names(config, job))
         if pins or nodes.has_our_telemetry(config) or nodes.has_logger_group(config):
             job.progress.begin()
     except Exception as problem:

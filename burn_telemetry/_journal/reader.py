@@ -31,8 +31,6 @@ from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.scan import JournalSource, Scanner
 from burn_telemetry._model.records import Entry, Level, Scalars, SideScalars
 
-#: What a frame with a valid checksum but nonsense inside, or a damaged media file, can raise.
-MALFORMED = (*frames.MALFORMED, OSError)
 # A row of format 1 names one of this many latest shapes.
 _SHAPE_WINDOW = 1024
 _SIDE_KINDS = (Scalars, SideScalars)

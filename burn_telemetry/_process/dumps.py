@@ -33,13 +33,13 @@ class Dumps:
         self._addresses: dict[int, int | None] = {}
         # A runtime with a handler of its own, as a JVM has, uses these signals and lives on.
         if not faulthandler.is_enabled() and not any(map(native.handler_address, _FATAL)):
-            faulthandler.enable(file := _File(descriptor))
+            faulthandler.enable(file := _DumpFile(descriptor))
             self._on_crash = weakref.ref(file)
             self._addresses = {number: native.handler_address(number) for number in _FATAL}
         # `dump_traceback_later` has one slot, and no way to ask whether it is taken. So a timer of
         # ours sends SIGURG, which is ignored by default.
         if _timers() is not None and native.handler_address(signal.SIGURG) is None:
-            faulthandler.register(signal.SIGURG, file := _File(descriptor))
+            faulthandler.register(signal.SIGURG, file := _DumpFile(descriptor))
             self._on_timer = weakref.ref(file)
             self._addresses[signal.SIGURG] = native.handler_address(signal.SIGURG)
         _open.add(self)
@@ -86,7 +86,7 @@ class Dumps:
             _timers().timer_delete(timer)
 
 
-class _File:
+class _DumpFile:
     """Only faulthandler holds it, so it is gone once the user has taken the slot."""
 
     def __init__(self, descriptor: int) -> None:

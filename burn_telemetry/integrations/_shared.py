@@ -28,7 +28,7 @@ def import_framework(*modules: str) -> ModuleType:
     )
 
 
-class Target:
+class AdapterRun:
     """The run an adapter logs to: the one it was given, or else the one that is open."""
 
     def __init__(self, run: Run | None) -> None:
@@ -52,7 +52,7 @@ class Target:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned process has no open run, so this one travels with the adapter.
-        return Target, (self.run if internal.open_runs() else self._given,)
+        return AdapterRun, (self.run if internal.open_runs() else self._given,)
 
 
 def may_log(run: Run, is_rank_zero: bool) -> bool:

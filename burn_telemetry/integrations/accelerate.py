@@ -23,7 +23,7 @@ class TelemetryTracker(_Tracker):
     requires_logging_directory = False
 
     def __init__(self, run: Run | None = None) -> None:
-        self._target = _shared.Target(run)
+        self._target = _shared.AdapterRun(run)
         super().__init__()
 
     @property

@@ -42,7 +42,7 @@ class TelemetryLogger(_Logger):
 
     def __init__(self, run: Run | None = None, *, checkpoints: _checkpoints.Keep = "final") -> None:
         super().__init__()
-        self._target = _shared.Target(run)
+        self._target = _shared.AdapterRun(run)
         self._checkpoints = _checkpoints.Checkpoints(checkpoints)
         self._trainer: weakref.ref[Any] | None = None
         self._monitor: str | None = None

@@ -27,7 +27,7 @@ class TelemetryHandler(logging.Handler):
     def __init__(self, run: Run | None = None, *, level: int | str = logging.NOTSET) -> None:
         super().__init__(level)
         self.setFormatter(logging.Formatter("%(name)s: %(message)s"))
-        self._target = _shared.Target(run)
+        self._target = _shared.AdapterRun(run)
         self._thread = threading.local()
 
     def handle(self, record: logging.LogRecord) -> bool:

@@ -38,7 +38,7 @@ class TelemetrySpanProcessor(_Processor):
     """
 
     def __init__(self, run: Run | None = None) -> None:
-        self._target = _shared.Target(run)
+        self._target = _shared.AdapterRun(run)
         self._open: dict[int, tuple[OpenSpan, Redactor]] = {}
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:

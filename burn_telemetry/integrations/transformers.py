@@ -33,7 +33,7 @@ class TelemetryCallback(_Callback):
     """
 
     def __init__(self, run: Run | None = None, *, checkpoints: _checkpoints.Keep = "final") -> None:
-        self._target = _shared.Target(run)
+        self._target = _shared.AdapterRun(run)
         self._checkpoints = _checkpoints.Checkpoints(checkpoints)
         self._phases: Phases | None = None
 

@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
     problem: str | None = None
 
 
-class Result(NamedTuple):
+class CaughtUp(NamedTuple):
     state: RunState
     outcomes: list[Outcome]
     #: Another folder with the same run.
@@ -63,7 +63,7 @@ class Sync:
     seen: set[str] = field(default_factory=set)
     _failures: Counter[str] = field(default_factory=Counter)
 
-    def catch_up(self, path: Path, *, live: bool = False) -> Result:
+    def catch_up(self, path: Path, *, live: bool = False) -> CaughtUp:
         """Raises `TelemetryError` or `OSError` if the run as a whole cannot be served.
 
         With `live`, a run that is being written goes to those of `chosen` that it does not serve.
@@ -73,7 +73,7 @@ class Sync:
         self.seen.update(cursor.key for cursor in cursors)
         twin = self.twins.of(state, cursors)
         if state.live and not (live and self.chosen):
-            return Result(state, [], twin)
+            return CaughtUp(state, [], twin)
         if not self.trust:
             check_links(state.folder)
         with exclusive(state.folder):
@@ -89,7 +89,7 @@ class Sync:
             lost = [path for path in damaged_cursors(state.folder) if path not in known]
             advice = "it is damaged: name its destination again, as in logger=jsonl"
             outcomes += [Outcome(f"journal/cursors/{path.name}", 0, advice) for path in lost]
-        return Result(state, outcomes, twin)
+        return CaughtUp(state, outcomes, twin)
 
     def _serve(self, state: RunState, twin: Twin | None) -> Iterator[Outcome]:
         info = state.info

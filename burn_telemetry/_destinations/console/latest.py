@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 
-from burn_telemetry._destinations.console.pace import Pace
+from burn_telemetry._destinations.console.pace import Speedometer
 from burn_telemetry._destinations.console.words import clipped, duration, number, short
 from burn_telemetry._model.records import Definition, Level, Scalars
 from burn_telemetry._model.values import Number, Value
@@ -19,7 +19,7 @@ _values = attrgetter("values")
 
 class LatestValues:
     def __init__(self, definitions: Mapping[str, Definition], *, averages: bool) -> None:
-        self.pace = Pace()
+        self.pace = Speedometer()
         self.definitions = definitions
         self.latest: dict[str, Number] = {}
         #: Batch values that no line has shown yet. Media are in their short forms.

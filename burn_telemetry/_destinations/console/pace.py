@@ -35,7 +35,7 @@ class _Speed:
         return speed if 0 < speed < math.inf else None
 
 
-class Pace:
+class Speedometer:
     def __init__(self) -> None:
         self.step = self.epoch = 0
         self.plan = Plan(0.0, None, None)

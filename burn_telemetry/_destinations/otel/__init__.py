@@ -73,7 +73,10 @@ class OTel(Destination):
 
         protocols = sorted({route.protocol for route in self._settings.routes.values()})
         modules = [*OTel.requires, f"{__name__}.exporter"] if protocols else []
-        modules += ["grpc" if name == "grpc" else settings.TRANSPORTS[name] for name in protocols]
+        modules += [
+            "grpc" if name == "grpc" else settings.TRANSPORTS[name].partition(":")[0]
+            for name in protocols
+        ]
         # gRPC's threads and locks do not survive the fork of a DataLoader, so it stays outside.
         vars(self).update(
             requires=dict.fromkeys(modules, _EXTRA), needs_own_process="grpc" in protocols

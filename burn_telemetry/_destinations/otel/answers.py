@@ -22,7 +22,7 @@ _LONGEST_REASON = 400
 _SHORTEST_SECRET = 4
 
 
-class Verdict(enum.Enum):
+class Reception(enum.Enum):
     ACCEPTED = enum.auto()
     #: Trouble that passes, by the OTLP specification.
     RETRY = enum.auto()
@@ -39,7 +39,7 @@ class Verdict(enum.Enum):
 
 
 class Answer(NamedTuple):
-    verdict: Verdict
+    verdict: Reception
     reason: str = ""
     #: The least wait before a retry.
     wait: float = 0.0
@@ -52,9 +52,9 @@ def accepted(response: bytes) -> Answer:
     try:
         partial = ExportMetricsServiceResponse.FromString(response).partial_success
     except DecodeError:
-        return Answer(Verdict.ACCEPTED)
+        return Answer(Reception.ACCEPTED)
     rejected = max(partial.rejected_data_points, 0)
-    return Answer(Verdict.ACCEPTED, partial.error_message, rejected=rejected)
+    return Answer(Reception.ACCEPTED, partial.error_message, rejected=rejected)
 
 
 def without_secrets(reason: str, route: Route) -> str:

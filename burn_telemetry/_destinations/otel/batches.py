@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import metrics, names
-from burn_telemetry._destinations.otel.clock import Clock, Rows, milliseconds
-from burn_telemetry._destinations.otel.gauges import Gauges, Points
+from burn_telemetry._destinations.otel.clock import PointClock, ScalarColumns, milliseconds
+from burn_telemetry._destinations.otel.gauges import GaugePoints, Gauges
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
     Alert,
@@ -30,7 +30,7 @@ _NO_STEP = -1
 
 
 class Encoded(NamedTuple):
-    points: Points | None
+    points: GaugePoints | None
     #: Serialised `Metric` messages.
     gauges: list[bytes]
     histograms: list[bytes]
@@ -41,8 +41,8 @@ class Batches:
         self._run, self._delta = run, delta
         self._names = names.Names(run.state)
         self._gauges = Gauges(self._describe, self._names.of)
-        self._clock = Clock(run.state.get("clock", {}))
-        self._resending_clock = Clock({})
+        self._clock = PointClock(run.state.get("clock", {}))
+        self._resending_clock = PointClock({})
         #: What names the latest batch, and the clock before it.
         self._latest: tuple[str, dict[str, Any]] | None = None
         self._was_refused = False
@@ -65,7 +65,7 @@ class Batches:
         if not kept:
             return Encoded(None, gauges, [])
 
-        rows = Rows.of(kept)
+        rows = ScalarColumns.of(kept)
         sampled = {shape for shape in set(rows.names) if _is_system_sample(shape)}
         steps = np.fromiter(rows.steps, np.int64, len(kept))
         if sampled:
@@ -98,11 +98,11 @@ class Batches:
                 state.setdefault("clocks", {})[key] = before
             self._was_refused = refused
 
-    def _stamp(self, rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    def _stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
         key, clock = f"{rows.times[0]!r} {rows.steps[0]}", self._clock
         if self._run.resending is not None:
             if (before := self._run.state.get("clocks", {}).get(key)) is not None:
-                self._resending_clock = Clock(before)
+                self._resending_clock = PointClock(before)
             clock = self._resending_clock
         self._latest = key, clock.state()
         stamped = clock.stamp(rows)

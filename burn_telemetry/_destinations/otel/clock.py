@@ -22,7 +22,7 @@ NANOSECONDS = 1_000_000
 _LATEST = 2**62 // NANOSECONDS
 
 
-class Rows(NamedTuple):
+class ScalarColumns(NamedTuple):
     """`Scalars` records as columns."""
 
     steps: Sequence[int]
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     values: Sequence[tuple[Number, ...]]
 
     @classmethod
-    def of(cls, records: Sequence[Record]) -> Rows:
+    def of(cls, records: Sequence[Record]) -> ScalarColumns:
         # `zip(*records)` would keep an iterator for each alive, and so wake the garbage collector.
         fields: list[Any] = list(chain.from_iterable(records))
         width = len(cls._fields)
@@ -46,7 +46,7 @@ def milliseconds(seconds: Any) -> NDArray[np.int64]:
     return (within * 1000).astype(np.int64)
 
 
-class Clock:
+class PointClock:
     """`state` is what `state()` gave after the rows before these."""
 
     def __init__(self, state: Mapping[str, Any]) -> None:
@@ -58,7 +58,7 @@ class Clock:
     def state(self) -> dict[str, Any]:
         return {"last": self.last, "moment": self._moment, "taken": list(self._taken)}
 
-    def stamp(self, rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    def stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
         """Each row's millisecond, and the rows that are the first to have theirs."""
         count = len(rows.steps)
         steps = np.fromiter(rows.steps, np.int64, count)
@@ -74,7 +74,7 @@ class Clock:
         self.last = int(stamps[-1])
         return stamps, first
 
-    def _sharing(self, rows: Rows, repeats: list[int]) -> list[int]:
+    def _sharing(self, rows: ScalarColumns, repeats: list[int]) -> list[int]:
         """The rows that may have the timestamp of the row before. `repeats` have its step."""
         epochs, counters, names = rows.epochs, rows.counters, rows.names
         sharing, taken, seen = [], self._taken, 0

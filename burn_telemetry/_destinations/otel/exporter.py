@@ -19,7 +19,7 @@ from burn_telemetry._destinations.otel.batches import Batches
 from burn_telemetry._destinations.otel.clock import milliseconds
 from burn_telemetry._destinations.otel.outbox import Outbox
 from burn_telemetry._destinations.otel.settings import Settings, Signal
-from burn_telemetry._destinations.otel.spans import Spans
+from burn_telemetry._destinations.otel.spans import TraceEncoder
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.records import Resumed, Scalars, Span
 
@@ -35,7 +35,7 @@ class Exporter:
         scope = InstrumentationScope(name="burn_telemetry", version=__version__)
         self._scope = scope.SerializeToString()
         self._batches = Batches(run, delta=settings.delta_histograms)
-        self._spans = Spans(run)
+        self._spans = TraceEncoder(run)
         self._outbox = Outbox(settings, run)
         self._status: str | None = run.state.get("status")
         self._status_stamp = int(run.state.get("status_stamp", 0))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from burn_telemetry._destinations.otel.clock import NANOSECONDS, Rows
+from burn_telemetry._destinations.otel.clock import NANOSECONDS, ScalarColumns
 from burn_telemetry._destinations.otel.names import EPOCH, STEP
 from burn_telemetry._destinations.otel.wire import head
 from burn_telemetry._model.values import Number
@@ -29,20 +29,20 @@ _MOST_REMEMBERED = 1 << 20
 Describe = Callable[[str, str | None], bytes]
 
 
-class _Columns(NamedTuple):
+class _GaugeColumns(NamedTuple):
     series: NDArray[np.int32]
     stamps: NDArray[np.int64]
     tags: NDArray[np.uint8]
     bits: NDArray[np.int64]
 
 
-class Points:
+class GaugePoints:
     """The data points of one batch. Any stretch of `order`, which is by time, can be encoded."""
 
     def __init__(
-        self, parts: Sequence[_Columns], descriptions: Sequence[bytes], logged: Sequence[str]
+        self, parts: Sequence[_GaugeColumns], descriptions: Sequence[bytes], logged: Sequence[str]
     ) -> None:
-        self._columns = _Columns(*map(np.concatenate, zip(*parts, strict=True)))
+        self._columns = _GaugeColumns(*map(np.concatenate, zip(*parts, strict=True)))
         self._descriptions, self._logged = descriptions, logged
         self.order = np.argsort(self._columns.stamps, kind="stable")
 
@@ -93,7 +93,9 @@ class Gauges:
         self._counters: dict[tuple[str, ...], bytes] = {}
         self._remembered = 0
 
-    def points(self, rows: Rows, stamps: NDArray[np.int64], first: NDArray[np.intp]) -> Points:
+    def points(
+        self, rows: ScalarColumns, stamps: NDArray[np.int64], first: NDArray[np.intp]
+    ) -> GaugePoints:
         """The rows' values; and their step, epoch and counters at the `first` of each stamp."""
         if self._remembered > _MOST_REMEMBERED:
             self.forget()
@@ -101,13 +103,13 @@ class Gauges:
         for number, clock in enumerate((rows.steps, rows.epochs)):
             series, tags = np.full(len(first), number, np.int32), np.full(len(first), _AS_INT, "u1")
             bits = np.fromiter(clock, np.int64, len(clock))[first]
-            parts.append(_Columns(series, stamps[first], tags, bits))
+            parts.append(_GaugeColumns(series, stamps[first], tags, bits))
         if any(rows.counters):
             counters = [rows.counters[at] for at in first.tolist()]
             numbers = self._number(list(map(tuple, counters)), self._counters)
             parts.append(_columns(numbers, [(*c.values(),) for c in counters], stamps[first]))
         parts.append(_columns(self._number(rows.names, self._metrics), rows.values, stamps))
-        return Points(parts, self._descriptions, self._logged)
+        return GaugePoints(parts, self._descriptions, self._logged)
 
     def _number(
         self, rows: Sequence[tuple[str, ...]], known: dict[tuple[str, ...], bytes]
@@ -134,7 +136,7 @@ class Gauges:
 
 def _columns(
     series: NDArray[np.int32], rows: Sequence[tuple[Number, ...]], stamps: NDArray[np.int64]
-) -> _Columns:
+) -> _GaugeColumns:
     values = np.fromiter(chain.from_iterable(rows), np.float64, len(series))
     tags = np.full(len(series), _AS_DOUBLE, np.uint8)
     # A series keeps one type, as some stores demand, unless that would change a value.
@@ -145,4 +147,4 @@ def _columns(
         if isinstance(value := flat[at], int) and -(2**63) <= value < 2**63:
             tags[at], bits[at] = _AS_INT, value
     lengths = np.fromiter(map(len, rows), np.intp, len(rows))
-    return _Columns(series, np.repeat(stamps, lengths), tags, bits)
+    return _GaugeColumns(series, np.repeat(stamps, lengths), tags, bits)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.otel.answers import Verdict
+from burn_telemetry._destinations.otel.answers import Reception
 from burn_telemetry._destinations.otel.sender import Pending, Sender
 from burn_telemetry._destinations.otel.settings import Route, Settings, Signal
 from burn_telemetry._model.errors import DeliveryError
@@ -123,6 +123,6 @@ def probe(routes: Mapping[Signal, Route]) -> list[str]:
             sender.release()
         if signal != "metrics" and sender.is_absent:
             return [sender.absence()]
-        if answer.verdict is not Verdict.ACCEPTED:
+        if answer.verdict is not Reception.ACCEPTED:
             return [sender.trouble()]
     return []

@@ -11,22 +11,22 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Verdict, accepted
+from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Reception, accepted
 from burn_telemetry._destinations.otel.settings import Route, Signal
 from burn_telemetry._destinations.otel.urls import is_loopback
 
 _PASSING = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
 _VERDICTS = {
-    **dict.fromkeys(_PASSING, Verdict.RETRY),
-    **dict.fromkeys(("UNAUTHENTICATED", "PERMISSION_DENIED"), Verdict.DENIED),
-    "INVALID_ARGUMENT": Verdict.REFUSED,
-    "UNIMPLEMENTED": Verdict.ABSENT,
+    **dict.fromkeys(_PASSING, Reception.RETRY),
+    **dict.fromkeys(("UNAUTHENTICATED", "PERMISSION_DENIED"), Reception.DENIED),
+    "INVALID_ARGUMENT": Reception.REFUSED,
+    "UNIMPLEMENTED": Reception.ABSENT,
 }
 # gRPC has no code for it: servers in Go and C++ say RESOURCE_EXHAUSTED, in Rust OUT_OF_RANGE.
 _TOO_LARGE = re.compile(r"too (large|big)|larger than|exceeds maximum size", re.IGNORECASE)
 
 
-class Transport:
+class GrpcTransport:
     def __init__(self, signal: Signal, route: Route) -> None:
         self._route = route
         kind = "trace" if signal == "traces" else signal
@@ -78,11 +78,11 @@ class Transport:
 
 def _answer(error: Any) -> Answer:
     code, details, wait = error.code().name, error.details() or "", _retry_delay(error)
-    verdict = _VERDICTS.get(code, Verdict.FAILED)
+    verdict = _VERDICTS.get(code, Reception.FAILED)
     if code in ("RESOURCE_EXHAUSTED", "OUT_OF_RANGE") and _TOO_LARGE.search(details):
-        verdict = Verdict.TOO_LARGE
+        verdict = Reception.TOO_LARGE
     elif code == "RESOURCE_EXHAUSTED" and wait is not None:
-        verdict = Verdict.RETRY
+        verdict = Reception.RETRY
     return Answer(verdict, f"gRPC {code}: {details}", wait or 0.0)
 
 

@@ -15,18 +15,18 @@ import requests
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 
-from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Verdict, accepted
+from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Reception, accepted
 from burn_telemetry._destinations.otel.settings import Route, Signal
 from burn_telemetry._destinations.otel.urls import is_loopback
 
 _PROTOBUF = "application/x-protobuf"
 _LONGEST_ANSWER = 1 << 16
 _VERDICTS = {
-    **dict.fromkeys((429, 502, 503, 504), Verdict.RETRY),
-    **dict.fromkeys((404, 405, 501), Verdict.ABSENT),
-    **dict.fromkeys((401, 403), Verdict.DENIED),
-    400: Verdict.REFUSED,
-    413: Verdict.TOO_LARGE,
+    **dict.fromkeys((429, 502, 503, 504), Reception.RETRY),
+    **dict.fromkeys((404, 405, 501), Reception.ABSENT),
+    **dict.fromkeys((401, 403), Reception.DENIED),
+    400: Reception.REFUSED,
+    413: Reception.TOO_LARGE,
 }
 
 
@@ -35,7 +35,7 @@ class _Session(requests.Session):
         """Never follows a redirect, which could lead our headers to another host."""
 
 
-class Transport:
+class HttpTransport:
     def __init__(self, signal: Signal, route: Route) -> None:
         self._route = route
         self._url = route.url.geturl()
@@ -60,12 +60,12 @@ class Transport:
             with self._session.post(self._url, data, timeout=timeout, stream=True) as response:
                 return _answer(response, _content(response))
         except requests.Timeout:
-            return Answer(Verdict.RETRY, f"no answer in {timeout:g} s")
+            return Answer(Reception.RETRY, f"no answer in {timeout:g} s")
         except requests.RequestException as error:
             *_, cause = _causes(error)
             untrusted = isinstance(cause, ssl.SSLCertVerificationError)
             hint = " (set certificate to its authority's PEM file)" if untrusted else ""
-            return Answer(Verdict.UNUSABLE if untrusted else Verdict.RETRY, f"{cause}{hint}")
+            return Answer(Reception.UNUSABLE if untrusted else Reception.RETRY, f"{cause}{hint}")
 
     def release(self) -> None:
         self._session.close()
@@ -86,16 +86,20 @@ def _answer(response: requests.Response, content: bytes) -> Answer:
     reason = f"HTTP {code} {response.reason or ''}".strip()
     if 200 <= code < 300:
         if "html" in kind and content:
-            return Answer(Verdict.ABSENT, f"{reason}, but with a web page: it is no OTLP receiver")
+            return Answer(
+                Reception.ABSENT, f"{reason}, but with a web page: it is no OTLP receiver"
+            )
         return accepted(content)
     if 300 <= code < 400:
-        return Answer(Verdict.UNUSABLE, f"{reason}{_target(response)}; redirects are not followed")
+        return Answer(
+            Reception.UNUSABLE, f"{reason}{_target(response)}; redirects are not followed"
+        )
     detail = "" if "html" in kind else content.decode(errors="replace").strip()
     if _PROTOBUF in kind:
         with contextlib.suppress(DecodeError):  # the raw text is shown instead
             detail = Status.FromString(content).message
     wait = retry_after(response.headers.get("retry-after", ""))
-    verdict = _VERDICTS.get(code, Verdict.FAILED)
+    verdict = _VERDICTS.get(code, Reception.FAILED)
     return Answer(verdict, f"{reason}: {detail}" if detail else reason, wait)
 
 

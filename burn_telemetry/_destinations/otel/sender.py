@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import math
+import pkgutil
 import re
 import time
 from collections import deque
@@ -11,15 +11,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from burn_telemetry._destinations.otel.answers import Answer, Verdict, without_secrets
+from burn_telemetry._destinations.otel.answers import Answer, Reception, without_secrets
 from burn_telemetry._destinations.otel.settings import PORTS, TRANSPORTS, Route, Signal
 
 # Below the 4 MiB that gRPC servers take by default.
 _MOST_BYTES = 3 << 20
 _HINTS = {
-    Verdict.ABSENT: "check the endpoint and the protocol",
-    Verdict.REFUSED: "check the endpoint's path, and that the backend takes points of this age",
-    Verdict.DENIED: "check headers, or OTEL_EXPORTER_OTLP_HEADERS",
+    Reception.ABSENT: "check the endpoint and the protocol",
+    Reception.REFUSED: "check the endpoint's path, and that the backend takes points of this age",
+    Reception.DENIED: "check headers, or OTEL_EXPORTER_OTLP_HEADERS",
 }
 # VictoriaMetrics answers an unknown path with 400. A refusal of data says what is wrong with it.
 _NO_SUCH_PATH = re.compile(r"unsupported path|HTTP 400[\w ]*$")
@@ -35,7 +35,7 @@ class Pending:
     at_once: int
 
 
-class Refused(NamedTuple):
+class RefusedPart(NamedTuple):
     part: str
     items: int
     reason: str
@@ -47,7 +47,7 @@ class Sender:
     def __init__(self, signal: Signal, route: Route) -> None:
         self.signal = signal
         self.pending: deque[Pending] = deque()
-        self.refused: list[Refused] = []
+        self.refused: list[RefusedPart] = []
         #: The latest answer, when it came, and the earliest time for the next request.
         self.answer: Answer | None = None
         self.answered = self.not_before = 0.0
@@ -57,8 +57,7 @@ class Sender:
         self.advice = ""
         self._route = route
         self._most_bytes = _MOST_BYTES
-        module = importlib.import_module(TRANSPORTS[route.protocol])
-        self._transport = module.Transport(signal, route)
+        self._transport = pkgutil.resolve_name(TRANSPORTS[route.protocol])(signal, route)
 
     @property
     def works(self) -> bool:
@@ -69,7 +68,7 @@ class Sender:
         """Whether the receiver has no service for this signal."""
         if self.answer is None or self.has_accepted:
             return False
-        return self.answer.verdict is Verdict.ABSENT or bool(
+        return self.answer.verdict is Reception.ABSENT or bool(
             _NO_SUCH_PATH.search(self.answer.reason)
         )
 
@@ -80,7 +79,7 @@ class Sender:
             reason = without_secrets(answer.reason, self._route) or "no reason given"
             answer = answer._replace(reason=f"{self._route}: {reason}")
         self.answer, self.answered = answer, time.monotonic()
-        if answer.verdict is Verdict.ACCEPTED:
+        if answer.verdict is Reception.ACCEPTED:
             self.has_accepted, self.failing_since = True, math.inf
         else:
             self.failing_since = min(self.failing_since, started)
@@ -96,19 +95,19 @@ class Sender:
                 pending.at_once = max(1, int(count * 0.9 * self._most_bytes / len(body)))
                 continue
             answer = self.send(body)
-            if answer.verdict is Verdict.TOO_LARGE and count > 1:
+            if answer.verdict is Reception.TOO_LARGE and count > 1:
                 self._most_bytes = len(body) // 2
                 continue
-            if answer.verdict is Verdict.ACCEPTED:
+            if answer.verdict is Reception.ACCEPTED:
                 if rejected := min(answer.rejected, count):
-                    self.refused.append(Refused(pending.part, rejected, answer.reason))
+                    self.refused.append(RefusedPart(pending.part, rejected, answer.reason))
                 else:
                     self.advice = answer.reason or self.advice
             elif self._blames_data(answer):
-                self.refused.append(Refused(pending.part, count, answer.reason))
+                self.refused.append(RefusedPart(pending.part, count, answer.reason))
                 self.failing_since = math.inf
             else:
-                wait = answer.wait if answer.verdict is Verdict.RETRY else math.inf
+                wait = answer.wait if answer.verdict is Reception.RETRY else math.inf
                 self.answer, self.not_before = answer, time.monotonic() + wait
                 return
             pending.items = pending.items[count:]
@@ -117,7 +116,7 @@ class Sender:
             progress()
 
     def set_aside(self) -> None:
-        self.refused += [Refused(p.part, len(p.items), self.trouble()) for p in self.pending]
+        self.refused += [RefusedPart(p.part, len(p.items), self.trouble()) for p in self.pending]
         self.pending.clear()
 
     def trouble(self) -> str:
@@ -127,7 +126,7 @@ class Sender:
         hint = _HINTS.get(verdict)
         if hint and self.signal != "metrics":
             hint += f", or set {self.signal}=false"
-        if not self.has_accepted and verdict is not Verdict.DENIED:
+        if not self.has_accepted and verdict is not Reception.DENIED:
             hint = _other_protocol(self._route) or hint
         return f"{reason} ({hint})" if hint else reason
 
@@ -143,7 +142,7 @@ class Sender:
         self._transport.release()
 
     def _blames_data(self, answer: Answer) -> bool:
-        if answer.verdict not in (Verdict.REFUSED, Verdict.TOO_LARGE, Verdict.FAILED):
+        if answer.verdict not in (Reception.REFUSED, Reception.TOO_LARGE, Reception.FAILED):
             return False
         # A receiver that takes not even an empty request is wrong for us, whatever the data.
         if not self.has_accepted and self.signal == "metrics":

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 Signal = Literal["metrics", "logs", "traces"]
 
 PORTS = {"http/protobuf": 4318, "grpc": 4317}
-#: Each has a class `Transport(signal, route)`, with `send(body) -> Answer` and `release()`.
+#: Classes that take `(signal, route)`, with `send(body) -> Answer` and `release()`.
 TRANSPORTS = {
-    "http/protobuf": f"{__package__}.over_http",
-    "grpc": f"{__package__}.over_grpc",
-    "console": f"{__package__}.to_console",
+    "http/protobuf": f"{__package__}.over_http:HttpTransport",
+    "grpc": f"{__package__}.over_grpc:GrpcTransport",
+    "console": f"{__package__}.to_console:ConsoleTransport",
 }
 
 _OPTIONAL: tuple[Signal, ...] = ("logs", "traces")

@@ -17,7 +17,7 @@ from burn_telemetry._model.records import Span
 _VARIABLES = ("traceparent", "tracestate")
 
 
-class Spans:
+class TraceEncoder:
     """Under an orchestrator's TRACEPARENT, all of the run's traces become part of that trace."""
 
     def __init__(self, run: RunInfo) -> None:

@@ -12,11 +12,11 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from burn_telemetry._destinations.otel.answers import Answer, Verdict
+from burn_telemetry._destinations.otel.answers import Answer, Reception
 from burn_telemetry._destinations.otel.settings import Route, Signal
 
 
-class Transport:
+class ConsoleTransport:
     def __init__(self, signal: Signal, route: Route) -> None:
         self._kind: Any = {"metrics": MetricsData, "logs": LogsData, "traces": TracesData}[signal]
 
@@ -31,8 +31,8 @@ class Transport:
                 sys.stdout.write(json.dumps(data, separators=(",", ":")) + "\n")
                 sys.stdout.flush()
             except (OSError, ValueError, AttributeError) as error:
-                return Answer(Verdict.UNUSABLE, f"cannot be written to ({error})")
-        return Answer(Verdict.ACCEPTED)
+                return Answer(Reception.UNUSABLE, f"cannot be written to ({error})")
+        return Answer(Reception.ACCEPTED)
 
     def release(self) -> None:
         pass

@@ -24,7 +24,7 @@ _SCALARS = rr.Scalars([0.0]).as_component_batches()[0].component_descriptor()
 Clocks = dict[str, NDArray[np.int64]]
 
 
-class Component(NamedTuple):
+class ReadyComponent(NamedTuple):
     """A component of ready Arrow data, which spares most of the cost of a small chunk."""
 
     descriptor: Any
@@ -84,7 +84,7 @@ class Numbers:
                 times, index = timelines(block.clocks), 0
             offsets = np.arange(len(block.order) + 1, dtype=np.int32)
             values = pa.ListArray.from_arrays(offsets, pa.array(block.values[index]))
-            yield name, times, [Component(_SCALARS, values)]
+            yield name, times, [ReadyComponent(_SCALARS, values)]
 
 
 def _join(blocks: list[_Block]) -> _Block:
@@ -127,12 +127,12 @@ def timelines(found: Clocks) -> list[Any]:
     ]
 
 
-def one_row(batches: Iterable[Any]) -> list[Component]:
+def one_row(batches: Iterable[Any]) -> list[ReadyComponent]:
     columns = []
     for batch in batches:
         array = batch.as_arrow_array()
         offsets = np.array([0, len(array)], np.int32)
         columns.append(
-            Component(batch.component_descriptor(), pa.ListArray.from_arrays(offsets, array))
+            ReadyComponent(batch.component_descriptor(), pa.ListArray.from_arrays(offsets, array))
         )
     return columns

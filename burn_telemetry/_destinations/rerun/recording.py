@@ -159,7 +159,7 @@ class Recording:
     def _properties(self, group: str, given: Mapping[str, Any]) -> None:
         # As text: a property must have one type in all recordings that are compared.
         batches: list[Any] = [
-            columns.Component(rr.ComponentDescriptor(utf8(name)), pa.array([utf8(str(value))]))
+            columns.ReadyComponent(rr.ComponentDescriptor(utf8(name)), pa.array([utf8(str(value))]))
             for name, value in given.items()
         ]
         if batches:

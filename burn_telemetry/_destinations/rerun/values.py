@@ -10,7 +10,7 @@ import rerun as rr
 from burn_telemetry._capture.archetypes import components
 from burn_telemetry._destinations.encoding import markdown_table, utf8, wav
 from burn_telemetry._destinations.rerun import compat
-from burn_telemetry._destinations.rerun.columns import Component
+from burn_telemetry._destinations.rerun.columns import ReadyComponent
 from burn_telemetry._model import overlays
 from burn_telemetry._model.values import Archetype, Audio, Histogram, Image, Table, Tensor, Value
 
@@ -48,8 +48,10 @@ def log_line(text: str, level: str | None) -> Any:
     return rr.TextLog(utf8(text), level=_LEVELS.get(level or ""))
 
 
-def _component(name: str, archetype: str | None, kind: str | None, array: Any) -> Component:
-    return Component(rr.ComponentDescriptor(name, archetype=archetype, component_type=kind), array)
+def _component(name: str, archetype: str | None, kind: str | None, array: Any) -> ReadyComponent:
+    return ReadyComponent(
+        rr.ComponentDescriptor(name, archetype=archetype, component_type=kind), array
+    )
 
 
 def _archetype(name: str, value: Value) -> Any:

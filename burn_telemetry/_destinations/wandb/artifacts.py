@@ -21,7 +21,7 @@ from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import Alias, Artifact
 
 
-class Artifacts:
+class Collections:
     """Each name and each alias is a W&B collection, whose latest version is what it stands for.
 
     W&B's own aliases hold within a collection, so "best" could not move between two names.

@@ -17,7 +17,7 @@ import wandb
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.wandb import account, core_logs, describe, media, names, progress
-from burn_telemetry._destinations.wandb.artifacts import Artifacts
+from burn_telemetry._destinations.wandb.artifacts import Collections
 from burn_telemetry._destinations.wandb.rows import Row, history_of
 from burn_telemetry._destinations.wandb.sent_rows import SentRows, rows_held
 from burn_telemetry._destinations.wandb.summary import WandbSummary
@@ -106,7 +106,7 @@ class Connection:
         self._rows = history_of(self._sdk, run.started)
         self._rows.send_summary({names.STATUS: "running"})
         self._summary = WandbSummary()
-        self._artifacts = Artifacts(self._sdk, run, staging, online=online)
+        self._artifacts = Collections(self._sdk, run, staging, online=online)
         self._rewound = False
         self._alerts = 0
         run.replay = True

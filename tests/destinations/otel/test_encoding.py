@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, ScopeMetrics
 
 from burn_telemetry._destinations.otel import gauges, wire
-from burn_telemetry._destinations.otel.clock import Clock, Rows
+from burn_telemetry._destinations.otel.clock import PointClock, ScalarColumns
 from burn_telemetry._destinations.otel.names import (
     EPOCH,
     STATUS,
@@ -59,8 +59,8 @@ def exact(value):
 
 @given(st.lists(records(INT64 | st.just(3)), min_size=1, max_size=25), st.integers(1, 200))
 def test_any_rows_decode_to_the_same_points_however_they_are_split(batch, at_once):
-    rows = Rows.of(batch)
-    stamps, first = Clock({}).stamp(rows)
+    rows = ScalarColumns.of(batch)
+    stamps, first = PointClock({}).stamp(rows)
     points = gauges.Gauges(describe, Names({}).of).points(rows, stamps, first)
     found = {}
     for start in range(0, len(points.order), at_once):
@@ -83,9 +83,11 @@ def test_any_rows_decode_to_the_same_points_however_they_are_split(batch, at_onc
 
 def test_ever_new_names_neither_pile_up_nor_get_mixed(monkeypatch):
     monkeypatch.setattr(gauges, "_MOST_REMEMBERED", 100)
-    table, clock = gauges.Gauges(describe, Names({}).of), Clock({})
+    table, clock = gauges.Gauges(describe, Names({}).of), PointClock({})
     for step in range(50):
-        rows = Rows.of([Scalars(step, 0, 1.7e9, Level.BATCH, {}, (f"m{step}", "a"), (step, -1))])
+        rows = ScalarColumns.of(
+            [Scalars(step, 0, 1.7e9, Level.BATCH, {}, (f"m{step}", "a"), (step, -1))]
+        )
         points = table.points(rows, *clock.stamp(rows))
         found = {
             m.name: number(m.gauge.data_points[0]) for m in decode(points.encode(points.order))
@@ -96,19 +98,21 @@ def test_ever_new_names_neither_pile_up_nor_get_mixed(monkeypatch):
 
 def test_more_series_than_16_bits_can_number():
     names = tuple(f"m{n}" for n in range(66_000))
-    rows = Rows.of([Scalars(s, 0, 1.7e9, Level.BATCH, {}, names, range(66_000)) for s in (0, 1)])
-    points = gauges.Gauges(describe, Names({}).of).points(rows, *Clock({}).stamp(rows))
+    rows = ScalarColumns.of(
+        [Scalars(s, 0, 1.7e9, Level.BATCH, {}, names, range(66_000)) for s in (0, 1)]
+    )
+    points = gauges.Gauges(describe, Names({}).of).points(rows, *PointClock({}).stamp(rows))
     metrics = ScopeMetrics.FromString(points.encode(points.order)).metrics[2:]
     assert [(m.name, len(m.gauge.data_points)) for m in metrics] == [(n, 2) for n in names]
 
 
 @given(st.lists(records(st.integers(0, 1)), min_size=1, max_size=25), st.sets(st.integers(1, 24)))
 def test_timestamps_do_not_depend_on_batches_or_restarts(batch, cuts):
-    whole, _ = Clock({}).stamp(Rows.of(batch))
+    whole, _ = PointClock({}).stamp(ScalarColumns.of(batch))
     state, pieces = {}, []
     for start, end in pairwise([0, *sorted(c for c in cuts if c < len(batch)), len(batch)]):
-        clock = Clock(json.loads(json.dumps(state)))
-        pieces += clock.stamp(Rows.of(batch[start:end]))[0].tolist()
+        clock = PointClock(json.loads(json.dumps(state)))
+        pieces += clock.stamp(ScalarColumns.of(batch[start:end]))[0].tolist()
         state = clock.state()
     assert pieces == whole.tolist()
     assert all(t >= int(r.time * 1000) for t, r in zip(pieces, batch, strict=True))
@@ -120,7 +124,7 @@ def test_the_calls_of_one_step_do_not_push_the_clock_ahead():
         for step in range(1000)
         for name in "abcdefgh"
     ]
-    stamps, first = Clock({}).stamp(Rows.of(batch))
+    stamps, first = PointClock({}).stamp(ScalarColumns.of(batch))
     assert stamps.tolist() == [int(record.time * 1000) for record in batch]
     assert first.tolist() == list(range(0, 8000, 8))
 
@@ -128,7 +132,7 @@ def test_the_calls_of_one_step_do_not_push_the_clock_ahead():
 def test_a_damaged_time_still_gives_a_valid_timestamp():
     times = (float("nan"), -5.0, float("inf"))
     batch = [Scalars(n, 0, time, Level.BATCH, {}, ("a",), (0.0,)) for n, time in enumerate(times)]
-    stamps, _ = Clock({}).stamp(Rows.of(batch))
+    stamps, _ = PointClock({}).stamp(ScalarColumns.of(batch))
     assert 0 < stamps[0] < stamps[1] < stamps[2] < 2**63 // 10**6
 
 
