@@ -29,7 +29,6 @@ from burn_telemetry._run.digests import digest_of
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     viewing.add_folders(parser)
-    viewing.add_where(parser)
     viewing.add_json(parser)
 
 

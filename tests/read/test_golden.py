@@ -13,17 +13,24 @@ from tests.readers import jsonl, tensorboard
 
 GOLDEN = Path(__file__).with_name("golden")
 CURVE = [(0, 4.0), (1, 3.0), (2, 0.5), (3, 0.25)]
+IDS = {1: "21e985ef0a4e0de2", 2: "10cf2424ec5aef17"}
+FIRST_TIMES = {1: 1798191323.027431, 2: 1798579819.309948}
 
 
-@pytest.fixture(params=[1])
-def folder(request):
+@pytest.fixture(params=IDS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def folder(version):
     """Killed at step 3, resumed from step 2 and finished, with the last point undelivered."""
-    return Path(shutil.copytree(GOLDEN / f"v{request.param}", "run", symlinks=True))
+    return Path(shutil.copytree(GOLDEN / f"v{version}", "run", symlinks=True))
 
 
-def test_what_it_says_about_itself(folder):
+def test_what_it_says_about_itself(folder, version):
     run = bt.load(folder)
-    assert (run.name, run.id, run.status) == ("golden", "21e985ef0a4e0de2", "finished")
+    assert (run.name, run.id, run.status) == ("golden", IDS[version], "finished")
     assert run.problems == []
     assert run.config == {"lr": 0.1, "model": {"layers": [64, 10]}}
     assert (run.params, run.tags) == ({"optimizer/name": "sgd"}, ("a",))
@@ -32,13 +39,13 @@ def test_what_it_says_about_itself(folder):
     assert run.artifacts["best"].read_text() == "weights"
 
 
-def test_its_numbers(folder):
+def test_its_numbers(folder, version):
     run = bt.load(folder)
     loss = run.series("train/loss")
     assert list(zip(loss.step, loss.value, strict=True)) == CURVE
     assert loss.epoch.tolist() == [0, 0, 1, 1]
     assert loss.counters["token"].tolist() == [0, 10, 20, 30]
-    assert loss.time[0] == 1798191323.027431
+    assert loss.time[0] == FIRST_TIMES[version]
     assert math.isnan(run.last["odd/nan"])
     odd = [run.last[f"odd/{name}"] for name in ("inf", "signed", "unsigned")]
     assert odd == [-math.inf, -(2**63), 2**64 - 1]
@@ -56,6 +63,24 @@ def test_its_media(folder):
     assert np.array_equal(last["video"].data, np.full((2, 2, 2, 3), 7))
     assert last["video"].fps == 2
     assert (last["audio"].data.tolist(), last["audio"].sample_rate) == ([[0], [0.5], [-0.5]], 8000)
+
+
+@pytest.mark.parametrize("version", [2])
+def test_what_format_2_added(folder):
+    run = bt.load(folder)
+    assert [attempt.status for attempt in run.attempts] == ["killed", "finished"]
+    assert run.series("train/loss", all=True).value.tolist() == [4, 3, 2, 1, 0.5, 0.25]
+    for bit in range(7):
+        assert run.series(f"loose/{bit}").value.tolist() == [
+            n for n in range(5, 128, 5) if n >> bit & 1
+        ]
+    assert run.last["test/accuracy"] == 0.75
+    assert run.last["boxed"].boxes == [{"xyxy": [0, 0, 1, 2], "label": "cat", "score": 0.5}]
+    assert run.last["boxed"].masks["truth"].tolist() == [[0, 1], [1, 0]]
+    assert run.last["scene"].kind == "Points3D"
+    assert [(alert.kind, alert.text) for alert in run.alerts] == [("user", "look")]
+    assert run.spans()["forward"].count == 1
+    assert main(["verify", str(folder)]) == 0
 
 
 def test_sync_goes_on_from_its_cursor_and_serves_a_new_destination(folder):
