@@ -90,6 +90,7 @@ def _import(module: str) -> None:
     # A script that calls its `main()` unguarded must not train: Hydra exits at this flag.
     argv, sys.argv = sys.argv, [module, "--version"]
     try:
+        # By the time of that exit, the module has registered its configs.
         with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
             importlib.import_module(module)
     except Exception as error:

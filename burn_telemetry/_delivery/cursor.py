@@ -118,8 +118,8 @@ class Cursor:
         self.save()
 
     def save(self) -> None:
-        """A failure means at worst that some records are sent again, and shows in `saved`."""
         self.saved = False
+        # A failing disk means at worst that some records are sent again, and shows in `saved`.
         with contextlib.suppress(OSError):
             self.load().update_outputs()
             folder = RunFolder(self.folder.path)

@@ -65,7 +65,9 @@ class Summary:
             return None
         lasts = [m.trainer_step for m in self.metrics.values() if m.trainer_step is not None]
         lows, highs = zip(*self.attempt_steps.values(), strict=True)
-        return int(max(lasts or highs[-1:]) + (min(lows) == 0))
+        # Neither a picture from before the first step nor an attached score shows how it counts.
+        from_zero = min(lows) == 0 and any(m.first_step == 0 for m in self.metrics.values())
+        return int(max(lasts or highs[-1:]) + from_zero)
 
     @property
     def dropped(self) -> int:

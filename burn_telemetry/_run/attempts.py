@@ -44,9 +44,10 @@ def _or_none(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | No
 
     @functools.wraps(function)
     def trying(*args: _Arguments.args, **options: _Arguments.kwargs) -> _T | None:
-        with contextlib.suppress(TelemetryError, OSError):
+        try:
             return retried(function, *args, **options)
-        return None
+        except (TelemetryError, OSError):
+            return None
 
     return trying
 

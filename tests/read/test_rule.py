@@ -35,6 +35,11 @@ def test_what_a_restart_logs_at_start_up_hides_nothing(early):
     assert not any(stats.min_redone or stats.max_redone for stats in summary().metrics.values())
 
 
+def test_a_sample_from_before_training_adds_no_step():
+    attempt("finished", ({"sample": "text"}, [0]), ({"loss": 1.0}, range(1, 5)))
+    assert summary().steps == 4
+
+
 def test_a_restart_that_misses_its_checkpoint_and_dies_replaces_only_its_steps():
     attempt("killed", ({"loss": 1.0}, range(1000)))
     attempt("killed", ({"loss": 2.0}, range(3)))
