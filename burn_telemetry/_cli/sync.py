@@ -72,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         from burn_telemetry._hydra.compose import compose_logging
 
         sync.chosen, _ = compose_logging(args.overrides, args.config_dir)
+        viewing.say_unused_settings(args.overrides)
     else:
         sync.changes = _changes(args.overrides)
 

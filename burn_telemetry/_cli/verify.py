@@ -13,6 +13,7 @@ from burn_telemetry._cli import viewing
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import damaged_output
 from burn_telemetry._journal.bulk import read_parts
+from burn_telemetry._journal.code import read_code
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
@@ -63,7 +64,7 @@ def _report(path: Path) -> dict[str, Any]:
         problems += state.problems
         for rank in sorted({0, *(segment.rank for segment in state.segments)}):
             problems.extend(_damage_of_rank(state, rank))
-        problems += damaged_output(state)
+        problems += [*damaged_output(state), *_damaged_code(state)]
     except TelemetryError as error:
         problems.append(str(error))
     except OSError as error:
@@ -98,6 +99,15 @@ def _damage_of_rank(state: RunState, rank: int) -> Iterator[str]:
     yield from facts.problems()
     if not state.live:  # a live run may be replacing one
         yield from _changed_artifacts(facts)
+
+
+def _damaged_code(state: RunState) -> Iterator[str]:
+    facts = state.info.environment.get("code")
+    if isinstance(facts, dict) and "file" in facts:
+        try:
+            read_code(state.folder, facts)
+        except ValueError as error:
+            yield f"its uncommitted code is lost: {error}"
 
 
 def _changed_artifacts(facts: Facts) -> Iterator[str]:

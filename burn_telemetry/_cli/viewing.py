@@ -22,7 +22,7 @@ from burn_telemetry._compare.statistics import STATS
 from burn_telemetry._compare.terminal import Terminal, line
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
-from burn_telemetry._model.notices import Once
+from burn_telemetry._model.notices import Once, warn
 from burn_telemetry._read.state import find_runs
 
 _INTERVAL = 2.0
@@ -55,6 +55,13 @@ def add_where(parser: argparse.ArgumentParser) -> None:
         help="only the runs that meet it, such as 'lr>=1e-3', model=vit,resnet, status=failed or "
         "tag=baseline; if repeated, all must hold",
     )
+
+
+def say_unused_settings(overrides: Iterable[str], *used: str) -> None:
+    """For a command that composes `logger` and serves runs that are already stored."""
+    for key in (override.lstrip("+~").partition("=")[0] for override in overrides):
+        if key.startswith("telemetry.") and key not in used:
+            warn(f"{key} changes no stored run: each keeps the settings that it ran with.")
 
 
 def finder(args: argparse.Namespace) -> Finder:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._cli.viewing import add_where, run_folders
+from burn_telemetry._cli.viewing import add_where, run_folders, say_unused_settings
 from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry._destinations.alerts import Alerts, how_to_look
 from burn_telemetry._destinations.alerts.services import Services
@@ -163,6 +163,7 @@ def _compose(args: argparse.Namespace) -> tuple[dict[str, Destination], float | 
         sys.path.append(os.getcwd())  # where the training script found the user's own classes
     choice = [] if "logger" in keys else ["logger=none"]
     destinations, settings = compose_logging([*choice, *args.overrides], args.config_dir)
+    say_unused_settings(args.overrides, "telemetry.stall_after")
     return destinations, settings.stall_after
 
 

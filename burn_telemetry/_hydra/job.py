@@ -167,6 +167,13 @@ class HydraJob:
         self._output_dir = self._output_dir or peek(self.config, "hydra.runtime.output_dir")
         return None if self._output_dir is None else Path(self._output_dir)
 
+    def run_dir(self) -> Path | None:
+        """`output_dir`, but in the sweep's folder that all ranks have agreed on."""
+        folder, own = self.output_dir(), notes(self.config).get("sweep", {}).get("own_dir")
+        if folder and own and self.sweep_dir and folder.is_relative_to(own):
+            return self.sweep_dir / folder.relative_to(own)
+        return folder
+
     def name(self) -> str:
         if self._name is None:
             if self._naming:

@@ -20,7 +20,7 @@ from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.naming import SweepNames, fresh_name, sweep_name
 from burn_telemetry._read.state import read_state
 from burn_telemetry._read.sweep_plan import JobNote, PlannedJob, SweepPlan, read_job_note, read_plan
-from burn_telemetry._run.job import fingerprint
+from burn_telemetry._run.job import Job, fingerprint
 
 
 class Planner:
@@ -37,7 +37,11 @@ class Planner:
         #: The earlier launch's jobs that this one has not yet repeated, by what they compute.
         self._earlier: dict[frozenset[str], deque[PlannedJob]] = defaultdict(deque)
         self.dir = Path(str(peek(config, "hydra.sweep.dir") or config.hydra.sweep.dir)).absolute()
-        self._notes.update(dir=str(self.dir), clocked=is_clocked(config, self.dir))
+        self._notes.update(own_dir=str(self.dir), clocked=is_clocked(config, self.dir))
+        if self._notes["clocked"]:  # each rank has read the clock itself
+            ranks = Job(fingerprint("folder", self._notes["id"]), Path(config.hydra.runtime.cwd))
+            self.dir = Path(ranks.first_of_ranks(str(self.dir)))
+        self._notes["dir"] = str(self.dir)
 
         study = [peek(config, f"hydra.sweeper.{key}") for key in ("storage", "study_name")]
         self._stored_study = bool(study[0])

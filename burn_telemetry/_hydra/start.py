@@ -62,7 +62,7 @@ def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
 
 def record_early_end(job: HydraJob, config: DictConfig, error: BaseException) -> None:
     """Stores the traceback of a job of a sweep that ended before its `start`."""
-    folder, settings = job.output_dir(), nodes.telemetry_of(config)
+    folder, settings = job.run_dir(), nodes.telemetry_of(config)
     # A run that is there may be this job's own, from a process that it spawned.
     if not (detect().rank or settings.attach or folder is None or holds_run(folder)):
         internal.end(run := _open(job, config, settings, {}), error)
@@ -78,7 +78,7 @@ def _open(
 ) -> Run:
     options = {name: getattr(settings, name) for name in option_types(Telemetry)}
     options["name"] = settings.name or hydra_job.name()
-    options["dir"] = folder = Path(settings.dir) if settings.dir else hydra_job.output_dir()
+    options["dir"] = folder = Path(settings.dir) if settings.dir else hydra_job.run_dir()
     # The job's rules hold also when only a part of its config is given.
     options["redact"] = [*dict.fromkeys([*settings.redact, *site.redact_rules(hydra_job.config)])]
 

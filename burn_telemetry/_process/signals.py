@@ -191,7 +191,10 @@ class SignalWatch:
             trap.release()
 
     def _listen(self) -> None:
-        ours = native.Mailbox()
+        try:
+            ours = native.Mailbox()
+        except OSError:  # no descriptor is left, so a signal has to wait for the main thread
+            return
         theirs = signal.set_wakeup_fd(ours.descriptor, warn_on_full_buffer=False)
         if theirs == -1:
             self._wakeup = ours

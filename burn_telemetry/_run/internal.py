@@ -39,6 +39,10 @@ def artifacts_of(run: Run) -> Artifacts:
     return run._session.artifacts
 
 
+def without_secrets(run: Run, text: str) -> str:
+    return run._session.redactor.text(text) if isinstance(run._session, Session) else text
+
+
 def last_signal(run: Run) -> int | None:
     return run._session.journal.last_signal if isinstance(run._session, Session) else None
 

@@ -94,6 +94,10 @@ class Job:
         self._agreement = self._searched = None  # a further run of this job starts afresh
         return attempt
 
+    def first_of_ranks(self, value: str) -> str:
+        """The `value` of whichever rank asks first."""
+        return str(self._agree("value", lambda _: value, "never")) if self.launch.group else value
+
     def _agree(self, topic: str, decide: Callable[[Any], Any], resume: str) -> Any:
         if self._agreement is None:
             self._agreement = Agreement(

@@ -70,7 +70,8 @@ def _first_step_after_checkpoint(trainer: Any) -> int:
     """A checkpoint from inside an epoch is saved before its last batch is counted."""
     counted, updates = logging_step(trainer), trainer.global_step
     # After one from the middle of a batch, as on Slurm's warning, Lightning leaves that step out.
-    if not getattr(trainer.fit_loop.epoch_loop, "restarted_on_last", True):
+    loop = trainer.fit_loop.epoch_loop
+    if loop.restarting and not getattr(loop, "restarted_on_last", True):
         return counted + 1
     is_counted = updates % counted == 0 and updates % (counted + 1) != 0 if counted else not updates
     return counted if is_counted else counted + 1

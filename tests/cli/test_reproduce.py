@@ -37,6 +37,16 @@ def tree(root):
     }
 
 
+def test_verify_finds_saved_code_that_is_damaged(cli, start):
+    commit({"a.py": "1\n"})
+    write({"a.py": "2\n"})
+    start("run")
+    assert cli("verify", "run").code == 0
+    os.truncate(next(Path("run/journal").glob("code-*")), 20)
+    found = cli("verify", "run")
+    assert (found.code, "uncommitted code is lost" in found.out) == (1, True)
+
+
 def test_every_kind_of_change_is_rebuilt_after_it_is_gone(cli, start):
     commit({"a.py": "1\n2\n3\n", "gone.py": "", "old name.py": "x\n", "run.sh": "", "é.bin": ""})
     write({"a.py": "1\r\ntwo\n3", "pkg/staged.txt": "new\n", "loose.py": "loose\n"})

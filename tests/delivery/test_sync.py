@@ -91,6 +91,13 @@ def test_stored_runs_go_to_a_new_destination_once():
             assert (seen.points, seen.status) == ({"loss": [(0, number / 2)]}, "finished")
 
 
+@pytest.mark.parametrize("command", [["sync"], ["watch", "--once"]])
+def test_a_setting_that_cannot_change_a_stored_run_is_pointed_out(command, caplog):
+    bt.Run(dir="run").close()
+    assert main([*command, "run", "logger=jsonl", "telemetry.redact=[x]"]) == 0
+    assert "telemetry.redact changes no stored run" in caplog.text
+
+
 def test_a_new_address_for_a_runs_own_destination_gets_the_whole_run(killed, monkeypatch):
     monkeypatch.setenv("BOARD", "elsewhere/events")
     assert main(["sync", "runs", "logger.tensorboard.dir=${oc.env:BOARD}"]) == 0

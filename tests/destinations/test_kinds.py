@@ -143,4 +143,6 @@ def test_the_console_gives_a_short_form(seen, short):
 
 
 def test_nothing_else_is_said(seen):
-    assert len(seen["notices"]) == sum(form == "-" for *_, form in CELLS)
+    dark, *others = seen["notices"]
+    assert "'grey' looks black" in dark
+    assert len(others) == sum(form == "-" for *_, form in CELLS)

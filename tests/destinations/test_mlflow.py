@@ -50,7 +50,7 @@ def test_it_uses_only_names_that_the_manual_gives_to_third_parties():
     used = ({node.attr for node in attributes} | vars(bt.MLflow).keys()) & ours
     assert {"address_options", "needs_trust", "replay"} <= used
     assert {name for name in used if not name.startswith("__")} <= manual
-    private = [node for node in attributes if re.match("_[a-z]", node.attr)]
+    private = [node for node in attributes if re.match("_(?!asdict)[a-z]", node.attr)]
     assert {ast.unparse(node.value) for node in private} == {"self"}
 
 

@@ -145,6 +145,7 @@ def test_install(way, version, hydra, source, built):
     if way == "wheel":
         pins = oldest_dependencies(built["wheel"], "otel", "rerun")
         assert any(pin.startswith("grpcio==") for pin in pins)
+        pins = [pin for pin in pins if not pin.startswith("numpy==")] + ["numpy==2.0"]  # Rerun's
     env.install(f"burn-telemetry[otel,rerun] @ {url}", *pins)
     check_main_job(env)
 

@@ -212,6 +212,20 @@ def test_after_a_checkpoint_is_loaded_each_clock_goes_on_where_it_was(restart, s
     assert len(bt.load("run").series("train/loss_step", all=True)) == 10 + 12 - checkpoint
 
 
+def test_a_checkpoint_from_the_middle_of_a_batch_keeps_that_batchs_point():
+    class Saving(Model):
+        def on_before_backward(self, loss):
+            if self.global_step == 5 and self.trainer.ckpt_path is None:
+                self.trainer.save_checkpoint("mid.ckpt")
+
+    with bt.Run(dir="run"):
+        fit(model=Saving(), max_epochs=2)
+        fit(model=Saving(), ckpt_path="mid.ckpt")
+    found = steps("run")["train/loss_step"]
+    assert found == list(range(len(found)))
+    assert len(found) >= 12
+
+
 def test_a_metric_logged_by_step_and_epoch_is_ranked_by_epoch_at_the_trainers_steps():
     with bt.Run(dir="run"):
         fit_per_batch(monitor="val_loss")

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import shutil
 from pathlib import Path
@@ -25,11 +26,18 @@ def whole(tmp_path_factory):
         run.log({"sample": np.arange(4000.0)}, 0)
         run.log_artifact(root / "model.pt")
 
-    for end, *more in (("failed", store), ("failed",), ("finished",)):
-        rows = (lambda step: {"loss": 1.0, **{f"m{n}": 0.5 for n in range(50)}}, range(400))
-        attempt(end, rows, *more, dir=root / "run", destinations=[bt.Jsonl(include=["loss"])])
-    with bt.attach(root / "run") as job:
-        job.log({"score": 1.0}, 0)
+    def write():
+        for end, *more in (("failed", store), ("failed",), ("finished",)):
+            rows = (lambda step: {"loss": 1.0, **{f"m{n}": 0.5 for n in range(50)}}, range(400))
+            attempt(end, rows, *more, dir=root / "run", destinations=[bt.Jsonl(include=["loss"])])
+        with bt.attach(root / "run") as job:
+            job.log({"score": 1.0}, 0)
+
+    # While its writer lives, a journal that is not there may be about to appear.
+    writer = multiprocessing.get_context("fork").Process(target=write)
+    writer.start()
+    writer.join()
+    assert writer.exitcode == 0
     assert main(["sync", str(root)]) == 0
     return root / "run"
 

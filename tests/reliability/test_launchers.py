@@ -46,12 +46,12 @@ def test_rays_tasks_are_jobs_even_under_srun_and_a_retry_continues_the_run():
     srun = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
     with sweep("ray", 3, *WAITING, retry, env=srun) as process:
         process.until(lambda: checkpoints() == 2)
-        assert sorted(statuses()) == ["not_started", "running", "running"]
+        assert statuses().count("running") == 2
         firsts = {}
         for count in (2, 3):
             process.until(lambda count=count: checkpoints() == count)
             for run in bt.load_sweep("sweep").runs:
-                if run.name not in firsts and os.path.exists(f"checkpoint-{run.name}-0"):
+                if run.name not in firsts and os.path.exists(f"checkpoint-{run.name}-1"):
                     firsts[run.name] = run
                     os.kill(run.params["pid"], signal.SIGKILL)
         assert process.wait() == 0

@@ -119,9 +119,10 @@ def test_everything_logged_stays_text(report):
     page = reader.settled()
     page.select_option("#axis", label=HOSTILE)
     reader.hover(HOSTILE, 1, 1)
-    places = "h1 #winner td.fact-name .titles #legend .xtitle .tip #failures #differences"
+    places = "h1 #winner .titles #legend .xtitle .tip #failures #differences"
     for where in (*places.split(), "#charts h3", "#media pre", "#media td", "#media figcaption"):
         assert HOSTILE in reader.text(where), where
+    assert HOSTILE[:50] in reader.text("td.fact-name")  # a long name is cut there
     assert page.title() == HOSTILE
     assert page.locator("a, [onerror]").count() == 0
     assert page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth)") == [360, 360]
