@@ -11,7 +11,6 @@ from typing import Any
 
 from burn_telemetry._capture.entries import MAX_NAME, Skip
 from burn_telemetry._capture.nesting import TOO_MANY, BoundedCopy, Refused
-from burn_telemetry._capture.numbers import local_tensor
 
 MAX_CHARACTERS = 4_000_000
 _LARGEST_ARRAY = 1000
@@ -74,6 +73,8 @@ def _leaf(value: Any) -> Any:
         return _described(value)[:1000]
     if math.prod(max(length, 1) for length in value.shape) > _LARGEST_ARRAY:
         return f"<{type(value).__name__} of shape {tuple(value.shape)}>"
+    from burn_telemetry._capture.numbers import local_tensor  # composing must not load NumPy
+
     listed = local_tensor(value).tolist()
     if type(listed) is type(value):  # NumPy's long double
         return float(listed)

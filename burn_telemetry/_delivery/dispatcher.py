@@ -52,7 +52,7 @@ class Dispatcher:
     ) -> None:
         self._folder = HeldFolder(run.dir, run.id)
         self._sources = sources = {
-            attempt: FolderSource(self._folder, self._folder.segment(run.rank, attempt))
+            attempt: FolderSource(self._folder, run.rank, attempt)
             if isinstance(source, FileSource)
             else source
             for attempt, source in sources.items()

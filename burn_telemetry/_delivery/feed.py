@@ -208,7 +208,7 @@ class Feed:
     def _attached_readers(self) -> dict[int, Reader]:
         for segment in [] if self._run.rank else self._folder.attached():
             if segment.attempt not in self._attached:
-                reader = Reader(self._folder, FolderSource(self._folder, segment))
+                reader = Reader(self._folder, FolderSource(self._folder, *segment[:2]))
                 self._pass_over(reader, self._attached_offsets.get(segment.attempt, 0))
                 self._attached[segment.attempt] = reader
         return self._attached

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.scan import FileSource, declarations_in
 
 
 class FolderSource:
     """Asks `folder` for the path at each read, so that it never reads another run's journal."""
 
-    def __init__(self, folder: RunFolder, segment: Segment) -> None:
-        self._folder, self._segment = folder, segment
+    def __init__(self, folder: RunFolder, rank: int, attempt: int) -> None:
+        self._folder, self._rank, self._attempt = folder, rank, attempt
 
     def size(self) -> int:
         return self._file().size()
@@ -24,4 +24,4 @@ class FolderSource:
         return declarations_in(self)
 
     def _file(self) -> FileSource:
-        return FileSource(self._folder.segment(self._segment.rank, self._segment.attempt).path)
+        return FileSource(self._folder.segment(self._rank, self._attempt).path)

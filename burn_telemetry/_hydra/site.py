@@ -7,19 +7,17 @@ import hashlib
 import io
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._hydra import arguments, catalog, schema
 from burn_telemetry._hydra.reading import peek
 from burn_telemetry._model.errors import ConfigError
-
-if TYPE_CHECKING:
-    from burn_telemetry._capture.redact import Redactor
 
 VARIABLE = "BURN_TELEMETRY_DEFAULTS"
 
@@ -74,8 +72,6 @@ def as_globs(value: Any) -> list[str]:
 
 
 def redactor_for(config: DictConfig) -> Redactor:
-    from burn_telemetry._capture.redact import Redactor  # it brings NumPy; composing needs neither
-
     return Redactor(redact_rules(config))
 
 

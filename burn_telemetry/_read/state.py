@@ -165,7 +165,7 @@ def _read_state(path: Path, rank: int) -> RunState:
 def _unstored(segments: list[Segment], files: set[str]) -> Iterator[Problem]:
     """The losses of writers whose end record is only in their heartbeat's file."""
     for segment in segments:
-        heartbeat = segment.heartbeat.name in files and load_json(segment.heartbeat)
+        heartbeat = f"{segment.path.stem}.alive" in files and load_json(segment.heartbeat)
         if heartbeat and isinstance(end := heartbeat.get("end"), dict):
             count = end.get("dropped")
             if not isinstance(count, int):

@@ -190,9 +190,9 @@ def _await_deliveries(folder: RunFolder) -> None:
     """Two processes must not write to one destination's files."""
     deadline = time.monotonic() + _DELIVERY_TIMEOUT
     while time.monotonic() < deadline:
-        paths = [folder.journal / name for name in names_in(folder.journal)]
-        heartbeats = [read_json(path) or {} for path in paths if path.suffix == ".alive"]
-        syncs = [read_json(path) or {} for path in paths if path.name.startswith("sync-")]
+        names = names_in(journal := folder.journal)
+        heartbeats = [read_json(journal / name) or {} for name in names if name.endswith(".alive")]
+        syncs = [read_json(journal / name) or {} for name in names if name.startswith("sync-")]
         if not any(map(is_alive, [*filter(is_local, heartbeats), *syncs])):
             return
         time.sleep(0.05)

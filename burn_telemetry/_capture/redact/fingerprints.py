@@ -6,10 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 # 44 bits are left: too few to hold a secret, and enough that ordinary text does not match.
-_DROPPED_BITS = np.uint64(20)
+_DROPPED_BITS = 20
 
 
 class Fingerprints:
@@ -24,8 +22,11 @@ class Fingerprints:
         return Fingerprints(self.base, sorted(new.union(self.known)))
 
     def found_in(self, text: str) -> Iterator[str]:
-        lengths = {length for length, _ in self.known if length <= len(text)}
-        sums = self._sums(text) if lengths else ()
+        if not (lengths := {length for length, _ in self.known if length <= len(text)}):
+            return
+        import numpy as np
+
+        sums = self._sums(text)
         for length in lengths:
             hashes = self._hashes(sums, length)
             for wanted in (np.uint64(digest) for size, digest in self.known if size == length):
@@ -33,6 +34,8 @@ class Fingerprints:
 
     def _sums(self, text: str) -> tuple[Any, ...]:
         """The running sums of the characters' terms, and the inverse powers, all modulo 2**64."""
+        import numpy as np  # composing a config must not load it
+
         codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
         powers = np.full(len(text), self.base, np.uint64).cumprod()
         inverses = np.full(len(text) + 1, pow(self.base, -1, 1 << 64), np.uint64)

@@ -75,9 +75,10 @@ def _log(
         observed_time_unix_nano=stamp,
         severity_number=logs_pb2.SeverityNumber.Value(f"SEVERITY_NUMBER_{severity}"),
         severity_text=severity,
-        event_name=event,
         body=any_value(body),
         # Receivers older than the field know only the attribute.
         attributes=attributes({"event.name": event, **(about or {})}),
     )
+    if hasattr(record, "event_name"):  # the oldest opentelemetry-proto that we support lacks it
+        record.event_name = event
     return wire.item(record.SerializeToString())
