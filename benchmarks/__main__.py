@@ -17,6 +17,7 @@ PARTS = (
     "shapes",
     "throughput",
     "training",
+    "share",
     "footprint",
     "reading",
     "sweeps",

@@ -1,4 +1,4 @@
-"""What logging adds in CPU time: to a training step, to a sweep, and beside trackio."""
+"""What logging adds in CPU time: to a sweep, and beside trackio."""
 
 from __future__ import annotations
 
@@ -7,23 +7,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import psutil
-import torch
-
 import burn_telemetry as bt
-from benchmarks import loggers
-from benchmarks.loggers import THREE, Ours
 from benchmarks.measure import Result, Spread, at_most, in_turns, print_table, ratio
-from benchmarks.training import one_millisecond
 from examples.digits.receiver import Receiver
 
 ROUNDS = 3
-STEPS = 10_000
 JOBS = 1000
 CALLS = 20_000
 
@@ -79,44 +71,8 @@ TRACKERS = {
 
 
 def run(root: Path, receiver: Receiver) -> Iterator[Result]:
-    yield from training(root, receiver)
     yield from multirun(root)
     yield from trackers(root)
-
-
-def training(root: Path, receiver: Receiver) -> Iterator[Result]:
-    """Our time in `log`, on our threads and in our processes, over the time of the steps."""
-    torch.set_num_threads(1)
-    train, data, others = one_millisecond(), loggers.metrics(), psutil.Process().children()
-    logger, clock = Ours(root, THREE, receiver), time.thread_time
-
-    def elsewhere() -> float:
-        ours = [child for child in psutil.Process().children(True) if child not in others]
-        return time.process_time() - clock() + sum(sum(child.cpu_times()[:2]) for child in ours)
-
-    def turn(first: int) -> tuple[float, float, float]:
-        logger.flush()
-        before, in_steps, in_log = elsewhere(), 0.0, 0.0
-        for step in range(first, first + STEPS):
-            started = clock()
-            row = {**data, "train/metric_0": train()}
-            trained, ready = clock(), clock()
-            logger.log(row, step)
-            # Reading the clock is a system call, whose cost is taken off again.
-            in_log += clock() - ready - (ready - trained)
-            in_steps += trained - started
-        logger.flush()
-        return in_steps, in_log, elsewhere() - before
-
-    turn(0)  # the workers import their SDKs
-    steps, calls, background = zip(*(turn(n * STEPS) for n in range(1, ROUNDS + 1)), strict=True)
-    logger.close()
-    logger.verify((ROUNDS + 1) * STEPS * len(data))
-    parts = {"the step": steps, "`log`": calls, "our threads and processes": background}
-    rows = [(name, Spread.of(s * 1e6 / STEPS for s in seconds)) for name, seconds in parts.items()]
-    print_table(("CPU time for each step", "µs"), rows)
-    share = ratio([100 * (a + b) for a, b in zip(calls, background, strict=True)], steps)
-    yield at_most("a 1 ms step logged to TensorBoard, Rerun and OTLP: CPU time", 4, share, "%")
 
 
 def multirun(root: Path) -> Iterator[Result]:

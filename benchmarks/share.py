@@ -1,0 +1,70 @@
+"""The CPU time that logging takes in a training loop, as a share of the step's."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+from benchmarks import loggers
+from benchmarks.loggers import THREE, Floor, Logger, Ours
+from benchmarks.measure import Result, Spread, at_most, print_table, ratio
+from benchmarks.training import one_millisecond
+from examples.digits.receiver import Receiver
+
+ROUNDS, STEPS = 5, 6000
+STEP, LOG, FLOOR, ELSEWHERE = "the step", "`log`", "the floor", "all our threads and processes"
+
+
+def run(root: Path, receiver: Receiver) -> Iterator[Result]:
+    torch.set_num_threads(1)
+    train, data, clock = one_millisecond(), loggers.metrics(), time.thread_time
+    # These are the caller's thread and the receiver's.
+    other_threads, other_processes = threading.enumerate(), psutil.Process().children()
+    ours, floor = Ours(root, THREE, receiver), Floor(root)
+
+    def background() -> Counter[str]:
+        threads = {
+            thread: time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+            for thread in threading.enumerate()
+            if thread in other_threads or thread.name.startswith("bt-")
+        }
+        children = set(psutil.Process().children(True)) - set(other_processes)
+        total = time.process_time() + sum(sum(child.cpu_times()[:2]) for child in children)
+        total -= sum(threads.pop(thread, 0.0) for thread in other_threads)
+        return Counter({ELSEWHERE: total, **{f"`{t.name}`": s for t, s in threads.items()}})
+
+    def loop(logger: Logger, steps: range) -> tuple[float, float]:
+        in_steps = in_log = 0.0
+        for step in steps:
+            started = clock()
+            row = {**data, "train/metric_0": train()}
+            trained, ready = clock(), clock()
+            logger.log(row, step)
+            # Reading the clock is a system call, whose cost is taken off again.
+            in_log += clock() - ready - (ready - trained)
+            in_steps += trained - started
+        return in_steps / len(steps), in_log / len(steps)
+
+    def turn(number: int) -> dict[str, float]:
+        ours.flush()
+        before = background()
+        step, log = loop(ours, range(number * STEPS, (number + 1) * STEPS))
+        ours.flush()
+        spent = {name: seconds / STEPS for name, seconds in (background() - before).items()}
+        return {STEP: step, FLOOR: loop(floor, range(1000))[1], LOG: log, **spent}
+
+    _, *turns = map(turn, range(ROUNDS + 1))  # in the first, the workers import their SDKs
+    ours.close()
+    floor.close()
+    ours.verify((ROUNDS + 1) * STEPS * len(data))
+    cost = {name: [found.get(name, 0.0) for found in turns] for name in turns[0]}
+    rows = [(name, Spread.of(s * 1e6 for s in seconds)) for name, seconds in cost.items()]
+    print_table(("CPU time for each step", "µs"), rows)
+    share = ratio([100 * (found[LOG] + found[ELSEWHERE]) for found in turns], cost[STEP])
+    yield at_most("a 1 ms step logged to TensorBoard, Rerun and OTLP: CPU time", 4, share, "%")
