@@ -149,6 +149,13 @@ def test_runs_stored_outside_the_sweeps_folder_are_its_jobs(app):
     assert "2 runs: 2 finished" in out
 
 
+def test_show_names_a_logger_that_the_defaults_list_chose(app, cli):
+    app.write("logger/team", "defaults: [memory]")
+    app.write("config", "defaults: [_self_, logger: team]")
+    app.run("hydra.run.dir=a")
+    assert cli("show", "a", "--json").json["choices"] == {"logger": "team"}
+
+
 def test_show_and_diff_say_how_a_run_was_logged(app, cli):
     for name, level in (("a", "epoch"), ("b", "batch")):
         app.write("logger/team", f"defaults: [jsonl, _self_]\njsonl: {{level: {level}}}\n")

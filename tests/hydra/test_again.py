@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 
 import burn_telemetry as bt
+from burn_telemetry._hydra.planner import _directions
 from burn_telemetry._read.state import find_runs, read_state
 from burn_telemetry._read.sweep_plan import read_job_note, read_plan
 from tests.hydra.conftest import VERSION
@@ -157,3 +159,24 @@ def test_a_job_that_is_killed_before_it_starts_its_run(app):
     shutil.rmtree("out/0")
     listed = python("-m", "burn_telemetry", "ls", "out")
     assert re.search(r"seed=0 +missing.*\nseed=1 +killed.*\nseed=2 +not.started", listed)
+
+
+@pytest.mark.parametrize(
+    ("sweeper", "directions"),
+    [
+        ({"optim": {"maximize": True}}, ("max",)),
+        ({"optim": {"maximize": False}}, ("min",)),
+        ({"ax_config": {"experiment": {"minimize": True}}}, ("min",)),
+        (
+            {"ax_config": {"experiment": {"minimize": False}, "early_stop": {"minimize": True}}},
+            ("max",),
+        ),
+        ({"params": None}, ()),
+    ],
+    ids=["nevergrad-max", "nevergrad-min", "ax-min", "ax-max", "basic"],
+)
+def test_the_direction_of_a_search_is_read_from_its_sweeper(sweeper, directions):
+    """The keys are those of the plugins' 1.2.0."""
+    config = OmegaConf.create({"hydra": {"sweeper": sweeper}})
+    OmegaConf.set_struct(config, True)
+    assert _directions(config) == directions

@@ -262,6 +262,12 @@ def test_options_for_a_logger_that_is_not_chosen_are_pointed_out(app):
     assert "not chosen" not in app.run("++logger.memory.level=fit")
 
 
+def test_a_sweeps_override_is_pointed_out_when_the_defaults_choose_no_logger(app):
+    app.write("config", "defaults: [_self_, logger: null]\nseed: 0")
+    printed = app.run("-m", "seed=0,1", "+logger.wandb.project=p")
+    assert printed.count("logger.wandb is given options but is not chosen") == 1
+
+
 @pytest.mark.parametrize("preset", catalog.presets())
 def test_presets_hold_only_valid_destinations(app, preset):
     app.write("logger/tensorboard", "tensorboard: {mine: true}")

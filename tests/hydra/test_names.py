@@ -112,6 +112,7 @@ def test_a_sweep_names_and_groups_its_jobs(app):
         (["+x='दिन','दान','می\u200cرود'"], ["x=दिन", "x=दान", "x=می\u200cرود"]),
         (["+model@_global_=cnn,mlp"], ["model=cnn", "model=mlp"]),
         (["seed=1,2", "telemetry.name='${run_name:lr,seed}'"], ["lr=0.1,seed=1", "lr=0.1,seed=2"]),
+        (["lr=1,2", "seed=3,4", "telemetry.name=${run_name:lr}"], ["lr=1", "lr=1", "lr=2", "lr=2"]),
         (["+model=glob(*)"], ["model=cnn", "model=mlp"]),
         (["+search=grid", "seed=5"], ["lr=1", "lr=2"]),
         (["logger=memory,jsonl+memory"], ["logger=memory", "logger=jsonl+memory"]),

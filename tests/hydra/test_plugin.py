@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.probes import ROOT
 from tests.programs import python
 
 pytestmark = pytest.mark.slow
@@ -20,6 +21,15 @@ def test_an_app_that_does_not_import_us_is_untouched(app):
     ours = [line for line in printed.splitlines() if "[HYDRA]" not in line]
     assert ours == ["{'logger': 'mine', 'seed': 1} []"]
     assert {path.name for path in Path("out").iterdir()} == {"0", "multirun.yaml"}
+
+
+def test_the_manual_quotes_the_error_of_an_import_inside_main(app):
+    app.write("config", "defaults: [_self_, logger: console]")
+    script = Path(app.script("import burn_telemetry"))
+    script.write_text(script.read_text().replace("import burn_telemetry as bt\n", ""))
+    error = "Could not find 'logger/console'"
+    assert error in python(script, code=1)
+    assert f"`{error}` means" in (ROOT / "docs/configs.md").read_text()
 
 
 def test_composing_imports_no_sdk(app):

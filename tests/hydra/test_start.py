@@ -189,6 +189,7 @@ MISTAKES = {
     "---\n# @package _global_\ndefaults: [otel]\nlogger: {otel: {level: fit}}": "very first line",
     f"p: {{_target_: {OWN}.pager_for, tem: a}}": "Did you mean 'team'",
     "defaults: [jsonl]\njsonl: {path: 's3://b/r'}": "logger.jsonl.path must be a path on this",
+    "defaults: [tensorboard]\ntensorboard: {dir: 's3://b/l'}": "tensorboard.dir must be a path on",
     "# @package _global_\ntelemetry: {dir: 'gs://b/r'}": "not a URL (gs://...)",
     "# @package _global_\ntelemetry: {projct: a}": "Did you mean 'project'",
     "# @package _global_\ndefaults: [none]\ntelemetry: {tgas: a, on: 1}": "Did you mean 'tags'",

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,18 @@ def test_a_restart_that_misses_its_checkpoint_and_dies_replaces_only_its_steps()
     everything = history.series("loss", all=True)
     assert everything.step.tolist() == [*range(1000), 0, 1, 2]
     assert everything.attempt.tolist() == [0] * 1000 + [1] * 3
+
+
+def test_a_restart_goes_on_from_the_last_step_although_the_clock_went_back(monkeypatch):
+    def set_back(run):
+        now = time.time
+        for clock in ("time.time", "burn_telemetry._run.recorder._now"):
+            monkeypatch.setattr(clock, lambda: now() - 60)
+
+    hundred = ({"loss": 1.0}, [None] * 100)
+    attempt("killed", hundred, ({"val/loss": 1.0}, [99]), set_back, hundred)
+    attempt("finished", ({"loss": 2.0}, [None] * 50))
+    assert steps_of("loss") == list(range(250))
 
 
 def test_reopening_a_finished_run_cuts_no_curve():

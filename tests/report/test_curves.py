@@ -105,6 +105,16 @@ def test_a_band_counts_every_ranked_run(report):
     assert reader.hover("val/loss", 1, mean) == told
 
 
+def test_a_diverged_seed_is_in_no_band(report):
+    for seed, losses in enumerate([[2, 0.5], [0.1, NAN], [2, 0.7]]):
+        make_job("s", seed, {"seed": seed}, losses)
+    reader = report("s", "--over", "seed")
+    assert reader.lines("val/loss")["all (mean)"]["y"] == pytest.approx([2, 0.6])
+    assert "all (n=2)" in reader.texts("#legend span")
+    assert reader.column("n", "#groups") == ["2 of 3"]
+    assert "diverged" in reader.column("status")[-1]
+
+
 def test_a_band_of_runs_that_logged_at_different_steps_says_so(report):
     for seed in (0, 1):
         with open_job("s", seed, {"seed": seed}) as run:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
+from burn_telemetry._cli.main import main
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._read.journals import read_columns
 from burn_telemetry._run import lineage
@@ -178,8 +179,10 @@ def test_a_copy_that_fails_once_costs_nothing(run, monkeypatch, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", ["SIGTERM", "SIGKILL"])
-def test_no_draft_outlives_a_signal_and_a_restart(number):
+@pytest.mark.parametrize(
+    ("number", "then"), [("SIGTERM", "restart"), ("SIGKILL", "restart"), ("SIGKILL", "sync")]
+)
+def test_no_draft_outlives_a_signal_and_a_restart_or_sync(number, then):
     python(f"""
         import shutil
         def copy(source, target):
@@ -193,8 +196,12 @@ def test_no_draft_outlives_a_signal_and_a_restart(number):
         return [p for p in Path("run").rglob("*") if p.is_file() and p.read_bytes()[:4] == b"half"]
 
     assert len(drafts()) == (number == "SIGKILL")
-    with bt.Run(dir="run"):
+    if then == "sync":
+        assert main(["sync", "run"]) == 0
         assert not drafts()
+    else:
+        with bt.Run(dir="run"):
+            assert not drafts()
 
 
 def test_a_resumed_job_keeps_the_version_that_it_stores_again():

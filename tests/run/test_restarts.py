@@ -72,6 +72,17 @@ def test_the_steps_of_children_never_move_the_clock_of_a_restart():
     assert bt.load("run").series("loss").step.tolist() == [0, 1]
 
 
+def test_a_restart_keeps_the_curve_whatever_steps_children_log_at():
+    for steps, status in [(range(100), "preempted"), (range(100, 200), "finished")]:
+        with bt.Run(dir="run") as run:
+            worker = pickle.loads(pickle.dumps(run))
+            for index, step in enumerate(steps):
+                worker.log({"item": 1.0}, step=index)
+                run.log({"loss": 1.0}, step)
+            run.close(status)
+    assert bt.load("run").series("loss").step.tolist() == list(range(200))
+
+
 def test_a_run_whose_identity_file_is_empty_is_still_continued():
     first = attempt([0], "preempted")
     Path("run/journal/run.json").write_text("")
