@@ -29,6 +29,9 @@ from burn_telemetry._model.options import option_values
 from burn_telemetry._model.records import Record
 
 _COMMIT_INTERVAL = 2.0
+# Passing over records is progress only in a round that has taken this long. A quick one says
+# nothing of the destination, and would start `close`'s wait for a mute one afresh.
+_LONG_ROUND = 0.05
 
 #: The part of the journal that a call carries, and the number of its records if there are any.
 _Stretch = tuple[Bookmark, Bookmark, int | None]
@@ -218,7 +221,8 @@ class Worker:
 
     def _deliver(self, feed: Feed, *, last: bool = False, until: Bookmark | None = None) -> None:
         flushed = start = feed.bookmark
-        flushed_at, unflushed = time.monotonic(), 0
+        began = time.monotonic()
+        flushed_at, unflushed = began, 0
 
         def flush() -> None:
             if unflushed:
@@ -242,7 +246,7 @@ class Worker:
                 if time.monotonic() - flushed_at > _COMMIT_INTERVAL:
                     flush()
                     flushed, flushed_at, unflushed = end, time.monotonic(), 0
-            if records or end != flushed:
+            if records or (end != flushed and time.monotonic() - began > _LONG_ROUND):
                 self._progress()
         flush()
         if not self.cursor.saved:

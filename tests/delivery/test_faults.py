@@ -1,11 +1,15 @@
+import itertools
 import math
 import os
 import threading
 import time
+import types
 
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._delivery import worker
+from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._journal.reader import Reader
 from tests.probes import Probe, notices, raising, wait_for
 
@@ -166,6 +170,21 @@ def test_a_folder_that_is_moved_is_followed():
         train(run)
     assert (probe.points("loss"), probe.status) == (EVERY_POINT, "finished")
     assert probe.run.dir.name == "moved"
+
+
+@pytest.mark.parametrize("slow", [False, True])
+def test_passing_over_records_is_progress_only_if_it_takes_time(monkeypatch, slow):
+    """Or one skipped record would give a mute backend a second `close_timeout`."""
+    clock, progress = itertools.count(time.monotonic(), slow), []
+    monkeypatch.setattr(worker, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr(Selection, "apply", lambda _, entries: [])
+    with bt.Run([Probe()], dir="run", close_timeout=120) as run:
+        assert run.flush(120)
+        with monkeypatch.context() as patch:
+            patch.setattr(worker.Worker, "_progress", lambda _: progress.append(True))
+            train(run)
+            assert run.flush(120)
+        assert bool(progress) == slow
 
 
 def test_reopening_for_a_journal_that_cannot_be_read_is_not_progress(caplog, monkeypatch):
