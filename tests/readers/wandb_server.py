@@ -82,6 +82,8 @@ class Server(ThreadingHTTPServer):
         viewer = {"id": "1", "entity": "me", "username": "me", "flags": "{}"}
         return {"viewer": {**viewer, "teams": {"edges": []}}}
 
+    _anonymous = _Viewer  # wandb 0.24 checks a key with a query that has no name
+
     def _ServerFeaturesQuery(self, given):
         return {"serverInfo": {"features": []}}
 
@@ -156,7 +158,7 @@ class Server(ThreadingHTTPServer):
                 "uploadHeaders": [],
                 "artifact": {"id": file["artifactID"]},
             }
-            for file in given["input"]["artifactFiles"]
+            for file in given.get("input", given)["artifactFiles"]
         ]
         return {"createArtifactFiles": {"files": {"edges": [{"node": node} for node in nodes]}}}
 
@@ -167,6 +169,7 @@ class Server(ThreadingHTTPServer):
 
     def _ArtifactByID(self, given):
         project = {"id": "1", "internalId": "1", "name": "p", "entity": {"name": "me"}}
+        project["entityName"] = "me"
         name = self._artifacts[int(given["id"])]["name"]
         artifact = {
             **dict.fromkeys(("description", "metadata", "historyStep", "commitHash", "updatedAt")),
@@ -187,6 +190,8 @@ class Server(ThreadingHTTPServer):
             "createdAt": "2026-01-01T00:00:00",
         }
         return {"artifact": artifact}
+
+    _ArtifactByIDShort = _ArtifactByID  # as wandb 0.21 asks
 
     def _put(self, kind, owner, name):
         return f"{self.url}/put/{kind}/{owner}/{quote(name)}"

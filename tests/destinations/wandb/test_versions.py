@@ -24,7 +24,9 @@ JOB = """
         pixels, mask = np.zeros((2, 3, 3), np.uint8), np.eye(2, 3, dtype=int)
         image = bt.Image(pixels, caption="a", boxes=[{"xyxy": [0, 0, 1, 1]}], masks={"m": mask})
         run.log({"seen": image, "h": bt.Histogram([1, 2]), "note": "hi", "odd": float("nan")}, step)
-        run.log({"table": bt.Table([{"a": 1}])}, step)
+        # Old SDKs fetch a table's manifest back, which the test server does not keep.
+        if sys.argv[1] == "Rerun" or os.environ.get("WANDB_MODE") == "offline":
+            run.log({"table": bt.Table([{"a": 1}])}, step)
         if sys.argv[1] == "Rerun":
             import rerun as rr
             run.log({"scene/points": rr.Points3D(np.eye(3))}, step)
