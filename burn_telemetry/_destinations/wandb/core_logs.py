@@ -20,4 +20,10 @@ def reaches_status(settings: Any, status: str) -> bool:
 def lost_media(settings: Any) -> bool:
     """Whether the upload of an image or the like was given up."""
     with open(settings.log_internal, "rb") as file:
-        return any(map(_LOST_MEDIA.search, file))
+        is_open = True  # in wandb 0.21, a timer may ask for one more batch once all is uploaded
+        for line in file:
+            if b'"msg":"stream: closed"' in line or b'"msg":"stream: starting"' in line:
+                is_open = b"starting" in line
+            elif is_open and _LOST_MEDIA.search(line):
+                return True
+    return False
