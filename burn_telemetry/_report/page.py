@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from burn_telemetry import __version__
@@ -25,6 +27,8 @@ from burn_telemetry._report.readings import RunReading
 # A table of ranks takes a whole read of each, so of healthy runs only the leading ones get one.
 _LEADING_RUNS = 8
 _LINES_WITHOUT_SCRIPT = 20
+# NumPy and zlib do the reading without the GIL. Each reader holds one whole run in memory.
+_READERS = min(os.cpu_count() or 1, 4)
 
 
 class Page:
@@ -75,15 +79,21 @@ class Page:
 
     def _read(self, entries: Sequence[Entry], names: Sequence[str]) -> bool:
         """Returns whether it found damage that the entries did not know of."""
-        most, readings, found = curves.points_a_curve(entries, names), {}, False
-        for entry in track(entries, "drawing runs", quiet=bool(self._readings)):
-            if entry.state is not None:
-                reading = readings[key_of(entry)] = (
-                    self._readings.get(key_of(entry)) or RunReading()
-                )
-                reading.refresh(entry, entry.state, names, most)
-                news = [problem for problem in reading.problems if problem not in entry.problems]
+        most, found = curves.points_a_curve(entries, names), False
+        stored = [(entry, entry.state) for entry in entries if entry.state is not None]
+        readings = {key_of(e): self._readings.get(key_of(e)) or RunReading() for e, _ in stored}
+        pool = ThreadPoolExecutor(_READERS)
+        try:
+            tasks = [
+                (entry, pool.submit(readings[key_of(entry)].refresh, entry, state, names, most))
+                for entry, state in stored
+            ]
+            for entry, task in track(tasks, "drawing runs", quiet=bool(self._readings)):
+                task.result()
+                news = [p for p in readings[key_of(entry)].problems if p not in entry.problems]
                 entry.problems, found = [*entry.problems, *news], found or bool(news)
+        finally:
+            pool.shutdown(cancel_futures=True)
         self._readings = readings
         return found
 

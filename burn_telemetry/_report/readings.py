@@ -44,7 +44,7 @@ class RunReading:
             return
         follower = self._follower or ColumnsFollower(state.folder)
         columns, self.problems = follower.read(s for s in state.segments if s.rank == 0)
-        # The points of a run that has ended are let go, so that memory holds one run at a time.
+        # The points of a run that has ended are let go, so that memory holds few runs at a time.
         self._read_for, self._follower = wanted, follower if state.live else None
 
         self.curves = curves.pack(numbers_of(columns, counts), state.info.started, most)
