@@ -54,9 +54,11 @@ def run(args: argparse.Namespace) -> int:
     root = Path(os.path.expanduser(args.dir))
     if not root.is_dir():
         raise TelemetryError(f"there is no folder {root}")
-    every = list(find_runs(root))
+    unlisted: list[OSError] = []
+    every = list(find_runs(root, unlisted.append))
     if not every:
-        raise TelemetryError(f"there are no runs in {root}")
+        readable = "that can be read " if unlisted else ""
+        raise TelemetryError(f"there are no runs {readable}in {root}")
     paths = viewing.run_folders(root, args.where) if args.where else every
     if not paths:
         raise TelemetryError(f"none of the {len(every)} runs in {root} meets --where")
@@ -76,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         sync.changes = _changes(args.overrides)
 
-    complete = True
+    complete = all(isinstance(error, PermissionError) for error in unlisted)  # someone else's
     for number, path in enumerate(paths, 1):
         done, lines = _serve(sync, path)
         complete &= done

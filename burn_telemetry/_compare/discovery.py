@@ -116,7 +116,7 @@ class Finder:
     ) -> bool:
         """Returns whether it found anything."""
         base, found = root.resolve(), False
-        for path, is_run, files in walk(base):
+        for path, is_run, files in walk(base, lambda _: stamps.spoil()):
             stamps.add(path)
             if is_run:
                 below = str(path)[len(str(base)) :].lstrip(os.sep)

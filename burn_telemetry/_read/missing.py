@@ -20,6 +20,8 @@ def missing_files(folder: RunFolder, segments: list[Segment], files: set[str]) -
     present = {segment.rank for segment in segments}
     for rank in sorted((ranks | {0} if "summary.json" in files else ranks) - present):
         problems.append(f"the journal of rank {rank} is missing")
+    unmade = sorted(name.removesuffix(".unmade") for name in files if name.endswith(".unmade"))
+    problems += [f"{name}.journal could not be made, and its records are lost" for name in unmade]
     if 0 in present:
         claims = {int(match[1]): match[0] for match in map(_CLAIM.fullmatch, files) if match}
         for attempt, creator in sorted(({0: "run.json"} | claims).items()):

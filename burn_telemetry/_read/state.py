@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from burn_telemetry._journal.scan import FileSource, Scanner
 from burn_telemetry._journal.writer import dropped_records
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Entry, Label, Problem, Result, SweepJob
 from burn_telemetry._model.values import Number
 from burn_telemetry._process.heartbeat import is_alive
@@ -91,9 +92,21 @@ class RunState:
         return next((n.value for n in reversed(self.notes) if isinstance(n, Result)), None)
 
 
-def walk(root: Path) -> Iterator[tuple[Path, bool, list[str]]]:
-    """Each folder at or below `root` in a stable order, whether it holds a run, and its files."""
-    for parent, folders, files in os.walk(root):
+def walk(
+    root: Path, on_unlisted: Callable[[OSError], object] | None = None
+) -> Iterator[tuple[Path, bool, list[str]]]:
+    """Each folder at or below `root` in a stable order, whether it holds a run, and its files.
+
+    A folder that cannot be listed is named in a warning, and its error goes to `on_unlisted`.
+    """
+
+    def unlisted(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            warn(f"cannot list {error.filename} ({error.strerror}), so runs in it are left out.")
+            if on_unlisted:
+                on_unlisted(error)
+
+    for parent, folders, files in os.walk(root, onerror=unlisted):
         is_run = "journal" in folders and holds_run(Path(parent))
         yield Path(parent), is_run, files
         if is_run:
@@ -101,8 +114,8 @@ def walk(root: Path) -> Iterator[tuple[Path, bool, list[str]]]:
         folders.sort(key=lambda name: (len(name), name))
 
 
-def find_runs(root: Path) -> Iterator[Path]:
-    return (path for path, is_run, _ in walk(root) if is_run)
+def find_runs(root: Path, on_unlisted: Callable[[OSError], object] | None = None) -> Iterator[Path]:
+    return (path for path, is_run, _ in walk(root, on_unlisted) if is_run)
 
 
 def holds_run(path: Path) -> bool:

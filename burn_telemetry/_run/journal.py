@@ -149,6 +149,9 @@ class OpenJournal:
             self.ending = end
         if writer.unstored_end:
             self.heartbeat.note_end(writer.unstored_end)
+        if lost and self.segment.rank and not os.path.exists(writer.path):
+            with contextlib.suppress(OSError):  # then rank zero cannot store its end either
+                writer.path.with_suffix(".unmade").mkdir()  # which needs no descriptor
         if lost:
             warn_of_loss(
                 f"{lost} records were dropped from the journal, as the disk did not take them."

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -300,3 +301,22 @@ def test_where_limits_it_to_some_runs(capsys):
     assert list(Path("runs").rglob("*.jsonl")) == [Path("runs/2/metrics.jsonl")]
     assert main(["sync", "runs", "--where", "lr>2"]) == 1
     assert "none of the 2 runs" in capsys.readouterr().err
+
+
+def test_a_folder_that_cannot_be_listed_is_named_and_sync_fails(monkeypatch, capsys, caplog):
+    for name in ("near", "far"):
+        bt.Run([bt.Jsonl()], f"runs/{name}/run", name).close()
+
+    def scandir(path, real=os.scandir):
+        if Path(path).name == "far":
+            raise OSError(errno.ESTALE, "Stale file handle", path)
+        return real(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        assert main(["sync", "runs"]) == 1
+        assert main(["ls", "runs"]) == 0
+    assert caplog.text.count("far (Stale file handle), so runs in it are left out") >= 2
+    capsys.readouterr()
+    assert main(["ls", "runs"]) == 0
+    assert "far" in capsys.readouterr().out

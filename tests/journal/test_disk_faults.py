@@ -137,3 +137,21 @@ def test_a_held_folder_never_leads_into_the_run_that_takes_its_place(harm):
     assert held.locate() == (Path("moved").resolve() if Path("moved").exists() else None)
     held.release()
     assert held.path != Path("run").resolve()
+
+
+def test_a_rank_that_can_open_no_journal_is_a_problem_of_the_run(monkeypatch):
+    def open_as(rank):
+        for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2}.items():
+            monkeypatch.setenv(name, str(value))
+        return bt.Run(dir="run")
+
+    def short_of_descriptors(path, *arguments, real=os.open):
+        if Path(path).name.startswith("r1-"):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return real(path, *arguments)
+
+    with open_as(0):
+        monkeypatch.setattr(os, "open", short_of_descriptors)
+        with open_as(1) as other:
+            other.log({"load": 1.0})
+    assert bt.load("run").problems == ["r1-a0.journal could not be made, and its records are lost"]
