@@ -12,14 +12,19 @@ from burn_telemetry._model.records import (
     Record,
     Resumed,
     Rewind,
+    Rollback,
     Scalars,
+    ScalarTable,
+    SideScalars,
     Span,
     SpanTotals,
 )
+from burn_telemetry._model.values import Archetype
 
 __all__ = [
     "Alert",
     "Alias",
+    "Archetype",
     "Artifact",
     "Definition",
     "EpochEnd",
@@ -29,7 +34,10 @@ __all__ = [
     "Record",
     "Resumed",
     "Rewind",
+    "Rollback",
+    "ScalarTable",
     "Scalars",
+    "SideScalars",
     "Span",
     "SpanTotals",
 ]

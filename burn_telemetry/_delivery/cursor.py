@@ -121,10 +121,10 @@ class Cursor:
         self.saved = False
         # A failing disk means at worst that some records are sent again, and shows in `saved`.
         with contextlib.suppress(OSError):
-            self.load().update_outputs()
-            folder = RunFolder(self.folder.path)
+            folder = self.folder.now()
+            self.load().update_outputs(folder)
             self._by_address[self.address] = {
-                **asdict(self.bookmark),
+                **vars(self.bookmark),
                 **self.outputs.stored(),
                 "state": self.state,
                 "closed": self.closed,
@@ -134,16 +134,19 @@ class Cursor:
                 "trouble": self.trouble,
                 "dir": str(folder.path),
             }
-            folder.cursors.mkdir(exist_ok=True)
-            write_json(
-                folder.cursors / self._name, {**self._description, "progress": self._by_address}
-            )
+            path, stored = folder.cursors / self._name, {**self._description}
+            stored["progress"] = self._by_address
+            try:
+                write_json(path, stored)
+            except FileNotFoundError:
+                path.parent.mkdir(exist_ok=True)
+                write_json(path, stored)
             self.saved = True
 
-    def update_outputs(self) -> None:
+    def update_outputs(self, folder: RunFolder) -> None:
         """Brings the checksums up to the last commit. Raises `OSError`."""
         if self._files is not None:
-            self.outputs.update(*self._files, edited=self._edited)
+            self.outputs.update(*self._files, folder.path, edited=self._edited)
             self._files, self._edited = None, False
 
     def _use(self, by_address: Mapping[str, Any]) -> None:

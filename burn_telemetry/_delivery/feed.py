@@ -28,6 +28,7 @@ from burn_telemetry._model.records import (
     Rewind,
     Rollback,
     Scalars,
+    ScalarTable,
     Start,
 )
 from burn_telemetry._read.curves import Curves
@@ -38,7 +39,7 @@ _BATCH_BYTES = 512 << 10
 # Media are read into memory a batch at a time, and one video can be large.
 _MEDIA_BYTES = 32 << 20
 _ROWS_AT_ONCE = 8192
-_FROM_ATTACHED = (Scalars, Media, Definition, Artifact, Alias)
+_FROM_ATTACHED = (Scalars, ScalarTable, Media, Definition, Artifact, Alias)
 
 #: Records, and the bookmark after them. It is None where delivery could not go on from there.
 Batch = tuple[list[Entry], Bookmark | None]
@@ -67,6 +68,7 @@ class Feed:
         self._takes_rewinds = self._follows or (rewinds and Rewind in asked)
         # One that takes `Rollback` applies the rule itself, to the journal as it is.
         self._adds_rewinds = self._follows or (self._takes_rewinds and Rollback not in asked)
+        self._takes_tables = ScalarTable in asked
         self._media = MediaStore(folder)
         self._once = Once()
         run.attached_job = None
@@ -111,7 +113,7 @@ class Feed:
         """The whole run less its void points: first the other records, then the curves."""
         sources = [self._sources[attempt] for attempt in sorted(self._sources)]
         for source in [*sources, *(reader.scanner.source for reader in self._attached.values())]:
-            reader, own = Reader(self._folder, source), source in sources
+            reader, own = Reader(self._folder.now(), source), source in sources
             for frames in reader.scanner:
                 events = (e for e in reader.events(frames) if own or isinstance(e, _FROM_ATTACHED))
                 others = [e for e in events if not isinstance(e, Media | Rewind | Rollback)]
@@ -125,8 +127,8 @@ class Feed:
     def _read(self, reader: Reader, limit: int | None) -> list[Entry] | None:
         """The next entries, which may be none; None at the end."""
         room = _BATCH_BYTES if limit is None else min(_BATCH_BYTES, limit - reader.scanner.offset)
-        frames = reader.scanner.read(self.most, room) if room > 0 else []
-        entries = reader.entries(frames)
+        frames = reader.scanner.read(self.most, room, joined=True) if room > 0 else []
+        entries = reader.entries(frames, tables=self._takes_tables)
         if reader.scanner.damaged or reader.unreadable:
             message = f"{self._run.key} misses records that are damaged in {self._run.dir}."
             self._once.warn("damage", message, loss=True)

@@ -36,15 +36,18 @@ class Outputs:
         """Whether there are files, and all are in the run's own folder."""
         return bool(self._files) and not self._outside()
 
-    def update(self, sizes: Mapping[Path, int], root: Path, *, edited: bool) -> None:
-        """Reads back what is new in each file, or all of it if it was `edited` or has shrunk."""
+    def update(self, sizes: Mapping[Path, int], root: Path, now: Path, *, edited: bool) -> None:
+        """Reads back what is new in each file, or all of it if it was `edited` or has shrunk.
+
+        The run was at `root` when the files were named, and is at `now`.
+        """
         files = {}
         for path, size in sizes.items():
             name = str(path.relative_to(root) if path.is_relative_to(root) else path)
             known, checksum = self._files.get(name, (0, 0))
             if edited or size < known:
                 known, checksum = 0, 0
-            files[name] = (size, _checksum(self._folder.path / name, known, size, checksum))
+            files[name] = (size, _checksum(now / name, known, size, checksum))
         self._files = files
         if self._writer is None and self._outside():
             self._writer = self._stamp

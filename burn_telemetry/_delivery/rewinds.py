@@ -10,11 +10,19 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from burn_telemetry._delivery.bookmark import Position
-from burn_telemetry._model.records import Entry, Media, Rewind, Rollback, Scalars, StaticMedia
+from burn_telemetry._model.records import (
+    Entry,
+    Media,
+    Rewind,
+    Rollback,
+    Scalars,
+    ScalarTable,
+    StaticMedia,
+)
 from burn_telemetry._read.curves import Curves
 
 # Each costs a reading of the journals. After these, an attempt's curves are mended at its end.
@@ -54,7 +62,7 @@ class Rewinder:
         self._reveal_to = -_NEVER
 
     def stored(self) -> dict[str, Any]:
-        return asdict(self._state)
+        return dict(vars(self._state))
 
     def resume(self, highest: Mapping[str, int]) -> None:
         """Takes each name's highest step in the attempts before this one."""
@@ -73,7 +81,13 @@ class Rewinder:
                 return entries
         followed: list[Entry] = []
         for entry in entries:
-            if isinstance(entry, Rollback):
+            if isinstance(entry, ScalarTable):
+                if state.hidden_from == _NEVER and int(entry.steps.min()) > self._top:
+                    state.sent_to = max(state.sent_to, int(entry.steps.max()))
+                    followed.append(entry)
+                else:
+                    followed += self.follow([*entry.rows()])
+            elif isinstance(entry, Rollback):
                 followed += [entry, *self._roll_back(entry)]
             elif isinstance(entry, Rewind):
                 followed += self._hide(entry.time, entry.step)

@@ -20,6 +20,7 @@ from burn_telemetry._model.records import (
     Media,
     Record,
     Scalars,
+    ScalarTable,
 )
 
 
@@ -51,14 +52,10 @@ class Selection:
             if kind is None:
                 return None
             record = kind._make(record)
-        if isinstance(record, Scalars | Media) and record.level > self._level:
+        if isinstance(record, Scalars | ScalarTable | Media) and record.level > self._level:
             return None
-        if isinstance(record, Scalars):
-            names, mask = self._subset(record.names)
-            if len(names) == len(record.names):
-                return record
-            values = tuple(compress(record.values, mask))
-            return type(record)(*record[:5], names, values) if names else None
+        if isinstance(record, Scalars | ScalarTable):
+            return self._narrowed(record)
         if isinstance(record, Media | Definition | Artifact) and not self._takes(record.name):
             return None
         if isinstance(record, Alias) and not self._takes(record.existing):
@@ -67,6 +64,14 @@ class Selection:
             # A glob's definition comes again under each name that it matches.
             return None if "*" in record.name or "?" in record.name else record
         return None if isinstance(record, Media) and not self._shows(record) else record
+
+    def _narrowed(self, record: Scalars | ScalarTable) -> Entry | None:
+        names, mask = self._subset(record.names)
+        if len(names) in (0, len(record.names)):
+            return record if names else None
+        if isinstance(record, ScalarTable):
+            return record._replace(names=names, values=record.values[:, mask])
+        return type(record)(*record[:5], names, tuple(compress(record.values, mask)))
 
     def _shows(self, media: Media) -> bool:
         kind = cast("dict[str, Any]", media.value).get("kind")

@@ -26,7 +26,7 @@ from burn_telemetry._journal.held import NOWHERE
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.options import option_values
-from burn_telemetry._model.records import Record
+from burn_telemetry._model.records import Record, ScalarTable
 
 _COMMIT_INTERVAL = 2.0
 # Passing over records is progress only in a round that has taken this long. A quick one says
@@ -156,7 +156,7 @@ class Worker:
         self._follow_folder()
         if run.dir == NOWHERE and cursor.outputs.within_run:
             raise DeliveryError("the run's folder is gone", retry_after=math.inf)
-        cursor.update_outputs()
+        cursor.update_outputs(cursor.folder)
         if path := cursor.outputs.written_by_a_copy():
             raise DeliveryError(
                 f"another copy of this run has written more to {path}, so it is left alone. "
@@ -174,7 +174,7 @@ class Worker:
             run.files_edited, cursor.refusals, self._to_resend = True, [], []
 
     def _has_moved(self) -> bool:
-        return self.cursor.folder.path != self.run.dir and not self.destination.ends_with_process
+        return not self.destination.ends_with_process and self.cursor.folder.path != self.run.dir
 
     def _follow_folder(self) -> None:
         old, new = self.run.dir, self.cursor.folder.path
@@ -234,13 +234,14 @@ class Worker:
         feed.most = self._batch_size.size
         for records, end in feed.batches(last=last, until=until):
             if records:
-                stretch = (start, end or feed.bookmark, len(records))
+                count = sum(len(r.steps) if type(r) is ScalarTable else 1 for r in records)
+                stretch = (start, end or feed.bookmark, count)
                 took = self._call(
                     partial(self._served.write, cast("list[Record]", records)), stretch
                 )
-                self._batch_size.note(len(records), took)
+                self._batch_size.note(count, took)
                 feed.most = self._batch_size.size
-                unflushed += len(records)
+                unflushed += count
             if end is not None:
                 start, self.written = end, end.position
                 if time.monotonic() - flushed_at > _COMMIT_INTERVAL:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Literal
 
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.options import check_options, option, option_values
-from burn_telemetry._model.records import Definition, Level, Record
+from burn_telemetry._model.records import Level
 from burn_telemetry._model.stages import STAGES
 from burn_telemetry._model.values import KINDS, Value
+from burn_telemetry.records import Definition, Record
 
 
 @dataclass(kw_only=True)

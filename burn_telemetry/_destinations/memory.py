@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._journal.layout import ATTACHED
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.records import EVENTS, Record, SideScalars
-from burn_telemetry._model.values import Archetype
+from burn_telemetry._model.records import EVENTS
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.history import History
+from burn_telemetry.records import Archetype, Record, SideScalars
 
 
 @dataclass(kw_only=True)

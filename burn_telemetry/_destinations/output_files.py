@@ -10,7 +10,7 @@ from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._model.naming import path_part
-from burn_telemetry._model.records import Definition
+from burn_telemetry.records import Definition
 
 #: The nodes of a config that are about logging and not about the experiment.
 OUR_NODES = ("logger", "telemetry")

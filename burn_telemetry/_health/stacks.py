@@ -43,6 +43,7 @@ def is_waiting(stack: Stack) -> bool:
     )
 
 
+@functools.lru_cache(256)
 def is_loading(stack: Stack) -> bool:
     return any(_LOADING.fullmatch(function) for _, _, function in stack)
 

@@ -17,6 +17,7 @@ from burn_telemetry._journal.frames import (
     LOOSE_ROW,
     MAGIC,
     NAMES,
+    NEUTRAL,
     ROW,
     SMALLEST_FRAME,
 )
@@ -27,9 +28,6 @@ from burn_telemetry._model.records import Rollback
 
 # A chunk is small enough for the processor's cache, unless that would leave it few rows.
 _CHUNK, _LARGEST_CHUNK, _ROWS = 1 << 20, 8 << 20, 2000
-# With this XORed into its checksum, an intact frame has the CRC-32 of no bytes at all. So has then
-# any series of intact frames, which one call can check.
-_NEUTRAL = 0x6DD90A9D
 
 
 class Part(NamedTuple):
@@ -83,7 +81,7 @@ def _next_frames(scanner: Scanner, end: int, chunk: int) -> Frames | None:
     count = breaks[0] if len(breaks) else len(starts)
     if count and (length := int(ends[count - 1])) > len(data) // 4:
         copy = bytearray(memoryview(data)[:length])
-        unaligned(copy, "<u4")[ends[:count] - CHECKSUM.size] ^= np.uint32(_NEUTRAL)
+        unaligned(copy, "<u4")[ends[:count] - CHECKSUM.size] ^= np.uint32(NEUTRAL)
         if crc32(copy) == 0:
             scanner.offset += length
             return Frames(data, starts[:count], sizes[:count])

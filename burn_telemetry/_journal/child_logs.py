@@ -182,8 +182,8 @@ def adopt_orphans(folder: RunFolder, segment: Segment) -> None:
 
 def new_draft(folder: RunFolder, segment: Segment) -> Path:
     """Where to make a file or folder that goes if its process ends first."""
-    folder.inbox.mkdir(exist_ok=True)
-    return folder.inbox / f"{segment.path.stem}.{os.urandom(6).hex()}.draft"
+    (inbox := folder.inbox).mkdir(exist_ok=True)
+    return inbox / f"{segment.path.stem}.{os.urandom(6).hex()}.draft"
 
 
 def remove(path: Path) -> None:

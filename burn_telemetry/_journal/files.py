@@ -64,8 +64,15 @@ def read_json(path: Path) -> dict[str, Any] | None:
 def load_json(path: Path) -> dict[str, Any] | None:
     """As `read_json`, but a file that is there and cannot be read raises `OSError`."""
     try:
-        data = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
+        return json_object(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return None
+
+
+def json_object(text: bytes) -> dict[str, Any] | None:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
         return None
     return data if isinstance(data, dict) else None
 

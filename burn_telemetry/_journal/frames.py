@@ -26,6 +26,9 @@ SMALLEST_FRAME = HEAD.size + CHECKSUM.size
 LARGEST_FRAME = 64 << 20
 # The CRC-32 of any bytes followed by their own CRC-32.
 INTACT = 0x2144DF1C
+# With this XORed into its checksum, an intact frame has the CRC-32 of no bytes at all. So has then
+# any series of intact frames, which one call can check.
+NEUTRAL = 0x6DD90A9D
 #: What nonsense under a valid checksum can raise. A failure to read is an `OSError` instead.
 MALFORMED = (
     ValueError,
@@ -44,6 +47,8 @@ ROW_PREFIX = HEAD.size + 4
 # A loose row starts with the head, level, side flag, number of counters, step, epoch and time. The
 # last three are where a row has them. Each number then takes 8 bytes, a name's id and a type code.
 LOOSE_HEAD = struct.Struct("<2sIBB?Hqid")
+#: The step, epoch and time as NumPy's types, each with its offset after `ROW_PREFIX`.
+CLOCKS = (("<i8", 0), ("<i4", 8), ("<f8", 12))
 NAME_ID = 7
 LOOSE_CELL = 8 + NAME_ID + 1
 # No UTF-8 text holds this byte.
@@ -107,7 +112,8 @@ class Shape:
         self.side = side
         self.number = crc32(json.dumps(self._fields()).encode()) if number is None else number
         self.row = struct.Struct(f"<{ROW_PREFIX}sqid{types}")
-        self.frame_size = self.row.size + CHECKSUM.size
+        self.frames = struct.Struct(f"{self.row.format}{CHECKSUM.size}x")
+        self.frame_size = self.frames.size
         self.prefix = HEAD.pack(MAGIC, self.frame_size, ROW) + self.number.to_bytes(4, "little")
 
     def declaration(self) -> bytes:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
-from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal.files import json_object
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._process.system import path_of
 
@@ -63,4 +64,19 @@ class HeldFolder(RunFolder):
 
     @staticmethod
     def _id_in(path: Path) -> object:
-        return (read_json(RunFolder(path).identity) or {}).get("id")
+        """Workers ask several times a round, so it makes as few calls as it can."""
+        try:
+            with open(_identity_of(path), "rb", buffering=0) as file:
+                return _id_of(file.read())
+        except OSError:
+            return None
+
+
+@functools.lru_cache(64)
+def _identity_of(path: Path) -> str:
+    return str(RunFolder(path).identity)
+
+
+@functools.lru_cache(16)
+def _id_of(data: bytes) -> object:
+    return (json_object(data) or {}).get("id")

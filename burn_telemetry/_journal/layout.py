@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path, PurePosixPath
+from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from burn_telemetry._journal.files import create_json
@@ -40,6 +41,10 @@ class RunFolder:
     @property
     def path(self) -> Path:
         return self._path
+
+    def now(self) -> RunFolder:
+        """For one short piece of work, so that a folder that may move is looked for only once."""
+        return RunFolder(self.path)
 
     @property
     def journal(self) -> Path:
@@ -116,10 +121,15 @@ class RunFolder:
                 f"{name!r} cannot name an artifact: use a relative name such as 'ckpt/best.pt', "
                 "without '..', backslashes or control characters, and up to 200 bytes a part"
             )
-        path = self.artifacts / PurePosixPath(name)
-        if not path.resolve().is_relative_to(self.path.resolve()):
+        steps = list(accumulate(("artifacts", *parts), Path.joinpath, initial=self.path))
+        root, path = steps[0], steps[-1]
+        if any(map(os.path.islink, steps[1:])) and not _real(path).is_relative_to(_real(root)):
             raise ValueError(f"the artifact {name!r} is a link that leaves the run's folder")
         return path
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def names_in(folder: Path) -> list[str]:

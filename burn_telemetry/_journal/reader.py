@@ -8,10 +8,13 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from burn_telemetry._journal import frames
 from burn_telemetry._journal.events import parse_event
 from burn_telemetry._journal.frames import (
     CHECKSUM,
+    CLOCKS,
     EVENT,
     KIND_AT,
     LOOSE_CELL,
@@ -29,10 +32,11 @@ from burn_telemetry._journal.frames import (
 )
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.scan import JournalSource, Scanner
-from burn_telemetry._model.records import Entry, Level, Scalars, SideScalars
+from burn_telemetry._model.records import Entry, Level, Scalars, ScalarTable, SideScalars
 
 # A row of format 1 names one of this many latest shapes.
 _SHAPE_WINDOW = 1024
+_SHORTEST_TABLE = 32
 _SIDE_KINDS = (Scalars, SideScalars)
 _prefix = itemgetter(slice(ROW_PREFIX))
 
@@ -50,8 +54,11 @@ class Reader:
         self._likely_names: Iterable[str] = ()
         self._names_searched_at = 0
 
-    def entries(self, frames: list[bytes]) -> list[Any]:
-        """The records of every kind. Raises `OSError` if a declaration cannot be looked up."""
+    def entries(self, frames: list[bytes], *, tables: bool = False) -> list[Any]:
+        """The records of every kind. Raises `OSError` if a declaration cannot be looked up.
+
+        Rows may come joined. With `tables`, many of one shape are a `ScalarTable` if they can be.
+        """
         self.forget_old_shapes()
         records: list[Entry] = []
         new = tuple.__new__
@@ -60,10 +67,14 @@ class Reader:
             if shape is None:
                 records.extend(filter(None, map(self.decode, group)))
                 continue
+            rows = b"".join(group)
+            if tables and (table := _table(shape, rows)):
+                records.append(table)
+                continue
             kind = _SIDE_KINDS[shape.side]
             level, names, counters = shape.level, shape.names, shape.counters
             end = 4 + len(names)
-            for row in map(shape.row.unpack_from, group):
+            for row in shape.frames.iter_unpack(rows):
                 clocks = dict(zip(counters, row[end:], strict=True)) if counters else {}
                 fields = (row[1], row[2], row[3], level, clocks, names, row[4:end])
                 records.append(new(kind, fields))
@@ -157,6 +168,23 @@ class Reader:
         end = count - counters
         clocks = dict(zip(names[end:], values[end:], strict=True)) if counters else {}
         return _SIDE_KINDS[side](step, epoch, time, Level(level), clocks, names[:end], values[:end])
+
+
+def _table(shape: Shape, data: bytes) -> ScalarTable | None:
+    count = len(data) // (size := shape.frame_size)
+    if count < _SHORTEST_TABLE or shape.side or shape.counters or "Q" in shape.types:
+        return None
+    steps, epochs, times = (
+        np.ndarray(count, dtype, data, ROW_PREFIX + at, size) for dtype, at in CLOCKS
+    )
+    cells = np.ndarray((count, len(shape.names)), "<f8", data, LOOSE_HEAD.size, (size, 8))
+    values = cells.astype(np.float64)
+    if whole := [index for index, code in enumerate(shape.types) if code == "q"]:
+        values[:, whole] = cells.view("<i8")[:, whole]
+        if np.abs(values[:, whole]).max() >= 2.0**53:
+            return None
+    clocks = steps.astype(np.int64), epochs.astype(np.int64), times.astype(np.float64)
+    return ScalarTable(*clocks, shape.level, shape.names, values)
 
 
 def damage(

@@ -11,6 +11,7 @@ import numpy as np
 from burn_telemetry._journal.blocks import SIDE, Array, Block, Cells, Key, Rows
 from burn_telemetry._journal.frames import (
     CHECKSUM,
+    CLOCKS,
     KIND_AT,
     LOOSE_CELL,
     LOOSE_HEAD,
@@ -78,8 +79,7 @@ def block_of(reader: Reader, frames: Frames, loose: Array, first_order: int) -> 
         pieces.append(_table_cells(frames, groups, len(keys)))
     if not columns:
         return None
-    clocks = (("<i8", 0), ("<i4", 8), ("<f8", 12))
-    step, epoch, time = (frames.read(dtype, starts + ROW_PREFIX + at) for dtype, at in clocks)
+    step, epoch, time = (frames.read(dtype, starts + ROW_PREFIX + at) for dtype, at in CLOCKS)
     rows = Rows(starts + first_order, step, epoch, time, flags)
     pieces += [scattered[1]] if scattered else []
     cells = Cells(*map(np.concatenate, zip(*pieces, strict=True))) if pieces[1:] else pieces[0]

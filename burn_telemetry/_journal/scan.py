@@ -7,18 +7,26 @@ from pathlib import Path
 from typing import Protocol
 from zlib import crc32
 
+import numpy as np
+
 from burn_telemetry._journal.frames import (
+    CHECKSUM,
     HEAD,
     INTACT,
     KIND_AT,
     LARGEST_FRAME,
     MAGIC,
     NAMES,
+    NEUTRAL,
+    ROW,
+    ROW_PREFIX,
     SHAPE,
     SMALLEST_FRAME,
 )
 
 _CHUNK = 1 << 20
+# After so many rows of one size, up to so many more are checked at once.
+_STREAK, _LONGEST_JOIN = 16, 2048
 
 
 class JournalSource(Protocol):
@@ -55,6 +63,20 @@ def declarations_in(source: JournalSource) -> Iterator[bytes]:
         yield from (frame for frame in frames if frame[KIND_AT] in (SHAPE, NAMES))
 
 
+def _rows_like(row: bytes, data: bytes, start: int, most: int) -> bytes:
+    """The rows from `start` on that have the shape of `row`; none unless all are intact."""
+    size = len(row)
+    if size < ROW_PREFIX + CHECKSUM.size or (count := min(most, (len(data) - start) // size)) < 1:
+        return b""
+    alike = np.ndarray(count, f"S{ROW_PREFIX}", data, start, size) == row[:ROW_PREFIX]
+    if not (count := count if alike.all() else int(alike.argmin())):
+        return b""
+    copy = bytearray(rows := data[start : start + count * size])
+    checksums = np.ndarray(count, "<u4", copy, size - CHECKSUM.size, size)
+    checksums ^= np.uint32(NEUTRAL)
+    return b"" if crc32(copy) else rows
+
+
 class Scanner:
     """Reads frames from `offset` on, stepping over damage and stopping before a torn tail."""
 
@@ -69,19 +91,33 @@ class Scanner:
         while self.offset < end and (frames := self.read()):
             yield frames
 
-    def read(self, most_frames: int = _CHUNK, most_bytes: int = _CHUNK) -> list[bytes]:
-        """The next frames, or an empty list if there is no whole one yet."""
+    def read(
+        self, most_frames: int = _CHUNK, most_bytes: int = _CHUNK, *, joined: bool = False
+    ) -> list[bytes]:
+        """The next frames, or an empty list if there is no whole one yet.
+
+        With `joined`, an item may be many rows of one shape, end to end.
+        """
         end = self.source.size()
         data = self.source.read(self.offset, max(0, min(most_bytes, end - self.offset)))
         frames: list[bytes] = []
         at, last_head, unpack = 0, len(data) - HEAD.size, HEAD.unpack_from
+        streak = last_size = 0
         while at <= last_head and len(frames) < most_frames:
-            magic, size, _ = unpack(data, at)
+            magic, size, kind = unpack(data, at)
             frame = data[at : at + size]
             if crc32(frame) != INTACT or magic != MAGIC or not SMALLEST_FRAME <= size == len(frame):
                 break
             frames.append(frame)
             at += size
+            if joined and kind == ROW:
+                streak, last_size = streak + 1 if size == last_size else 0, size
+                if streak >= _STREAK:
+                    streak, most = 0, min(_LONGEST_JOIN, most_frames - len(frames))
+                    if more := _rows_like(frame, data, at, most):
+                        frames.append(more)
+                        most_frames -= len(more) // size - 1
+                        at += len(more)
         if frames or not data:
             self.offset += at
             return frames

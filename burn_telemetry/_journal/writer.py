@@ -309,7 +309,7 @@ class Writer:
         # Without these facts the file is read by its path, which tells if that fails.
         with contextlib.suppress(OSError):
             self._inode = os.fstat(self._fd).st_ino
-            if not self.path.exists() or self.path.stat().st_ino != self._inode:
+            if not (path := self.path).exists() or path.stat().st_ino != self._inode:
                 self._kept_fd = os.dup(self._fd)
                 weakref.finalize(self, os.close, self._kept_fd)
         descriptor, self._fd = self._fd, -1

@@ -13,9 +13,13 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from burn_telemetry._model.values import Number, Value
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed", "pruned")
 
@@ -161,6 +165,32 @@ Record = (
 
 
 # The kinds below reach only a destination that asks for them.
+
+
+class ScalarTable(NamedTuple):
+    """Many `Scalars` in a row that have the same level and names, and no counters, as arrays.
+
+    `values` has a line for each of them, and holds every number exactly.
+    """
+
+    steps: NDArray[np.int64]
+    epochs: NDArray[np.int64]
+    times: NDArray[np.float64]
+    level: Level
+    names: tuple[str, ...]
+    values: NDArray[np.float64]
+
+    @property
+    def time(self) -> float:
+        return float(self.times[-1])
+
+    def rows(self, chosen: slice | list[int] = slice(None)) -> list[Scalars]:
+        arrays = (self.steps, self.epochs, self.times, self.values)
+        columns = (array[chosen].tolist() for array in arrays)
+        return [
+            Scalars(step, epoch, time, self.level, {}, self.names, tuple(values))
+            for step, epoch, time, values in zip(*columns, strict=True)
+        ]
 
 
 class SideScalars(Scalars):

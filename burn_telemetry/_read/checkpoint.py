@@ -62,8 +62,9 @@ class Checkpoint:
             progress.metrics = {name: Stats(*row) for name, row in progress.metrics.items()}
             progress.counters = set(progress.counters)
             progress.attached_names = set(progress.attached_names)
+            here = folder.now()
             for order, fields in stored["events"]:
-                progress.facts.add(order, parse_event(fields, folder) or ())
+                progress.facts.add(order, parse_event(fields, here) or ())
             found.marks = {int(attempt): Mark(*row) for attempt, row in stored["marks"].items()}
         except (*MALFORMED, OSError):
             return None
@@ -129,7 +130,7 @@ class Checkpoint:
         ]
 
     def _read_on(self, attempt: int, source: JournalSource, mark: Mark, size: int) -> None:
-        progress, reader = self.progress, Reader(self._folder, source, mark.offset)
+        progress, reader = self.progress, Reader(self._folder.now(), source, mark.offset)
         names = [*progress.highest, *progress.counters, *progress.attached_names]
         reader.expect((Shape(*fields) for fields in mark.shapes), names)
         scanner, ended = reader.scanner, False

@@ -38,7 +38,7 @@ class Curves:
         self._attempt = until[0]
         ends: dict[int, int | None] = {a: None for a in sources if a < until[0]}
         ends |= {until[0]: until[1], **(attached or {})}
-        columns = Columns()
+        columns, folder = Columns(), folder.now()
         for attempt, end in sorted(ends.items()):
             source = sources.get(attempt) or FileSource(folder.segment(0, attempt).path)
             for part in read_parts(Reader(folder, source), attempt, end):

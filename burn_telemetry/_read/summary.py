@@ -244,7 +244,7 @@ def _settle(folder: RunFolder, checkpoint: Checkpoint, sources: Sources) -> None
         columns = Columns()
         for attempt, source in sorted(sources.items()):
             end = checkpoint.marks[attempt].offset
-            for part in read_parts(Reader(folder, source), attempt, end):
+            for part in read_parts(Reader(folder.now(), source), attempt, end):
                 columns.add_part(part)
         checkpoint.progress.metrics, checkpoint.progress.stale = _metrics(columns), False
 

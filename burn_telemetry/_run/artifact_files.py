@@ -50,7 +50,8 @@ class ArtifactFiles:
         return {link: link.resolve() for link in links if link.exists()}
 
     def _put(self, make: Callable[[Path], object], target: Path, keep_as: Path | None) -> None:
-        draft, old = (new_draft(self._folder, self._segment) for _ in range(2))
+        draft = new_draft(self._folder, self._segment)
+        old = draft.with_suffix(".old.draft")
         try:
             make(draft)
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -139,7 +139,8 @@ class Artifacts:
 
     def alias(self, existing: str, name: str, overwrite: bool) -> None:
         def link() -> None:
-            source, target = self._folder.artifact(existing), self._folder.artifact(name)
+            folder = self._folder.now()
+            source, target = folder.artifact(existing), folder.artifact(name)
             if any(PurePosixPath(existing).is_relative_to(failed) for failed in self.failed):
                 return self._fail(name, f"the latest copy of {existing!r} failed")
             if existing in self._references:
@@ -150,7 +151,7 @@ class Artifacts:
                 )
             if (source := source.resolve()).is_relative_to(target.parent.resolve() / target.name):
                 raise ValueError(f"the alias {name!r} would replace the artifact it stands for")
-            real = source.relative_to(self._folder.artifacts.resolve()).as_posix()
+            real = source.relative_to(folder.artifacts.resolve()).as_posix()
             self._replace(name, partial(self._files.link, source), overwrite, keep=False)
             return self._recorder.write(Alias(time.time(), name, real))
 
@@ -175,7 +176,8 @@ class Artifacts:
         self, name: str, put: Callable[[Path, Path | None], None], overwrite: bool, keep: bool
     ) -> Path:
         """A resumed run redoes work, so it may store again, once, what an earlier attempt has."""
-        folder, target = self._folder, self._folder.artifact(name)
+        folder = self._folder.now()
+        target = folder.artifact(name)
         keep = keep or name in self.earlier
         if any(_overlap(Path(name), Path(n)) for n in self._reserved) and not os.path.islink(
             target

@@ -192,7 +192,7 @@ def test_reopening_for_a_journal_that_cannot_be_read_is_not_progress(caplog, mon
     probe.before["open"] = lambda: opened.append(True)
     with bt.Run([probe], dir="run", close_timeout=1) as run:
         assert run.flush(120)
-        monkeypatch.setattr(Reader, "entries", lambda *_: raising(OSError("stale"))())
+        monkeypatch.setattr(Reader, "entries", lambda *_, **__: raising(OSError("stale"))())
         train(run)
     assert len(opened) < 15  # retries that extended the wait would never end
     assert "probe: it kept failing" in notices(caplog)[-1]

@@ -14,7 +14,8 @@ from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.notices import last_words, warn
 from burn_telemetry._model.options import option, require_positive
-from burn_telemetry._model.records import END_STATUSES, Alert, Level, Record
+from burn_telemetry._model.records import END_STATUSES, Level
+from burn_telemetry.records import Alert, Record
 
 _LEVELS = ("info", "warning", "error")
 _HOUR = 3600

@@ -11,7 +11,7 @@ from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.console.printer import Printer
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Alert, Record, Rollback
+from burn_telemetry.records import Alert, Record, Rollback
 
 
 @dataclass(kw_only=True)

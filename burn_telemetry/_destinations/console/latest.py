@@ -9,8 +9,9 @@ from operator import attrgetter
 
 from burn_telemetry._destinations.console.pace import Speedometer
 from burn_telemetry._destinations.console.words import clipped, duration, number, short
-from burn_telemetry._model.records import Definition, Level, Scalars
+from burn_telemetry._model.records import Level
 from burn_telemetry._model.values import Number, Value
+from burn_telemetry.records import Definition, Scalars
 
 MOST_IN_A_LINE = 40
 _MOST_NAMES = 2000

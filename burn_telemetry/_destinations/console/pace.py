@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import deque
 
-from burn_telemetry._model.records import Media, Plan, Scalars
 from burn_telemetry._model.values import Number
+from burn_telemetry.records import Media, Plan, Scalars
 
 _WINDOW = 30.0
 _MOST_COUNTERS = 3

@@ -18,13 +18,15 @@ from burn_telemetry._destinations.console.screen import PinnedDisplay
 from burn_telemetry._destinations.console.words import clipped, duration, short
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.notices import last_words, printable
-from burn_telemetry._model.records import (
+from burn_telemetry._model.records import Entry, Level
+from burn_telemetry._model.values import Number
+from burn_telemetry._process.provenance import in_worker
+from burn_telemetry._process.system import can_move_cursor
+from burn_telemetry.records import (
     Alert,
     Alias,
     Artifact,
-    Entry,
     EpochEnd,
-    Level,
     Media,
     Params,
     Plan,
@@ -33,9 +35,6 @@ from burn_telemetry._model.records import (
     Rollback,
     Scalars,
 )
-from burn_telemetry._model.values import Number
-from burn_telemetry._process.provenance import in_worker
-from burn_telemetry._process.system import can_move_cursor
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.console.panel import Panel

@@ -8,7 +8,6 @@ from typing import Any
 
 from burn_telemetry._capture.binning import bin_values
 from burn_telemetry._model import formatting
-from burn_telemetry._model.records import Definition
 from burn_telemetry._model.values import (
     Audio,
     Histogram,
@@ -19,6 +18,7 @@ from burn_telemetry._model.values import (
     Value,
     Video,
 )
+from burn_telemetry.records import Definition
 
 _TENSOR_IN_FULL = 8
 

@@ -15,8 +15,8 @@ from burn_telemetry._destinations.jsonl.own_file import obstacle, own_file
 from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Alert, Record
 from burn_telemetry._model.values import Histogram, Table, Tensor, Text
+from burn_telemetry.records import Alert, Record
 
 
 @dataclass(kw_only=True)

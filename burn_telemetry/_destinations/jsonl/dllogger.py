@@ -13,7 +13,8 @@ from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.jsonl.lines import blanks
 from burn_telemetry._destinations.jsonl.values import as_data
 from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.records import Definition, Level, Media, Params, Record, Scalars
+from burn_telemetry._model.records import Level
+from burn_telemetry.records import Definition, Media, Params, Record, Scalars
 
 _GOALS = {"min": "MINIMIZE", "max": "MAXIMIZE"}
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.jsonl.values import as_data, strict_json
-from burn_telemetry._model.records import (
+from burn_telemetry._model.records import Level
+from burn_telemetry.records import (
     Alert,
     Alias,
     Artifact,
     Definition,
     EpochEnd,
-    Level,
     Media,
     Params,
     Plan,

@@ -14,8 +14,8 @@ from burn_telemetry._destinations.otel import settings
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option, require_positive
-from burn_telemetry._model.records import Alert, Record, Rewind, SideScalars, Span, SpanTotals
 from burn_telemetry._model.values import Histogram, Text, Value
+from burn_telemetry.records import Alert, Record, Rewind, ScalarTable, SideScalars, Span, SpanTotals
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.otel.exporter import Exporter
@@ -53,7 +53,7 @@ class OTel(Destination):
     heartbeat: float = option(15.0, "Seconds between points of run.heartbeat; 0 for none.")
 
     kinds: ClassVar[tuple[type[Value], ...]] = (Text, Histogram)
-    also_takes = (Alert, Rewind, SideScalars, Span, SpanTotals, "pruned")
+    also_takes = (Alert, Rewind, ScalarTable, SideScalars, Span, SpanTotals, "pruned")
     follows_rewinds = False
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("opentelemetry.proto", "opentelemetry.sdk"), _EXTRA

@@ -10,18 +10,21 @@ from numpy.typing import NDArray
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import metrics, names
-from burn_telemetry._destinations.otel.clock import PointClock, ScalarColumns, milliseconds
+from burn_telemetry._destinations.otel.clock import PointClock, milliseconds
+from burn_telemetry._destinations.otel.columns import ScalarColumns
 from burn_telemetry._destinations.otel.gauges import GaugePoints, Gauges
 from burn_telemetry._model.notices import Once
-from burn_telemetry._model.records import (
+from burn_telemetry._model.values import Histogram
+from burn_telemetry.records import (
     Alert,
     Definition,
     Media,
     Plan,
     Scalars,
+    ScalarTable,
+    SideScalars,
     SpanTotals,
 )
-from burn_telemetry._model.values import Histogram
 
 _FAR_AHEAD = 600.0
 _MOST_CLOCKS = 1000
@@ -49,28 +52,30 @@ class Batches:
         self._once = Once()
 
     def encode(self, records: Sequence[Any], others: Sequence[Any]) -> Encoded:
-        """`others` are those of the `records` that are not plain `Scalars`."""
+        """`others` are those of the `records` that are neither plain `Scalars` nor tables."""
         if any(isinstance(record, Definition) for record in others):
             self._gauges.forget()
         gauges = [gauge for record in others if (gauge := self._gauge(record))]
         values: dict[int, tuple[str, Histogram]] = {}
         kept = [] if others else list(records)
+        count = 0
         for record in records if others else ():
-            if isinstance(record, Scalars):
+            if isinstance(record, Media) and isinstance(record.value, Histogram):
+                values[count] = (record.name, record.value)
+                record = SideScalars(*record[:5], (record.name,), ())
+            if isinstance(record, Scalars | ScalarTable):
                 kept.append(record)
-            elif isinstance(record, Media) and isinstance(record.value, Histogram):
-                values[len(kept)] = (record.name, record.value)
-                kept.append(Scalars(*record[:5], (record.name,), ()))
+                count += len(record.steps) if isinstance(record, ScalarTable) else 1
         self._latest = None
         if not kept:
             return Encoded(None, gauges, [])
 
         rows = ScalarColumns.of(kept)
         sampled = {shape for shape in set(rows.names) if _is_system_sample(shape)}
-        steps = np.fromiter(rows.steps, np.int64, len(kept))
+        steps = rows.steps
         if sampled:
-            steps[[shape in sampled for shape in rows.names]] = _NO_STEP
-            rows = rows._replace(steps=steps.tolist())
+            steps = np.where([shape in sampled for shape in rows.names], _NO_STEP, steps)
+            rows = rows._replace(steps=steps)
         stamps, first = self._stamp(rows)
         if values:  # they have a timestamp and a step like any row, but no gauge
             rows = rows._replace(
@@ -80,10 +85,12 @@ class Batches:
         for series, stamp in points.first_non_finite():
             step = max(int(steps[np.searchsorted(stamps, stamp)]), 0)
             gauges.append(metrics.gauge(names.NON_FINITE, stamp, [({"name": series}, step)]))
-        for at in reversed(range(len(kept))):
-            if type(kept[at]) is Scalars and steps[at] != _NO_STEP:
-                gauges += self._progress(int(stamps[at]), kept[at])
+        at = len(steps) - 1
+        for record in reversed(kept):
+            if type(record) is not SideScalars and steps[at] != _NO_STEP:
+                gauges += self._progress(int(stamps[at]), int(steps[at]), int(rows.epochs[at]))
                 break
+            at -= len(record.steps) if isinstance(record, ScalarTable) else 1
         histograms = [self._histogram(int(stamps[at]), *each) for at, each in values.items()]
         return Encoded(points, gauges, histograms)
 
@@ -99,7 +106,7 @@ class Batches:
             self._was_refused = refused
 
     def _stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-        key, clock = f"{rows.times[0]!r} {rows.steps[0]}", self._clock
+        key, clock = f"{float(rows.times[0])!r} {rows.steps[0]}", self._clock
         if self._run.resending is not None:
             if (before := self._run.state.get("clocks", {}).get(key)) is not None:
                 self._resending_clock = PointClock(before)
@@ -133,11 +140,11 @@ class Batches:
                 return metrics.gauge(names.PHASE_SHARE, stamp, shares)
         return None
 
-    def _progress(self, stamp: int, row: Scalars) -> list[bytes]:
+    def _progress(self, stamp: int, step: int, epoch: int) -> list[bytes]:
         steps, epochs = self._run.state.get("plan", (None, None))
         if not steps and not epochs:
             return []
-        share = (row.step + 1) / steps if steps else row.epoch / epochs
+        share = (step + 1) / steps if steps else epoch / epochs
         return [metrics.gauge(names.PROGRESS, stamp, [({}, min(share, 1.0))])]
 
     def _histogram(self, stamp: int, logged: str, value: Histogram) -> bytes:

@@ -8,37 +8,16 @@ batched, so a row that is sent again gets the same timestamp.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from burn_telemetry._model.records import Record
-from burn_telemetry._model.values import Number
+from burn_telemetry._destinations.otel.columns import ScalarColumns
 
 NANOSECONDS = 1_000_000
 _LATEST = 2**62 // NANOSECONDS
-
-
-class ScalarColumns(NamedTuple):
-    """`Scalars` records as columns."""
-
-    steps: Sequence[int]
-    epochs: Sequence[int]
-    times: Sequence[float]
-    levels: Sequence[int]
-    counters: Sequence[Mapping[str, Number]]
-    names: Sequence[tuple[str, ...]]
-    values: Sequence[tuple[Number, ...]]
-
-    @classmethod
-    def of(cls, records: Sequence[Record]) -> ScalarColumns:
-        # `zip(*records)` would keep an iterator for each alive, and so wake the garbage collector.
-        fields: list[Any] = list(chain.from_iterable(records))
-        width = len(cls._fields)
-        return cls(*(fields[at::width] for at in range(width)))
 
 
 def milliseconds(seconds: Any) -> NDArray[np.int64]:
@@ -60,15 +39,12 @@ class PointClock:
 
     def stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
         """Each row's millisecond, and the rows that are the first to have theirs."""
-        count = len(rows.steps)
-        steps = np.fromiter(rows.steps, np.int64, count)
+        steps = rows.steps
         repeats = (np.flatnonzero(steps[1:] == steps[:-1]) + 1).tolist()
-        gaps = np.ones(count, np.int64)
+        gaps = np.ones(len(steps), np.int64)
         gaps[self._sharing(rows, repeats)] = 0
         least = np.cumsum(gaps)
-        lead = np.maximum(
-            milliseconds(np.fromiter(rows.times, np.float64, count)) - least, self.last
-        )
+        lead = np.maximum(milliseconds(rows.times) - least, self.last)
         stamps = least + np.maximum.accumulate(lead)
         first = np.flatnonzero(np.diff(stamps, prepend=self.last))
         self.last = int(stamps[-1])
@@ -76,9 +52,10 @@ class PointClock:
 
     def _sharing(self, rows: ScalarColumns, repeats: list[int]) -> list[int]:
         """The rows that may have the timestamp of the row before. `repeats` have its step."""
-        epochs, counters, names = rows.epochs, rows.counters, rows.names
+        epochs, counters, names = rows.epochs.tolist(), rows.counters, rows.names
         sharing, taken, seen = [], self._taken, 0
-        if self._moment == [rows.steps[0], epochs[0], counters[0]] and taken.isdisjoint(names[0]):
+        moment = [int(rows.steps[0]), epochs[0], counters[0]]
+        if self._moment == moment and taken.isdisjoint(names[0]):
             sharing.append(0)
             taken.update(names[0])
         else:
@@ -94,5 +71,5 @@ class PointClock:
                 taken = set(names[at])
             seen = at
         self._taken = taken if seen == len(names) - 1 else set(names[-1])
-        self._moment = [rows.steps[-1], epochs[-1], dict(counters[-1])]
+        self._moment = [int(rows.steps[-1]), epochs[-1], dict(counters[-1])]
         return sharing

@@ -21,7 +21,7 @@ from burn_telemetry._destinations.otel.outbox import Outbox
 from burn_telemetry._destinations.otel.settings import Settings, Signal
 from burn_telemetry._destinations.otel.spans import TraceEncoder
 from burn_telemetry._model.errors import DeliveryError
-from burn_telemetry._model.records import Resumed, Scalars, Span
+from burn_telemetry.records import Resumed, Scalars, ScalarTable, Span
 
 
 class Exporter:
@@ -95,7 +95,7 @@ class Exporter:
         self._run.state.update(status=self._status, status_stamp=self._status_stamp)
 
     def _put_records(self, records: Sequence[Any]) -> None:
-        others = [record for record in records if type(record) is not Scalars]
+        others = [record for record in records if type(record) not in (Scalars, ScalarTable)]
         if self._outbox.takes("metrics"):
             points, gauges, histograms = self._batches.encode(records, others)
             if points is not None and self._is_wanted("gauges"):

@@ -7,22 +7,25 @@ bulk. Building a message object for each would hold the training's GIL several t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from burn_telemetry._destinations.otel.clock import NANOSECONDS, ScalarColumns
+from burn_telemetry._destinations.otel.clock import NANOSECONDS
+from burn_telemetry._destinations.otel.columns import (
+    AS_DOUBLE,
+    AS_INT,
+    ScalarColumns,
+    tags_and_bits,
+)
 from burn_telemetry._destinations.otel.names import EPOCH, STEP
 from burn_telemetry._destinations.otel.wire import head
-from burn_telemetry._model.values import Number
 
 # Gauge.data_points of 18 bytes, NumberDataPoint.time_unix_nano, then as_double or as_int.
 _POINT = np.dtype([("start", "S3"), ("time", "<i8"), ("tag", "u1"), ("bits", "<i8")])
-_START, _AS_DOUBLE, _AS_INT = b"\x0a\x12\x19", 0x21, 0x31
+_START = b"\x0a\x12\x19"
 _METRICS_FIELD, _GAUGE_FIELD = 2, 5
-_EXACT_IN_A_DOUBLE = 2**53
 _MOST_REMEMBERED = 1 << 20
 
 #: The serialised `Metric`, less its data, for a name in OTLP and the name that was logged.
@@ -49,7 +52,7 @@ class GaugePoints:
     def first_non_finite(self) -> list[tuple[str, int]]:
         """Each logged name that has a NaN or an infinity, with the timestamp of its first."""
         series, stamps, tags, bits = self._columns
-        found = np.flatnonzero((tags == _AS_DOUBLE) & ~np.isfinite(bits.view(np.float64)))
+        found = np.flatnonzero((tags == AS_DOUBLE) & ~np.isfinite(bits.view(np.float64)))
         first = found[np.unique(series[found], return_index=True)[1]]
         return [(self._logged[series[at]], int(stamps[at])) for at in first]
 
@@ -101,14 +104,16 @@ class Gauges:
             self.forget()
         parts = []
         for number, clock in enumerate((rows.steps, rows.epochs)):
-            series, tags = np.full(len(first), number, np.int32), np.full(len(first), _AS_INT, "u1")
-            bits = np.fromiter(clock, np.int64, len(clock))[first]
-            parts.append(_GaugeColumns(series, stamps[first], tags, bits))
+            series, tags = np.full(len(first), number, np.int32), np.full(len(first), AS_INT, "u1")
+            parts.append(_GaugeColumns(series, stamps[first], tags, clock[first]))
         if any(rows.counters):
             counters = [rows.counters[at] for at in first.tolist()]
-            numbers = self._number(list(map(tuple, counters)), self._counters)
-            parts.append(_columns(numbers, [(*c.values(),) for c in counters], stamps[first]))
-        parts.append(_columns(self._number(rows.names, self._metrics), rows.values, stamps))
+            names = list(map(tuple, counters))
+            series, at = self._number(names, self._counters), _repeated(stamps[first], names)
+            values = tags_and_bits([(*each.values(),) for each in counters])
+            parts.append(_GaugeColumns(series, at, *values))
+        series, at = self._number(rows.names, self._metrics), _repeated(stamps, rows.names)
+        parts.append(_GaugeColumns(series, at, rows.tags, rows.bits))
         return GaugePoints(parts, self._descriptions, self._logged)
 
     def _number(
@@ -134,17 +139,5 @@ class Gauges:
         return self._numbers[name]
 
 
-def _columns(
-    series: NDArray[np.int32], rows: Sequence[tuple[Number, ...]], stamps: NDArray[np.int64]
-) -> _GaugeColumns:
-    values = np.fromiter(chain.from_iterable(rows), np.float64, len(series))
-    tags = np.full(len(series), _AS_DOUBLE, np.uint8)
-    # A series keeps one type, as some stores demand, unless that would change a value.
-    large = np.flatnonzero(np.abs(values) >= _EXACT_IN_A_DOUBLE).tolist()
-    bits = values.view(np.int64)
-    flat = list(chain.from_iterable(rows)) if large else []
-    for at in large:
-        if isinstance(value := flat[at], int) and -(2**63) <= value < 2**63:
-            tags[at], bits[at] = _AS_INT, value
-    lengths = np.fromiter(map(len, rows), np.intp, len(rows))
-    return _GaugeColumns(series, np.repeat(stamps, lengths), tags, bits)
+def _repeated(stamps: NDArray[np.int64], rows: Sequence[tuple[str, ...]]) -> NDArray[np.int64]:
+    return np.repeat(stamps, np.fromiter(map(len, rows), np.intp, len(rows)))

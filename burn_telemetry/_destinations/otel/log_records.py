@@ -11,7 +11,7 @@ from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import wire
 from burn_telemetry._destinations.otel.attributes import any_value, attributes, strict_json
 from burn_telemetry._destinations.otel.clock import NANOSECONDS, milliseconds
-from burn_telemetry._model.records import Alert, Alias, Artifact, Media, Params, Resumed, Rewind
+from burn_telemetry.records import Alert, Alias, Artifact, Media, Params, Resumed, Rewind
 
 _SEVERITIES = {
     "debug": "DEBUG",

@@ -12,7 +12,7 @@ from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.otel import wire
 from burn_telemetry._destinations.otel.attributes import attributes
-from burn_telemetry._model.records import Span
+from burn_telemetry.records import Span
 
 _VARIABLES = ("traceparent", "tracestate")
 

@@ -14,10 +14,9 @@ from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._destinations.rerun.address import LOCAL, viewer_url, why_unreachable
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Alert, Record
-from burn_telemetry._model.values import Archetype
 from burn_telemetry._model.versions import require_version
 from burn_telemetry._process.system import has_screen
+from burn_telemetry.records import Alert, Archetype, Record, ScalarTable
 
 
 @dataclass(kw_only=True)
@@ -43,7 +42,7 @@ class Rerun(Destination):
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("rerun", "yaml", "anyascii", f"{__name__}.writer"), "burn-telemetry[rerun]"
     )
-    also_takes = (Alert, Archetype, "pruned")
+    also_takes = (Alert, Archetype, ScalarTable, "pruned")
     address_options: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
     trial_options: ClassVar[Mapping[str, Any]] = {"connect": None, "spawn": False}
 

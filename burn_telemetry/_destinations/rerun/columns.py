@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, groupby
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import rerun as rr
 from numpy.typing import NDArray
 
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._model.records import Media, Scalars
+from burn_telemetry.records import Media, Scalars, ScalarTable
 
 STEP, WALL_TIME, VIDEO_TIME = "step", "wall_time", "video_time"
 _TAKEN = (STEP, "epoch", WALL_TIME, VIDEO_TIME, "log_time", "log_tick")
@@ -52,7 +52,21 @@ class Numbers:
         self._rows = 0
         self._blocks: dict[tuple[tuple[str, ...], ...], list[_Block]] = defaultdict(list)
 
-    def add(self, rows: Sequence[Scalars]) -> None:
+    def add(self, records: Sequence[Scalars | ScalarTable]) -> None:
+        for kind, group in groupby(records, type):
+            if kind is ScalarTable:
+                for table in cast("Iterator[ScalarTable]", group):
+                    self._add_table(table)
+            else:
+                self._add_rows(cast("list[Scalars]", list(group)))
+
+    def _add_table(self, table: ScalarTable) -> None:
+        order = np.arange(self._rows, self._rows + len(table.steps))
+        self._blocks[table.names, ()].append(_Block(order, clocks_of(table), table.values.T))
+        self.points += table.values.size
+        self._rows += len(order)
+
+    def _add_rows(self, rows: Sequence[Scalars]) -> None:
         groups: dict[tuple[tuple[str, ...], ...], list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
             groups[row.names, tuple(row.counters)].append(index)
@@ -100,15 +114,22 @@ def _join(blocks: list[_Block]) -> _Block:
 def clocks(rows: Sequence[Scalars | Media]) -> Clocks:
     """The timelines of rows that have the same counters."""
     steps, epochs, times, _, counters, *_ = zip(*rows, strict=True)
-    found = {
-        STEP: _whole(steps),
-        "epoch": _whole(epochs),
-        WALL_TIME: (np.array(times) * 1e9).astype(np.int64),
-    }
+    found = _usual_clocks(steps, epochs, times)
     for name in counters[0]:
         timeline = f"counter/{name}" if name in _TAKEN else utf8(name)
         found[timeline] = _whole([row[name] for row in counters])
     return found
+
+
+def clocks_of(record: Scalars | ScalarTable) -> Clocks:
+    if isinstance(record, ScalarTable):
+        return _usual_clocks(record.steps, record.epochs, record.times)
+    return clocks([record])
+
+
+def _usual_clocks(steps: Any, epochs: Any, times: Any) -> Clocks:
+    wall_time = (np.array(times) * 1e9).astype(np.int64)
+    return {STEP: _whole(steps), "epoch": _whole(epochs), WALL_TIME: wall_time}
 
 
 def _whole(numbers: Sequence[Any]) -> NDArray[np.int64]:

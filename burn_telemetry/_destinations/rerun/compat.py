@@ -13,6 +13,8 @@ import rerun as rr
 import rerun_bindings
 from anyascii import anyascii
 
+#: With these SDKs, `flush` may return before a file that was logged is in the stream.
+LOADS_FILES_LATE = tuple(map(int, rr.__version__.split(".")[:2])) < (0, 31)
 _LONGEST_ID = 170
 _parameters = functools.cache(lambda make: inspect.signature(make).parameters)
 

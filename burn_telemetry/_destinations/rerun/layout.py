@@ -20,8 +20,6 @@ MOST_PLOTS, MOST_MEDIA = 48, 24
 _PLOTS_ON_A_PAGE, _MOST_RANKS = 6, 16
 _COLORS = {"train": (86, 180, 233), "valid": (230, 159, 0), "test": (0, 178, 115)}
 NUMBER = "Number"
-# With these SDKs, `flush` may return before a file that was logged is in the stream.
-_LOADS_FILES_LATE = tuple(map(int, rr.__version__.split(".")[:2])) < (0, 31)
 
 
 def blueprint(
@@ -52,7 +50,7 @@ def blueprint(
 
 def send(stream: Any, layout: Any) -> None:
     """By way of a file: each `send_blueprint` leaves two threads behind for good."""
-    if _LOADS_FILES_LATE:
+    if compat.LOADS_FILES_LATE:
         stream.send_blueprint(layout)
         return
     # Without a place for the file, the viewer falls back on its own layout.

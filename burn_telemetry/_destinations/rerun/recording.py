@@ -18,8 +18,8 @@ from burn_telemetry._destinations.rerun import columns, compat, layout, values, 
 from burn_telemetry._destinations.rerun.entities import Entities
 from burn_telemetry._destinations.rerun.own_file import recording_id
 from burn_telemetry._model.errors import DeliveryError
-from burn_telemetry._model.records import Alert, Media
-from burn_telemetry._model.values import Archetype, Image, Video
+from burn_telemetry._model.values import Image, Video
+from burn_telemetry.records import Alert, Archetype, Media
 
 _MOST_SHOWN = {True: layout.MOST_PLOTS, False: layout.MOST_MEDIA}
 

@@ -81,17 +81,20 @@ def saving(stream: Any, write: Callable[[bytes], object]) -> Iterator[None]:
         # Not until the end of the pipe, which a fork may hold open.
         poll = select.poll()
         poll.register(source, select.POLLIN)
-        while True:
+        data, done = bytearray(), False
+        while not done:
             last = ended
             if poll.poll(0 if last else 5):
-                data = os.read(source, _PIECE)
+                data += os.read(source, _PIECE)
+            else:
+                done = last
+            if done or len(data) >= _PIECE:
                 try:
                     if not errors:
-                        write(data)
+                        write(bytes(data))
                 except OSError as error:
                     errors.append(error)
-            elif last:
-                return
+                data.clear()
 
     with open(source, "rb"), open(sink, "wb"):
         copier = threading.Thread(target=copy, name="bt-rrd", daemon=True)

@@ -12,7 +12,8 @@ from burn_telemetry._destinations.encoding import markdown_table, utf8, wav
 from burn_telemetry._destinations.rerun import compat
 from burn_telemetry._destinations.rerun.columns import ReadyComponent
 from burn_telemetry._model import overlays
-from burn_telemetry._model.values import Archetype, Audio, Histogram, Image, Table, Tensor, Value
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value
+from burn_telemetry.records import Archetype
 
 CAPTION, BOXES, MASKS = "/caption", "/boxes", "/masks"
 _LEVELS = {"debug": "DEBUG", "info": "INFO", "warning": "WARN", "error": "ERROR"}

@@ -11,7 +11,7 @@ from burn_telemetry._destinations.rerun import columns, layout, rrd
 from burn_telemetry._destinations.rerun.own_file import RrdFile
 from burn_telemetry._destinations.rerun.recording import Recording, new_stream
 from burn_telemetry._model.notices import Once
-from burn_telemetry._model.records import (
+from burn_telemetry.records import (
     Alert,
     Definition,
     Media,
@@ -20,8 +20,10 @@ from burn_telemetry._model.records import (
     Resumed,
     Rewind,
     Scalars,
+    ScalarTable,
 )
 
+_NUMBERS = (Scalars, ScalarTable)
 _MOST_POINTS = 1 << 19
 # The viewer plays a file from its start, and shows no image until it gets to one.
 _USUAL_FPS, _SECONDS_TO_PLAY = 30, 10
@@ -58,11 +60,11 @@ class RrdWriter:
             self._live = Recording(self._run, self._application)
         return self._live
 
-    def write(self, records: Sequence[Record | Alert]) -> None:
+    def write(self, records: Sequence[Record | Alert | ScalarTable]) -> None:
         # All that can fail comes before anything is taken.
         if self._has_media or self._numbers.points > _MOST_POINTS:
             self._store()
-        rows = [record for record in records if type(record) is Scalars]
+        rows = [record for record in records if isinstance(record, _NUMBERS)]
         self._numbers.add(rows)
         state = self._run.state
         if self._numbers.has_counter(self._timeline):
@@ -77,7 +79,7 @@ class RrdWriter:
         if Params in kinds:
             self._recording.send_params()
         for record in records:
-            if type(record) is not Scalars:
+            if not isinstance(record, _NUMBERS):
                 self._other(record)
 
     def flush(self) -> None:
@@ -109,11 +111,11 @@ class RrdWriter:
         except (OSError, RuntimeError) as error:
             self._once.warn("index", f"{self.file.path} is complete but has no index: {error}")
 
-    def _ticks(self, row: Scalars) -> int:
+    def _ticks(self, row: Scalars | ScalarTable) -> int:
         """How far along the opening timeline `row` is; 0 if that is the wall clock."""
-        found = columns.clocks([row])
+        found = columns.clocks_of(row)
         timeline = self._opening_timeline()
-        return int(found[timeline][0]) if timeline in found.keys() - {columns.WALL_TIME} else 0
+        return int(found[timeline][-1]) if timeline in found.keys() - {columns.WALL_TIME} else 0
 
     def _other(self, record: Record | Alert) -> None:
         run, state = self._run, self._run.state

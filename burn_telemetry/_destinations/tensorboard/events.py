@@ -10,14 +10,19 @@ import functools
 import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 from google_crc32c import value as crc32c
+from numpy.typing import NDArray
 
 from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._model.values import Number
+
+Array = NDArray[Any]
 
 _FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
 # Readers skip fields they do not know, so a summary is withdrawn by renumbering its field. No
@@ -25,6 +30,8 @@ _FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
 _WITHDRAWN = 14
 _HEAD, _TAIL, _STEP_AT = 12, 4, 10
 _FLOAT32_MAX = 3.4028234663852886e38
+_MASK = 0xA282EAD8
+_VARINT_LIMITS = np.array([1 << 7 * width for width in range(1, 10)], np.uint64)
 _clock = struct.Struct("<BdB").pack
 _word = struct.Struct("<I").pack
 
@@ -49,7 +56,7 @@ def _field(number: int, data: bytes) -> bytes:
 
 def _checksum(data: bytes) -> bytes:
     crc = crc32c(data)
-    return _word(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return _word(((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)
 
 
 @functools.lru_cache(1024)
@@ -85,6 +92,8 @@ class ScalarRow:
             before.append(bytes([_key(1)]) + varint(len(fields) + 4) + fields)
         before[0] = bytes([_key(_SUMMARY)]) + varint(sum(len(b) + 4 for b in before)) + before[0]
         self._pack = struct.Struct("<" + "".join(f"{len(b)}sf" for b in before)).pack
+        self._blank = b"".join(text + bytes(4) for text in before)
+        self._value_ends = np.cumsum([len(text) + 4 for text in before])
         self._parts: list[Any] = [part for text in before for part in (text, 0.0)]
 
     def record(self, time: float, step: int, values: Sequence[Number]) -> bytes:
@@ -94,6 +103,40 @@ class ScalarRow:
             return _record(time, step, self._pack(*parts))
         except OverflowError:
             return self.record(time, step, [_as_float32(value) for value in values])
+
+    def records(self, times: Array, steps: Array, values: Array) -> bytes:
+        """As `record` for each line of `values`."""
+        steps = steps.view(np.uint64)
+        widths = np.searchsorted(_VARINT_LIMITS, steps, "right") + 1
+        with np.errstate(over="ignore", invalid="ignore"):
+            singles = values.astype("<f4", order="C")
+        edges = [0, *(np.flatnonzero(widths[1:] != widths[:-1]) + 1).tolist(), len(steps)]
+        return b"".join(
+            self._equally_long(times[a:b], steps[a:b], singles[a:b], int(widths[a]))
+            for a, b in pairwise(edges)
+        )
+
+    def _equally_long(self, times: Array, steps: Array, singles: Array, width: int) -> bytes:
+        """The records of steps that all take `width` bytes."""
+        event = _clock(0x09, 0.0, 0x10) + bytes(width) + self._blank
+        blank = _head(len(event)) + event + bytes(_TAIL)
+        data, count, size = bytearray(blank) * len(steps), len(steps), len(blank)
+
+        def column(dtype: str, at: int) -> Array:
+            return np.ndarray(count, dtype, data, at, size)
+
+        column("<f8", _HEAD + 1)[:] = times
+        for place in range(width):
+            more = np.uint64(0x80 * (place < width - 1))
+            group = steps >> np.uint64(7 * place) & np.uint64(0x7F) | more
+            column("u1", _HEAD + _STEP_AT + place)[:] = group
+        # Item [i, j] is the float that starts at byte j of record i.
+        floats = np.ndarray((count, size - 3), "<f4", data, 0, (size, 1))
+        floats[:, self._value_ends + (_HEAD + _STEP_AT + width - 4)] = singles
+        events = column(f"V{len(event)}", _HEAD).tolist()
+        crc = np.fromiter(map(crc32c, events), np.uint32, count)
+        column("<u4", size - _TAIL)[:] = (crc >> 15 | crc << 17) + np.uint32(_MASK)
+        return bytes(data)
 
 
 def _as_float32(value: Number) -> Number:

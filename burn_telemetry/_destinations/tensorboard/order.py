@@ -15,8 +15,8 @@ from typing import NamedTuple
 from tensorboard.compat.proto.event_pb2 import Event
 
 from burn_telemetry._destinations.tensorboard.events import EventFile, framed, summary_record
-from burn_telemetry._model.records import Media, Scalars
 from burn_telemetry._model.values import Table
+from burn_telemetry.records import Media, Scalars
 
 _MOST_NAMES = 200_000
 

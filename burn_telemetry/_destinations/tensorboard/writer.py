@@ -9,9 +9,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import markdown_block
@@ -27,27 +26,27 @@ from burn_telemetry._destinations.tensorboard.folder import file_name, link, own
 from burn_telemetry._destinations.tensorboard.order import HighestSteps, add_in_order
 from burn_telemetry._model.naming import path_part
 from burn_telemetry._model.notices import Once
-from burn_telemetry._model.records import (
+from burn_telemetry._model.records import Entry, Level
+from burn_telemetry._model.values import Text
+from burn_telemetry.records import (
     Alert,
     Definition,
-    Entry,
-    Level,
     Media,
     Params,
     Record,
     Resumed,
     Rewind,
     Scalars,
+    ScalarTable,
 )
-from burn_telemetry._model.values import Text
 
 _MAIN = ""
 _MOST_SHAPES = 256
 # While the run goes on, sorting takes at most this share of the time.
 _SORTING_SHARE = 0.02
 
-#: Where some of a row's values go: what takes the record, what encodes it, what picks the values.
-_Route = tuple[Callable[[bytes], None], Callable[..., bytes], Callable[[Any], Any] | None]
+#: Where some of a row's values go: what takes the record, what encodes it, and which they are.
+_Route = tuple[Callable[[bytes], None], ScalarRow, list[int] | None]
 
 
 class EventWriter:
@@ -92,7 +91,7 @@ class EventWriter:
             kinds = set(map(type, records))
             # Not before the first point: a TensorBoard that is running would miss `log_params`.
             noted = summaries.HPARAMS_TAG in run.state["notes"]
-            if Params in kinds if noted else kinds & {Scalars, Media}:
+            if Params in kinds if noted else kinds & {Scalars, ScalarTable, Media}:
                 self._note(notes.parameters(run))
             if records:
                 run.state["time"] = records[-1].time
@@ -121,11 +120,23 @@ class EventWriter:
                 self._media(point)
                 continue
             step, _, logged, _, _, names, values = point
-            for add, encode, pick in routes.get(names) or self._find_routes(names):
-                add(encode(logged, step, pick(values) if pick else values))
+            for add, row, own in routes.get(names) or self._find_routes(names):
+                add(row.record(logged, step, [values[i] for i in own] if own else values))
         if (lowest := self._highest.note(points)) < state.get("unsorted", math.inf):
             state["unsorted"] = lowest
         state["step"] = self._highest.overall
+
+    def _table(self, table: ScalarTable) -> None:
+        steps, _, times, _, names, values = table
+        if (steps[1:] < steps[:-1]).any():
+            self._points([*table.rows()])
+            return
+        # The first and last row settle the descriptions, and what is known about the order.
+        first, last = table.rows([0, -1])
+        self._points([first])
+        for add, row, own in self._routes.get(names) or self._find_routes(names):
+            add(row.records(times[1:-1], steps[1:-1], values[1:-1, own or slice(None)]))
+        self._points([last])
 
     def _sort(self) -> None:
         state = self._run.state
@@ -224,7 +235,8 @@ class EventWriter:
         for stage, tags in stages.items():
             about = [metadata(definitions[names[i]]) if names[i] in fresh else {} for i in tags]
             row = ScalarRow(list(tags.values()), list(map(summaries.scalar_metadata, about)))
-            routes.append((self._file(stage).add, row.record, _picker(list(tags), len(names))))
+            own = list(tags) if len(stages) > 1 else None
+            routes.append((self._file(stage).add, row, own))
         if len(self._routes) >= _MOST_SHAPES:
             self._routes.clear()
         if not fresh:
@@ -232,7 +244,9 @@ class EventWriter:
         return routes
 
     def _other(self, record: Entry) -> None:
-        if isinstance(record, Definition):
+        if isinstance(record, ScalarTable):
+            self._table(record)
+        elif isinstance(record, Definition):
             self._routes.clear()
         elif isinstance(record, Alert):
             # At the highest step so far, as the default loader drops texts when steps go back.
@@ -294,11 +308,3 @@ class EventWriter:
         if offsets:
             self._run.files_edited = True
             self._file(stage).withdraw(offsets)
-
-
-def _picker(indices: list[int], count: int) -> Callable[[Any], Any] | None:
-    if len(indices) == count:
-        return None
-    if len(indices) == 1:
-        return itemgetter(slice(indices[0], indices[0] + 1))
-    return itemgetter(*indices)

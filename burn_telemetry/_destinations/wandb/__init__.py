@@ -11,8 +11,8 @@ from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.wandb import agent, names
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option
-from burn_telemetry._model.records import Alert, Record, Rewind
 from burn_telemetry._model.versions import require_version
+from burn_telemetry.records import Alert, Record, Rewind
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.wandb.connection import Connection

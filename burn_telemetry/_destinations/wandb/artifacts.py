@@ -18,7 +18,7 @@ from burn_telemetry._destinations.wandb import names, progress
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.notices import Once
-from burn_telemetry._model.records import Alias, Artifact
+from burn_telemetry.records import Alias, Artifact
 
 
 class Collections:

@@ -23,7 +23,7 @@ from burn_telemetry._destinations.wandb.sent_rows import SentRows, rows_held
 from burn_telemetry._destinations.wandb.summary import WandbSummary
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once, logger, printable
-from burn_telemetry._model.records import (
+from burn_telemetry.records import (
     Alert,
     Alias,
     Artifact,

@@ -16,8 +16,8 @@ from burn_telemetry._capture.binning import bin_values
 from burn_telemetry._destinations.encoding import gif, png, utf8, wav
 from burn_telemetry._destinations.wandb import names
 from burn_telemetry._model import overlays
-from burn_telemetry._model.records import Media
 from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry.records import Media
 
 # W&B stores a mask as bytes. One with other classes is drawn into its image.
 _LAST_CLASS = 255

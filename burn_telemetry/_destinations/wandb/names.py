@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._model.records import Media, Scalars
 from burn_telemetry._model.values import Number
+from burn_telemetry.records import Media, Scalars
 
 LONGEST_TAG = LONGEST_JOB_TYPE = 64
 STEP, EPOCH, COUNTERS = "step", "epoch", "counters/"

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from burn_telemetry._destinations.wandb import names
-from burn_telemetry._model.records import Media, Scalars
+from burn_telemetry.records import Media, Scalars
 
 #: Its number, its record, and for a `Media` W&B's description of the value, if there is one.
 Row = tuple[int, Scalars | Media, object]

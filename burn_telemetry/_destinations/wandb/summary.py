@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 
 from burn_telemetry._destinations.wandb import names
 from burn_telemetry._destinations.wandb.rows import Row
-from burn_telemetry._model.records import Definition, Media, Scalars
 from burn_telemetry._model.values import Number
+from burn_telemetry.records import Definition, Media, Scalars
 
 
 class WandbSummary:

@@ -12,7 +12,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, ScopeMetrics
 
 from burn_telemetry._destinations.otel import gauges, wire
-from burn_telemetry._destinations.otel.clock import PointClock, ScalarColumns
+from burn_telemetry._destinations.otel.clock import PointClock
+from burn_telemetry._destinations.otel.columns import ScalarColumns
 from burn_telemetry._destinations.otel.names import (
     EPOCH,
     STATUS,
