@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import functools
 import io
 import mmap
 import os
@@ -65,19 +66,25 @@ class Fault(NamedTuple):
 
 
 class Injector:
-    """Made before the forks, so that all processes of a scenario know when a fault has begun."""
+    """Made before the forks, so that all processes of a scenario know when the fault has begun.
 
-    def __init__(self, root, faults):
+    Without a fault, it lists the operations.
+    """
+
+    def __init__(self, root, fault):
         self.root = f"{root}/"
-        self._faults = {fault.operation: (number, fault) for number, fault in enumerate(faults)}
-        self._lasting = [pair for pair in self._faults.values() if pair[1].lasting]
-        self._begun = mmap.mmap(-1, len(faults) + 1)
+        self._fault = fault
+        self._begun = mmap.mmap(-1, 1)
         self._files = {}
         self._installed = False
 
     @property
     def reached(self):
-        return sum(self._begun[:])
+        return bool(self._begun[0])
+
+    @property
+    def is_lasting(self):
+        return self.reached and self._fault.lasting
 
     def install(self, process):
         self._process, self._counts, self.operations = process, Counter(), []
@@ -100,20 +107,20 @@ class Injector:
 
     def attempt(self, kind, where):
         """Raises if this operation is to fail. Returns whether it is to be short."""
-        file = self._name(where)
+        file, fault = self._name(where), self._fault
         if file is None:
             return False
-        if fault := next((f for number, f in self._lasting if self._begun[number]), None):
-            if fault.error not in ERRORS[kind]:
+        if not self.is_lasting:
+            key = (self._process, threading.current_thread().name, kind, file)
+            if fault and key != fault.operation[:4]:
                 return False
-        else:
-            key = (self._process, threading.current_thread().name, kind, file, _code())
-            self._counts[key] += 1
+            self._counts[key := (*key, _code())] += 1
             self.operations.append(operation := Operation(*key, self._counts[key]))
-            if operation not in self._faults:
+            if not fault or operation != fault.operation:
                 return False
-            number, fault = self._faults[operation]
-            self._begun[number] = 1
+            self._begun[0] = 1
+        elif fault.error not in ERRORS[kind]:
+            return False
         if fault.error == SHORT:
             return True
         number = getattr(errno, fault.error)
@@ -123,7 +130,7 @@ class Injector:
         if isinstance(where, int):
             return self._files.get(where, (None,))[0]
         path = os.fsdecode(where)
-        return _VARYING.sub("*", path[len(self.root) :]) if path.startswith(self.root) else None
+        return _steady(path[len(self.root) :]) if path.startswith(self.root) else None
 
     def _hook(self, name, kind, argument):
         original = getattr(os, name)
@@ -196,6 +203,11 @@ class _File(io.FileIO):
     def close(self):
         if self.injector is not None and not self.closed:
             self.injector._close(self.fileno(), super().close)
+
+
+@functools.cache
+def _steady(name):
+    return _VARYING.sub("*", name)
 
 
 def _code():

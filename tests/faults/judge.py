@@ -19,7 +19,7 @@ def findings(folder, lasting):
     for name, note in notes.items():
         if "raised" in note:
             yield f"{name} raised: {note['raised']}"
-        elif not note["done"] and name != "judge":
+        elif not note["done"]:
             yield f"{name} hung or died"
         elif "Traceback" in said[name]:
             yield f"{name} printed a traceback"

@@ -16,10 +16,18 @@ import numpy as np
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
+from burn_telemetry._delivery.dispatcher import Dispatcher
+from burn_telemetry._run import other_ranks
 
 #: The steps of each attempt. The second redoes one.
 STEPS = (range(4), range(3, 6))
+#: The attempts, and then `sync`.
+STAGES = range(len(STEPS) + 1)
 _PATIENCE = 100
+
+
+def stage_of(process):
+    return STAGES[-1] if process == "sync" else int(process.partition("-")[2] or 0)
 
 
 class Scenario:
@@ -30,53 +38,66 @@ class Scenario:
         self._injector, self._endpoint = injector, endpoint
         self._notes = {}
 
-    def play(self):
-        for attempt in range(len(STEPS)):
-            ours, theirs = Pipe()
-            trainer = self.start(f"rank0-{attempt}", self._train, attempt, theirs)
-            theirs.close()
-            try:
-                handle = ours.recv_bytes()
-            except EOFError:
-                handle = None
-            if handle:
-                os.waitpid(self.start(f"rank1-{attempt}", self._other_rank, attempt), 0)
-                if not attempt:
-                    # Like a spawned child, it shares no memory with the run and gets it by pickle.
-                    child = self.start("spawned", lambda h: self._child(pickle.loads(h), 2), handle)
-                    os.waitpid(child, 0)
-                ours.send_bytes(b"go on")
-            os.waitpid(trainer, 0)
-        os.waitpid(self.start("sync", self.sync), 0)
+    def play(self, stages):
+        for stage in stages:
+            if stage < len(STEPS):
+                self._attempt(stage)
+            else:
+                os.waitpid(self.start("sync", self.sync), 0)
 
     def start(self, name, function, *arguments):
         if pid := os.fork():
             return pid
         try:
-            signal.alarm(_PATIENCE)
-            self._notes = {"points": [], "artifacts": {}, "done": False}
-            self._store_notes(name)
-            said = os.open(self.folder / f"{name}.said", os.O_WRONLY | os.O_CREAT)
-            for stream in (1, 2):
-                os.dup2(said, stream)
-            if self._injector is not None:
-                self._injector.install(name)
-            try:
-                function(*arguments)
-            except BaseException as error:
-                frames = traceback.extract_tb(error.__traceback__)
-                ours = [f for f in frames if "/burn_telemetry/" in f.filename] or frames
-                calls = " > ".join(f"{Path(f.filename).stem}.{f.name}" for f in ours)
-                self._notes["raised"] = f"{type(error).__name__} from {calls}"
-            operations = self._injector.operations if self._injector else []
-            self._notes.update(done=True, operations=list(operations))
-            self._store_notes(name)
-            sys.stdout.flush()
+            self.act(name, function, *arguments)
         finally:
             os._exit(0)
 
-    def sync(self, timeout=0.2):
-        self._notes["code"] = main(["sync", str(self.root), "--trust", f"--timeout={timeout}"])
+    def act(self, name, function, *arguments):
+        """Makes this process the one called `name`."""
+        signal.alarm(_PATIENCE)
+        self._notes = {"points": [], "artifacts": {}, "done": False}
+        self._store_notes(name)
+        said = os.open(self.folder / f"{name}.said", os.O_WRONLY | os.O_CREAT)
+        for stream in (1, 2):
+            os.dup2(said, stream)
+        # The SDK is imported but has no threads yet, so it needs no process of its own.
+        bt.Rerun.needs_own_process = False
+        if injector := self._injector:
+            injector.install(name)
+            # However busy the machine is, only a lasting fault makes anything run out of time.
+            patience = property(lambda _: 0.1 if injector.is_lasting else 30, lambda *_: None)
+            Dispatcher._patience, other_ranks._TIMEOUT = patience, 0.05
+        try:
+            function(*arguments)
+        except BaseException as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            ours = [f for f in frames if "/burn_telemetry/" in f.filename] or frames
+            calls = " > ".join(f"{Path(f.filename).stem}.{f.name}" for f in ours)
+            self._notes["raised"] = f"{type(error).__name__} from {calls}"
+        self._notes.update(done=True, operations=list(injector.operations if injector else []))
+        self._store_notes(name)
+        sys.stdout.flush()
+
+    def sync(self):
+        self._notes["code"] = main(["sync", str(self.root), "--trust", "--timeout=30"])
+
+    def _attempt(self, attempt):
+        ours, theirs = Pipe()
+        trainer = self.start(f"rank0-{attempt}", self._train, attempt, theirs)
+        theirs.close()
+        try:
+            handle = ours.recv_bytes()
+        except EOFError:
+            handle = None
+        if handle:
+            os.waitpid(self.start(f"rank1-{attempt}", self._other_rank, attempt), 0)
+            if not attempt:
+                # As under forkserver, it shares no memory with the run and gets it by pickle.
+                child = self.start("spawned", lambda h: self._child(pickle.loads(h), 2), handle)
+                os.waitpid(child, 0)
+            ours.send_bytes(b"go on")
+        os.waitpid(trainer, 0)
 
     def _store_notes(self, name):
         (self.folder / f"{name}.json").write_text(json.dumps(self._notes))
@@ -84,12 +105,10 @@ class Scenario:
     def _open(self, rank, attempt):
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
         os.environ.update(TORCHELASTIC_RUN_ID="job", TORCHELASTIC_RESTART_COUNT=str(attempt))
-        # The SDK is imported but has no threads yet, so it needs no process of its own.
-        bt.Rerun.needs_own_process = False
         destinations = [bt.Jsonl(ranks="all"), bt.TensorBoard(), bt.Rerun()]
         destinations.append(bt.OTel(endpoint=self._endpoint))
         try:
-            run = bt.Run(destinations, self.root / "run", "job", {"lr": 1}, close_timeout=0.3)
+            run = bt.Run(destinations, self.root / "run", "job", {"lr": 1}, close_timeout=30)
         except bt.TelemetryError as error:
             self._notes["refused"] = str(error)  # before training, so nothing is accepted
             return None
