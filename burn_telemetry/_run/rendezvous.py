@@ -128,8 +128,7 @@ class RestartNotes:
 
 
 def _read(path: str | Path) -> dict[str, Any]:
-    found = retried(load_json, Path(path))
-    return found or {}
+    return retried(load_json, Path(path)) or {}
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -18,10 +17,13 @@ _T = TypeVar("_T")
 def retried(
     function: Callable[_Arguments, _T], *args: _Arguments.args, **options: _Arguments.kwargs
 ) -> _T:
-    """Raises the `OSError` of the third try."""
+    """Three tries, while it fails with an `OSError` or because of one."""
     for pause in (0.01, 0.05):
-        with contextlib.suppress(OSError):  # there is another try
+        try:
             return function(*args, **options)
+        except Exception as error:
+            if not isinstance(error, OSError) and not isinstance(error.__cause__, OSError):
+                raise
         time.sleep(pause)
     return function(*args, **options)
 

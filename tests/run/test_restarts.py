@@ -1,6 +1,7 @@
 """What a run says and does about steps that are done again, and how a job ended."""
 
 import contextlib
+import errno
 import os
 import pickle
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._run import internal
 from tests.probes import notices
 from tests.reliability.processes import curve
@@ -136,3 +138,18 @@ def test_a_jobs_result_is_stored_after_the_close_if_it_is_numbers(returned, stor
     internal.store_result(attempt([1], "finished", resume="always"), returned)
     result = bt.load("run").result
     assert (list(result) if isinstance(stored, list) else result) == stored
+
+
+def test_one_failed_read_does_not_split_a_restarted_run(monkeypatch):
+    first = bt.Run(dir="run")
+    first.close("preempted")
+    errors, read = [OSError(errno.ESTALE, "Stale file handle")], FileSource.read
+
+    def read_or_fail(source, offset, size):
+        if errors:
+            raise errors.pop()
+        return read(source, offset, size)
+
+    monkeypatch.setattr(FileSource, "read", read_or_fail)
+    with bt.Run(dir="run") as again:
+        assert (again.id, errors) == (first.id, [])
