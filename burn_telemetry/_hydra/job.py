@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._hydra import command, template
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of, values_of
 from burn_telemetry._hydra.reading import peek, unresolved
 from burn_telemetry._hydra.saved import Pin, SavedJob
 from burn_telemetry._hydra.schema import DEFAULT_NAME
-from burn_telemetry._hydra.site import redactor_for
+from burn_telemetry._hydra.site import redact_rules, redactor_for
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.naming import fresh_part, sweep_name
 from burn_telemetry._model.records import SweepJob
@@ -261,4 +262,4 @@ def settings_of(config: DictConfig) -> list[Any]:
     data.pop("logger", None)
     telemetry = data.pop("telemetry", None)
     name = telemetry.get("name") if isinstance(telemetry, dict) else None
-    return [redactor_for(config).config(data), None if name == DEFAULT_NAME else name]
+    return [Redactor(redact_rules(config)).config(data), None if name == DEFAULT_NAME else name]

@@ -14,7 +14,7 @@ from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._hydra import command, template
 from burn_telemetry._hydra.job import is_clocked, settings_of, sweep_notes
 from burn_telemetry._hydra.overrides import fixed_keys, key_of, overrides_of, values_of
-from burn_telemetry._hydra.reading import peek, unresolved
+from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.site import redactor_for
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.naming import SweepNames, fresh_name, sweep_name
@@ -29,7 +29,6 @@ class Planner:
         self._notes = sweep_notes(config)
         self._fixed = fixed_keys(config)
         self._redactor = redactor_for(config)
-        self._redactor.config(unresolved(config))  # to learn its secrets
         self._objective = settings["objective"]
         self._directions = _directions(config)
         self._names = SweepNames()

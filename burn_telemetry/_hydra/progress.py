@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from burn_telemetry._hydra import saved
-from burn_telemetry._hydra.reading import peek, unresolved
+from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.site import redactor_for
 from burn_telemetry._model.notices import Once, last_words
 from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL
@@ -77,9 +77,7 @@ class JobProgress:
 
         for run in self.runs:  # a run also knows the secrets among its parameters
             text = internal.without_secrets(run, text)
-        redactor = redactor_for(self._config)
-        redactor.config(unresolved(self._config))  # to learn its secrets
-        return redactor.text(text)
+        return redactor_for(self._config).text(text)
 
     def _save(self, folder: Path) -> None:
         try:

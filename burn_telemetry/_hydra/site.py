@@ -16,7 +16,7 @@ from yaml import YAMLError
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._hydra import arguments, catalog, schema
-from burn_telemetry._hydra.reading import peek
+from burn_telemetry._hydra.reading import peek, unresolved
 from burn_telemetry._model.errors import ConfigError
 
 VARIABLE = "BURN_TELEMETRY_DEFAULTS"
@@ -72,7 +72,10 @@ def as_globs(value: Any) -> list[str]:
 
 
 def redactor_for(config: DictConfig) -> Redactor:
-    return Redactor(redact_rules(config))
+    """One that hides the secrets of `config` wherever they turn up."""
+    redactor = Redactor(redact_rules(config))
+    redactor.config(unresolved(config))
+    return redactor
 
 
 def redact_rules(config: DictConfig) -> list[str]:

@@ -68,7 +68,6 @@ def _value(config: DictConfig, key: str, shown_as: str) -> Any:
     if not is_repeatable(config, key):
         raise ValueError(f"{shown_as} has another value each time it is read")
     redactor = redactor_for(config)
-    redactor.config(raw)
     shown = hide_variables(leaves.get(key), value, redactor, [])
     if repr(redactor.config({key: shown})) != repr({key: plain(value)}):
         raise ValueError(f"{shown_as} holds a secret")

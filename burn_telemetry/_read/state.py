@@ -76,7 +76,7 @@ class RunState:
     folder: RunFolder
     segments: list[Segment]
     problems: list[str]
-    #: The start record that `info` is from.
+    #: The start record that `info` is from, less the environment, which is large and in `info`.
     start: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[Entry] = ()
     #: Records that were lost, of which the journals themselves could not say so.
@@ -170,6 +170,7 @@ def _read_state(path: Path, rank: int) -> RunState:
     losses = [*_unstored(segments, files), *(n for n in notes if isinstance(n, Problem))]
     problems += [loss.text for loss in losses] + missing_files(folder, segments, files)
     dropped = sum(loss.dropped for loss in losses)
+    start.pop("environment", None)
     return RunState(
         info, status, error, ended, live, folder, segments, problems, start, notes, dropped
     )

@@ -77,3 +77,9 @@ def test_a_template_cannot_put_a_secret_in_a_name(app, monkeypatch, value):
     monkeypatch.setenv("DB_PASSWORD", "abc")
     key = value[1:].partition("=")[0]
     assert "holds a secret" in app.run(value, f"telemetry.name_template='{{{key}}}'", code=1)
+
+
+def test_a_secret_of_the_config_is_hidden_under_an_innocent_override(app):
+    app.write("config", "defaults: [_self_, logger: memory]\nseed: 0\ndb: {password: s3cret-word}")
+    app.run("-m", "seed=0,1", "+note=s3cret-word", "hydra.sweep.dir=out")
+    assert {path.suffix for path in holders("s3cret-word")} == {".yaml"}
