@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
+
+import pytest
 
 
 def program(*command, code=0, env=None, cwd=None):
@@ -33,3 +37,15 @@ def program(*command, code=0, env=None, cwd=None):
 
 def python(*arguments, **options):
     return program(sys.executable, *arguments, **options)
+
+
+def find_python(version):
+    if version is None:
+        return sys.executable
+    pyenv = shutil.which("pyenv")
+    root = Path(program(pyenv, "root").strip()) if pyenv else Path.home() / ".pyenv"
+    for path in (shutil.which(f"python{version}"), *root.glob(f"versions/{version}.*/bin/python")):
+        # A pyenv shim is on PATH even for a version that is not switched on.
+        if path and subprocess.run([path, "-V"], capture_output=True).returncode == 0:
+            return path
+    return pytest.skip(f"Python {version} is neither on PATH nor in pyenv")

@@ -1,7 +1,6 @@
 """Hydra's own launchers and sweepers, with real processes."""
 
 import importlib.metadata
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,19 +10,19 @@ from burn_telemetry._read.state import read_state
 from burn_telemetry._read.sweep_plan import read_plan
 from tests.hydra.conftest import VERSION
 from tests.hydra.test_closing import SWEEP, stored
-from tests.probes import ROOT
-from tests.programs import program, python
+from tests.reliability.launchers import launch
 
 pytestmark = pytest.mark.slow
 
-JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
-LAUNCHERS = {"joblib": JOBLIB, "submitit": ["hydra/launcher=submitit_local"]}
-if not VERSION:
-    LAUNCHERS["multiprocessing"] = [*JOBLIB, "hydra.launcher.backend=multiprocessing"]
+LAUNCHERS = [
+    *("joblib", "submitit_local"),
+    *([] if VERSION else ["multiprocessing"]),
+    *(pytest.param(name, marks=pytest.mark.matrix) for name in ("submitit_slurm", "ray", "rq")),
+]
 OPTUNA = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_jobs=2", *SWEEP[2:]]
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS.values(), ids=LAUNCHERS)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_sweep_fails_and_is_finished(app, launcher):
     app.write("logger/team", "defaults: [jsonl]\njsonl: {level: fit}")
     app.write("config", "defaults: [_self_, logger: none]\nseed: 0\ntelemetry: {project: p}")
@@ -33,10 +32,15 @@ def test_a_sweep_fails_and_is_finished(app, launcher):
         run.log({"loss": 1})
         assert cfg.seed != 2 or os.path.exists("mended")
     """)
-    words = (script, *SWEEP[:3], *launcher, "logger=Team+memory")
-    assert "2 finished" in python(*words, code=1)
+
+    def sweep(*more, code):
+        with launch(launcher, script, *SWEEP[1:3], "logger=Team+memory", *more) as process:
+            assert process.wait() == code
+        return process.printed
+
+    assert "2 finished" in sweep(code=1)
     Path("mended").touch()
-    assert "3 finished" in python(*words, "telemetry.skip_finished=true")
+    assert "3 finished" in sweep("telemetry.skip_finished=true", code=0)
     runs = [bt.load(f"out/{job}") for job in range(3)]
     assert [(run.name, len(run.attempts)) for run in runs] == [
         ("seed=0", 1),
@@ -85,23 +89,3 @@ def test_a_stored_study_is_one_sweep(app):
         (plan.id, n) for n in range(4)
     ]
     assert f"Winner: {min(app.runs, key=lambda run: bt.load(run.dir).result).name}" in printed
-
-
-@pytest.mark.skipif(not VERSION, reason="this is that run")
-@pytest.mark.timeout(1200)
-@pytest.mark.parametrize(
-    "chosen",
-    [
-        pytest.param(["-k", "multiprocessing or whitelist or again_in_its or study"], id="sample"),
-        pytest.param(
-            ["--ignore", ROOT / "tests/hydra/test_lab.py"], id="all", marks=pytest.mark.matrix
-        ),
-    ],
-)
-def test_on_hydra_1_4(chosen):
-    """The tests of this folder, in an environment of their own. It uses the package index."""
-    python("-m", "uv", "--quiet", "venv", "--python", sys.executable, "venv")
-    locked = ("-r", Path(__file__).with_name("hydra-1.4.txt"), "--editable", ROOT)
-    python("-m", "uv", "--quiet", "pip", "install", "--python", "venv/bin/python", *locked)
-    words = ("-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/hydra", *chosen)
-    assert " passed" in program("venv/bin/python", *words)

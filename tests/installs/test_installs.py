@@ -7,7 +7,6 @@ import email
 import json
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 import zipfile
@@ -17,7 +16,7 @@ import pytest
 
 import burn_telemetry as bt
 from tests.probes import ROOT
-from tests.programs import program, python
+from tests.programs import find_python, program, python
 from tests.readers import rerun
 from tests.readers.otel import Receiver
 
@@ -28,18 +27,6 @@ CURVES = {f"lr={lr}": [(step, lr * (20 - step)) for step in range(20)] for lr in
 
 def uv(*arguments):
     return python("-m", "uv", "--quiet", *arguments)
-
-
-def find_python(version):
-    if version is None:
-        return sys.executable
-    pyenv = shutil.which("pyenv")
-    root = Path(program(pyenv, "root").strip()) if pyenv else Path.home() / ".pyenv"
-    for path in (shutil.which(f"python{version}"), *root.glob(f"versions/{version}.*/bin/python")):
-        # A pyenv shim is on PATH even for a version that is not switched on.
-        if path and subprocess.run([path, "-V"], capture_output=True).returncode == 0:
-            return path
-    return pytest.skip(f"Python {version} is neither on PATH nor in pyenv")
 
 
 @pytest.fixture(scope="module")

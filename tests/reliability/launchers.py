@@ -2,16 +2,25 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
+import hydra
+import pytest
+
 from tests.probes import wait_for
-from tests.reliability.processes import APP, start
+from tests.reliability.processes import APP, Process, free_ports, start
 from tests.reliability.slurm import cluster
 
 OVERRIDES = {
     "basic": [],
     "joblib": ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"],
+    "multiprocessing": [
+        "hydra/launcher=joblib",
+        "hydra.launcher.n_jobs=2",
+        "hydra.launcher.backend=multiprocessing",
+    ],
     "submitit_local": ["hydra/launcher=submitit_local"],
     "submitit_slurm": ["hydra/launcher=submitit_slurm"],
     "ray": [
@@ -22,6 +31,7 @@ OVERRIDES = {
         "+hydra.launcher.ray.init.include_dashboard=false",
         "+hydra.launcher.ray.remote.max_retries=0",
     ],
+    "rq": ["hydra/launcher=rq", "hydra.launcher.wait_polling=0.1"],
     "optuna": [
         "hydra/sweeper=optuna",
         "hydra/sweeper/sampler=random",
@@ -37,10 +47,15 @@ def sweep(launcher, jobs, *overrides, cwd=None, app=APP, key="lr", env=None):
     swept = [f"{key}=range({jobs})"]
     if launcher == "optuna":
         swept = ["lr=interval(0,1)", *(f"hydra.sweeper.n_{n}={jobs}" for n in ("trials", "jobs"))]
-    env = env or {}
-    command = (app, "-m", *OVERRIDES[launcher], *swept, *overrides)
-    if launcher == "ray":
-        with _on_ray(command, cwd, env) as process:
+    with launch(launcher, app, *swept, *overrides, cwd=cwd, env=env) as process:
+        yield process
+
+
+@contextlib.contextmanager
+def launch(launcher, app, *overrides, cwd=None, env=None):
+    env, command = env or {}, (app, "-m", *OVERRIDES[launcher], *overrides)
+    if launcher in ("ray", "rq"):
+        with (_on_ray if launcher == "ray" else _on_rq)(command, cwd, env) as process:
             yield process
     elif launcher == "submitit_slurm":
         with cluster() as slurm, start(*command, env=slurm.env | env, cwd=cwd) as process:
@@ -48,6 +63,26 @@ def sweep(launcher, jobs, *overrides, cwd=None, app=APP, key="lr", env=None):
     else:
         with start(*command, env=env, cwd=cwd) as process:
             yield process
+
+
+@contextlib.contextmanager
+def _on_rq(command, cwd, env):
+    """With a Redis server and a worker of its own."""
+    pytest.importorskip("hydra_plugins.hydra_rq_launcher")
+    server = shutil.which("redis-server") or pytest.skip("redis-server is not installed")
+    (port,) = free_ports(1)
+    env = env | {"REDIS_HOST": "127.0.0.1", "REDIS_PORT": str(port)}
+    serializer = "hydra_plugins.hydra_rq_launcher.serializer.CloudpickleSerializer"
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        if hydra.__version__.startswith("1.3"):  # its launcher has no serializer of its own
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, env.get("PYTHONPATH")]))
+            Path(folder, "serializing.py").write_text("import cloudpickle\n")
+            serializer = "serializing.cloudpickle"
+        words = (server, "--bind", "127.0.0.1", "--port", port, "--save", "")
+        stack.enter_context(Process(words, {}, folder)).until_printed("Ready to accept")
+        worker = ("-c", "from rq.cli import main; main()", "worker", "--serializer", serializer)
+        stack.enter_context(start(*worker, "--url", f"redis://127.0.0.1:{port}", env=env, cwd=cwd))
+        yield stack.enter_context(start(*command, env=env, cwd=cwd))
 
 
 @contextlib.contextmanager

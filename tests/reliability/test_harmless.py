@@ -59,7 +59,7 @@ def test_a_single_run(options, code, status):
     "launcher",
     [
         *("basic", "joblib", "submitit_local"),
-        *(pytest.param(name, marks=pytest.mark.matrix) for name in ("submitit_slurm", "ray")),
+        *(pytest.param(name, marks=pytest.mark.matrix) for name in ("submitit_slurm", "ray", "rq")),
     ],
 )
 def test_a_sweep(launcher):
