@@ -13,6 +13,7 @@ import math
 import os
 import pkgutil
 import random
+import re
 import shutil
 import signal
 import sys
@@ -36,7 +37,7 @@ _IMPORTED_LATE = ("burn_telemetry._cli.", "burn_telemetry._delivery.", "burn_tel
 # Threads make some operations, such as a worker's looking for news, a matter of timing.
 _TRIES_TO_REACH = 3
 # Seconds for which the outcome of a stage without faults is used again.
-_KEPT_FOR = 120
+_KEPT_FOR = 600
 
 
 class Harness:
@@ -89,8 +90,9 @@ class Harness:
         for module in pkgutil.walk_packages(bt.__path__, "burn_telemetry."):
             if module.name.startswith(_IMPORTED_LATE):
                 importlib.import_module(module.name)
-        # Writing out the list of all packages would take a tenth of a pass.
+        # The list of packages and Rerun's layout each take a tenth of a pass, and no file of a run.
         provenance._packages = dict
+        sys.modules["burn_telemetry._destinations.rerun.layout"].blueprint = lambda *_: None
         for _ in range(2):
             options = {"close_timeout": 120, "resume": "always"}
             with bt.Run([bt.Jsonl(), bt.TensorBoard(), otel], folder / "run", **options) as run:
@@ -163,6 +165,12 @@ def _receiver(folder):
     """An OTLP receiver, which puts each request for metrics in the folder that its path names."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def handle(self):
+            with contextlib.suppress(ConnectionError):  # the sender has ended
+                super().handle()
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             if self.path.endswith("/v1/metrics"):
@@ -205,7 +213,9 @@ def main():
     parser.add_argument("--sample", type=int, help="try only this many, chosen by --seed")
     parser.add_argument("--ledger", type=Path, help="lists the faults done, to go on from there")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--match", default="", help="only faults whose description holds this")
+    parser.add_argument(
+        "--match", default="", help="a pattern that a fault's description must hold"
+    )
     parser.add_argument("--jobs", type=int, default=2 * os.cpu_count())
     parser.add_argument("--seconds", type=float, default=math.inf, help="start none after this")
     args = parser.parse_args()
@@ -216,7 +226,9 @@ def main():
     with contextlib.ExitStack() as stack:
         harness = Harness(folder, stack.enter_context(_receiver(folder)))
         operations = harness.operations()
-        faults = [f for f in faults_of(operations, args.each, args.seed) if args.match in str(f)]
+        faults = [
+            f for f in faults_of(operations, args.each, args.seed) if re.search(args.match, str(f))
+        ]
         random.Random(args.seed).shuffle(faults)
         print(f"{len(operations)} file operations, {len(faults)} faults", flush=True)
         ledger = stack.enter_context(open(args.ledger or folder / "ledger", "a+", buffering=1))
