@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from examples.digits.receiver import Receiver
 ROUNDS = 3
 JOBS = 1000
 CALLS = 20_000
+WAYS = {"without us": (), "with us": ("+logger=none",)}
 
 APP = """
 import resource, sys, hydra
@@ -82,7 +84,10 @@ def multirun(root: Path) -> Iterator[Result]:
         assert not overrides or len(bt.load_sweep(folder / "s").runs) == JOBS
         return costs
 
-    samples = in_turns({"without us": sweep, "with us": partial(sweep, "+logger=none")}, ROUNDS)
+    # Side by side, as a sweep takes minutes and a shared machine changes speed sooner.
+    with ThreadPoolExecutor(2) as pool:
+        rounds = [list(pool.map(lambda words: sweep(*words), WAYS.values())) for _ in range(ROUNDS)]
+    samples = dict(zip(WAYS, zip(*rounds, strict=True), strict=True))
     theirs, ours = (list(zip(*taken, strict=True)) for taken in samples.values())
     rows = [(n, *map(Spread.of, zip(*taken, strict=True))) for n, taken in samples.items()]
     print_table((f"a multirun of {JOBS:,} empty jobs", "CPU s", "peak MB"), rows)

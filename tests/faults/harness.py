@@ -213,9 +213,7 @@ def main():
     parser.add_argument("--sample", type=int, help="try only this many, chosen by --seed")
     parser.add_argument("--ledger", type=Path, help="lists the faults done, to go on from there")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--match", default="", help="a pattern that a fault's description must hold"
-    )
+    parser.add_argument("--match", default="", help="a pattern to find in a fault's description")
     parser.add_argument("--jobs", type=int, default=2 * os.cpu_count())
     parser.add_argument("--seconds", type=float, default=math.inf, help="start none after this")
     args = parser.parse_args()
