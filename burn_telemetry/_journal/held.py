@@ -68,7 +68,7 @@ class HeldFolder(RunFolder):
         try:
             with open(_identity_of(path), "rb", buffering=0) as file:
                 return _id_of(file.read())
-        except OSError:
+        except (OSError, ValueError):
             return None
 
 

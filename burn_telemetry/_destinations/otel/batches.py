@@ -62,7 +62,7 @@ class Batches:
         for record in records if others else ():
             if isinstance(record, Media) and isinstance(record.value, Histogram):
                 values[count] = (record.name, record.value)
-                record = SideScalars(*record[:5], (record.name,), ())
+                record = Scalars(*record[:5], (record.name,), ())
             if isinstance(record, Scalars | ScalarTable):
                 kept.append(record)
                 count += len(record.steps) if isinstance(record, ScalarTable) else 1
