@@ -7,10 +7,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 import burn_telemetry as bt
+from burn_telemetry._process.system import path_of
 from burn_telemetry.records import Scalars
 
 ROOT = Path(__file__).parents[1]
+needs_paths = pytest.mark.skipif(path_of(0) is None, reason="open files have no known path")
 
 
 @dataclass(kw_only=True)

@@ -11,7 +11,7 @@ from burn_telemetry._cli.main import main
 from burn_telemetry._delivery.backlog import damaged_output
 from burn_telemetry._read.state import read_state
 from tests.destinations.files import cursors_lost, curve, log_steps, start, sync
-from tests.probes import Probe, notices, python
+from tests.probes import Probe, needs_paths, notices, python
 from tests.readers import jsonl, rerun, tensorboard
 
 
@@ -73,7 +73,7 @@ def test_a_moved_run_is_no_copy():
     assert held() == [(curve(range(10)), "finished")] * 2
 
 
-@pytest.mark.parametrize("moved", [True, False])
+@pytest.mark.parametrize("moved", [pytest.param(True, marks=needs_paths), False])
 def test_a_live_run_and_the_one_that_takes_its_path_stay_apart(moved):
     def both(name):
         probe = Probe()

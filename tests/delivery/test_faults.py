@@ -11,7 +11,7 @@ import burn_telemetry as bt
 from burn_telemetry._delivery import worker
 from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._journal.reader import Reader
-from tests.probes import Probe, notices, raising, wait_for
+from tests.probes import Probe, needs_paths, notices, raising, wait_for
 
 EVERY_POINT = [(step, float(step)) for step in range(200)]
 
@@ -162,6 +162,7 @@ def test_a_destination_that_took_nothing_is_not_said_to_have_a_share(caplog):
     assert "with 0% of the run delivered" in notices(caplog)[-1]
 
 
+@needs_paths
 def test_a_folder_that_is_moved_is_followed():
     probe = Probe()
     with bt.Run([probe], dir="run", close_timeout=120) as run:

@@ -12,7 +12,7 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._journal.held import HeldFolder
 from burn_telemetry._process.system import path_of
-from tests.probes import notices, python
+from tests.probes import needs_paths, notices, python
 
 FILLING = """
     import json, resource
@@ -95,9 +95,6 @@ def test_a_folder_that_cannot_be_made_does_not_stop_training(tmp_path, caplog):
     assert memory.history.last["loss"] == 1.0
     assert memory.history.last["sample"].data.shape == (64, 64, 1)
     assert any("cannot write the journal" in notice for notice in notices(caplog))
-
-
-needs_paths = pytest.mark.skipif(path_of(0) is None, reason="open files have no known path")
 
 
 @needs_paths

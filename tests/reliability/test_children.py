@@ -66,14 +66,15 @@ def test_dataloader_workers_log_and_leave_the_run_open():
             def __getitem__(self, index):
                 bt.current().log({"item": index}, step=index)
                 return index
-        with bt.Run([bt.Memory()], dir="run") as run:
-            step = 0
-            for epoch in range(3):
-                for batch in torch.utils.data.DataLoader(Data(), num_workers=2):
-                    train(run, [step])
-                    step += 1
-                assert bt.load("run").status == "running"
-            left = iter(torch.utils.data.DataLoader(range(100), num_workers=2))
+        if __name__ == "__main__":
+            with bt.Run([bt.Memory()], dir="run") as run:
+                step = 0
+                for epoch in range(3):
+                    for batch in torch.utils.data.DataLoader(Data(), num_workers=2):
+                        train(run, [step])
+                        step += 1
+                    assert bt.load("run").status == "running"
+                left = iter(torch.utils.data.DataLoader(range(100), num_workers=2))
     """
     finish(script(program))
     history = bt.load("run")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import burn_telemetry as bt
-from tests.probes import Probe, notices
+from tests.probes import Probe, needs_paths, notices
 from tests.readers import jsonl
 
 
@@ -24,7 +24,9 @@ def delete(path):
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-@pytest.mark.parametrize("remove", [delete, lambda path: shutil.move(path, "moved")])
+@pytest.mark.parametrize(
+    "remove", [delete, pytest.param(lambda path: shutil.move(path, "moved"), marks=needs_paths)]
+)
 def test_a_new_run_at_its_path_stays_apart(remove, restarted, caplog):
     if restarted:
         bt.Run(dir="run").close("preempted")
