@@ -180,7 +180,7 @@ def test_a_terminal_stays_one_for_tqdm_and_pdb():
     assert process.returncode == 0
     assert b"\r\r\n" not in shown
     output = rank_zero()["output"]
-    assert (output.count("outer"), output.count("inner")) == (1, 0)
+    assert (output.count("outer:"), output.count("inner:")) == (1, 0)
     assert "outer: 100%" in output
 
 
