@@ -38,3 +38,14 @@ sys.exit(main())
 """
     match = "--match=EIO once: write run/metrics.jsonl #2 in rank0-0"
     assert "jsonl of rank 0 holds" in python("-c", careless, match, cwd=ROOT, code=1)
+
+
+def test_no_code_tells_edquot_from_enospc_or_estale_from_eio():
+    """So a pass with one of each pair also stands for the other."""
+    lines = [
+        line.strip()
+        for path in (ROOT / "burn_telemetry").rglob("*.py")
+        for line in path.read_text().splitlines()
+        if re.search(r"\b(ENOSPC|EDQUOT|EIO|ESTALE)\b|\.errno\b(?! is None)", line)
+    ]
+    assert [line for line in lines if not line.startswith("raise OSError(")] == []
