@@ -6,7 +6,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from http.server import ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import psutil
 import torch
@@ -14,16 +17,29 @@ import torch
 from benchmarks import loggers
 from benchmarks.loggers import THREE, Floor, Logger, Ours
 from benchmarks.measure import Result, Spread, at_most, print_table, ratio
-from benchmarks.training import one_millisecond
+from benchmarks.training import training_step
 from examples.digits.receiver import Receiver
 
-ROUNDS, STEPS = 5, 6000
+ROUNDS, STEPS = 7, 6000
 STEP, LOG, FLOOR, ELSEWHERE = "the step", "`log`", "the floor", "all our threads and processes"
 
 
 def run(root: Path, receiver: Receiver) -> Iterator[Result]:
+    """The receiver takes each request on a new thread of this process, whose time is not ours."""
+    handle, in_receiver = ThreadingHTTPServer.process_request_thread, []
+
+    def handle_and_note(*arguments: Any) -> None:
+        handle(*arguments)
+        in_receiver.append(time.thread_time())
+
+    with patch.object(ThreadingHTTPServer, "process_request_thread", handle_and_note):
+        yield from measure(root, receiver, in_receiver)
+
+
+def measure(root: Path, receiver: Receiver, in_receiver: list[float]) -> Iterator[Result]:
     torch.set_num_threads(1)
-    train, data, clock = one_millisecond(), loggers.metrics(), time.thread_time
+    data, clock, batch = loggers.metrics(), time.thread_time, 256
+    train = training_step(batch)
     # These are the caller's thread and the receiver's.
     other_threads, other_processes = threading.enumerate(), psutil.Process().children()
     ours, floor = Ours(root, THREE, receiver), Floor(root)
@@ -36,7 +52,7 @@ def run(root: Path, receiver: Receiver) -> Iterator[Result]:
         }
         children = set(psutil.Process().children(True)) - set(other_processes)
         total = time.process_time() + sum(sum(child.cpu_times()[:2]) for child in children)
-        total -= sum(threads.pop(thread, 0.0) for thread in other_threads)
+        total -= sum(threads.pop(thread, 0.0) for thread in other_threads) + sum(in_receiver)
         return Counter({ELSEWHERE: total, **{f"`{t.name}`": s for t, s in threads.items()}})
 
     def loop(logger: Logger, steps: range) -> tuple[float, float]:
@@ -52,10 +68,15 @@ def run(root: Path, receiver: Receiver) -> Iterator[Result]:
         return in_steps / len(steps), in_log / len(steps)
 
     def turn(number: int) -> dict[str, float]:
+        nonlocal batch, train
+        for _ in range(3):  # the machine changes speed, and a longer step would flatter us
+            batch = max(1, round(batch * 1e-3 / loop(floor, range(300))[0]))
+            train = training_step(batch)
         ours.flush()
         before = background()
         step, log = loop(ours, range(number * STEPS, (number + 1) * STEPS))
         ours.flush()
+        time.sleep(0.1)  # the receiver's last thread ends
         spent = {name: seconds / STEPS for name, seconds in (background() - before).items()}
         return {STEP: step, FLOOR: loop(floor, range(1000))[1], LOG: log, **spent}
 
