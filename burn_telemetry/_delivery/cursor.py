@@ -128,6 +128,7 @@ class Cursor:
                 **self.outputs.stored(),
                 "state": self.state,
                 "closed": self.closed,
+                "took_any": self.took_any,
                 "attached_sizes": self.attached_sizes,
                 "rejected": self.rejected,
                 "refusals": list(map(asdict, self.refusals)),
@@ -159,6 +160,8 @@ class Cursor:
         self.bookmark, self.outputs, self.refusals = bookmark, outputs, refusals
         self._by_address = dict(by_address)
         self.closed = progress.get("closed")
+        #: False while it has only passed over records that it does not want.
+        self.took_any = bool(progress.get("took_any", bookmark.position.offset))
         #: `RunFolder.attached_sizes` at that time.
         self.attached_sizes: Mapping[str, int] = progress.get("attached_sizes", {})
         #: Why its latest call failed, unless one has worked since.

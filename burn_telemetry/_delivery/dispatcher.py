@@ -163,7 +163,7 @@ class Dispatcher:
 
     def shortfall(self, worker: Worker) -> str:
         cause = "it kept failing" if worker.error else "it did not finish in time"
-        share = self._share(worker.cursor.position)
+        share = self._share(worker, worker.cursor.position)
         if share == "100%":
             return f"{cause}, and has not confirmed the end of the run"
         return f"{cause}, with {share} of the run delivered"
@@ -216,18 +216,20 @@ class Dispatcher:
         for waiter in list(self._waiters):
             waiter.put(None)
 
-    def _share(self, position: Position) -> str:
+    def _share(self, worker: Worker, position: Position) -> str:
         try:
             sizes = {attempt: source.size() for attempt, source in self._sources.items()}
             # The start record is most of a short run's journal, and passing it delivers nothing.
             start = Scanner(self._sources[min(sizes)]).read(1)
         except OSError:
             return "an unknown share"
-        total = sum(sizes.values()) - sum(map(len, start))
-        return f"{max(0, 100 - math.ceil(100 * backlog(sizes, position) / max(1, total)))}%"
+        total, behind = sum(sizes.values()) - sum(map(len, start)), backlog(sizes, position)
+        if behind and position == worker.cursor.position and not worker.cursor.took_any:
+            return "0%"
+        return f"{max(0, 100 - math.ceil(100 * behind / max(1, total)))}%"
 
     def _show(self, workers: list[Worker]) -> None:
-        shares = ", ".join(f"{worker.key} {self._share(worker.written)}" for worker in workers)
+        shares = ", ".join(f"{w.key} {self._share(w, w.written)}" for w in workers)
         with contextlib.suppress(OSError, ValueError, RuntimeError):  # stderr is closed or busy
             print(printable(f"burn-telemetry: delivering: {shares}"), file=sys.stderr, flush=True)
 

@@ -227,7 +227,7 @@ class Worker:
         def flush() -> None:
             if unflushed:
                 self._call(self._served.flush, (flushed, start, unflushed))
-                self.reached = True
+                self.reached = self.cursor.took_any = True
             if until is None and (unflushed or start != self.cursor.bookmark):
                 self._commit(start)
 

@@ -1,6 +1,7 @@
 import itertools
 import math
 import os
+import re
 import threading
 import time
 import types
@@ -154,12 +155,24 @@ def test_a_backlog_comes_in_batches():
 
 
 def test_a_destination_that_took_nothing_is_not_said_to_have_a_share(caplog):
-    down = Probe()
+    down = Probe(include=["loss"])
     down.before["write"] = raising(ConnectionError("refused"))
     with bt.Run([down], dir="run", close_timeout=0.2) as run:
-        run.flush(60)
+        for step in range(200):
+            run.log({"passed over": 1.0}, step)
+        assert run.flush(60)
         run.log({"loss": 1.0})
     assert "with 0% of the run delivered" in notices(caplog)[-1]
+
+
+def test_a_destination_that_took_some_is_said_to_have_its_share(caplog):
+    down = Probe()
+    with bt.Run([down], dir="run", close_timeout=0.2) as run:
+        train(run)
+        assert run.flush(60)
+        down.before["write"] = raising(ConnectionError("refused"))
+        run.log({"loss": 1.0})
+    assert re.search(r"with [1-9]\d?% of the run delivered", notices(caplog)[-1])
 
 
 @needs_paths
