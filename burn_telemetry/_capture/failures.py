@@ -38,8 +38,8 @@ class Failures:
         self._on_failure()
 
     def raise_failure(self) -> None:
-        failure, self.waiting = self.waiting, None
-        if failure is not None:
+        if (failure := self.waiting) is not None:  # a worker may set it at any moment
+            self.waiting = None
             raise failure
 
     def _report(self, topic: object, what: str, value: Any, reason: str, outcome: str) -> None:

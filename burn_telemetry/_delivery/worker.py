@@ -292,8 +292,9 @@ class Worker:
         return count is not None
 
     def _failed(self, error: BaseException) -> None:
-        self.error = error
-        if (cause := self._on_error(self, error)) != self.cursor.trouble and self.cursor.loaded:
+        cause = self._on_error(self, error)
+        self.error = error  # only now: a strict `flush` that sees it expects the report to be made
+        if cause != self.cursor.trouble and self.cursor.loaded:
             self.cursor.trouble = cause
             self.cursor.save()
         self._on_change()

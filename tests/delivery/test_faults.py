@@ -126,9 +126,16 @@ def test_an_endless_retry_after_stops_trying_and_keeps_the_backlog(caplog):
     assert "burn-telemetry sync" in notices(caplog)[-1]
 
 
-def test_strict_raises_a_failure_and_the_status_says_so():
+class SlowToTell(RuntimeError):
+    def __str__(self):
+        time.sleep(0.6)  # longer than the closing thread sleeps between two looks
+        return "a bug"
+
+
+@pytest.mark.parametrize("error", [RuntimeError("a bug"), SlowToTell()], ids=["quick", "slow"])
+def test_strict_raises_a_failure_and_the_status_says_so(error):
     probe = Probe()
-    probe.before["write"] = raising(RuntimeError("a bug"))
+    probe.before["write"] = raising(error)
     with pytest.raises(bt.DeliveryError, match="a bug"), bt.Run([probe], "run", strict=True) as run:
         run.log({"loss": 1.0})
     history = bt.load("run")
