@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -37,11 +38,16 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def bytes_read(monkeypatch):
-    """A function that says how much of any journal has been read since it was last asked."""
+    """A function that says how much of any journal has been read since it was last asked.
+
+    An open run's own threads read its journal too, at times of their own, and are not counted.
+    """
     sizes, read = [], FileSource.read
 
     def counting(self, offset, size):
-        sizes.append(len(data := read(self, offset, size)))
+        data = read(self, offset, size)
+        if not threading.current_thread().name.startswith("bt-"):
+            sizes.append(len(data))
         return data
 
     monkeypatch.setattr(FileSource, "read", counting)
