@@ -20,7 +20,7 @@ from burn_telemetry._cli import viewing
 from burn_telemetry._cli.trial import RUN_NAME, Trial
 from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.terminal import Terminal, line
-from burn_telemetry._delivery.secrets import redactor_for
+from burn_telemetry._delivery.secrets import options_redactor
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._health.system_metrics import SystemSampler
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     for module in args.modules:
         _import(module)
     destinations, settings = _compose(args)
-    redactor = redactor_for(destinations, settings.redact)
+    redactor = options_redactor(destinations, settings.redact)
     found = {"telemetry": _own_problems(settings), **_try_all(destinations, settings, args.timeout)}
     found = {name: [redactor.text(text) for text in problems] for name, problems in found.items()}
     if args.json:

@@ -63,7 +63,7 @@ class Feed:
         rewinds: bool = True,
     ) -> None:
         self._run, self._selection, self._sources, self._folder = run, selection, sources, folder
-        asked = destination.also_takes
+        asked = selection.extras
         self._follows = rewinds and destination.follows_rewinds
         self._takes_rewinds = self._follows or (rewinds and Rewind in asked)
         # One that takes `Rollback` applies the rule itself, to the journal as it is.

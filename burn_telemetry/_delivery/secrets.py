@@ -9,7 +9,9 @@ from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.options import option_values
 
 
-def redactor_for(destinations: Mapping[str, Destination], globs: Iterable[str] = ()) -> Redactor:
+def options_redactor(
+    destinations: Mapping[str, Destination], globs: Iterable[str] = ()
+) -> Redactor:
     """A redactor that knows the secrets in the destinations' options."""
     redactor = Redactor(globs)
     for destination in destinations.values():

@@ -11,6 +11,7 @@ from typing import Any, cast
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
+    EVENTS,
     Alias,
     Artifact,
     ConfiguredDefinition,
@@ -21,6 +22,7 @@ from burn_telemetry._model.records import (
     Record,
     Scalars,
     ScalarTable,
+    SideScalars,
 )
 
 
@@ -31,7 +33,11 @@ class Selection:
         self._key = key
         self._destination = destination
         self._level = Level(cast("Any", destination.level))
-        self._asked = {*typing.get_args(Record), *destination.kinds, *destination.also_takes}
+        #: What it wants beyond the usual.
+        self.extras = {*destination.also_takes}
+        if "all" in self.extras:
+            self.extras |= {*EVENTS.values(), SideScalars}
+        self._asked = {*typing.get_args(Record), *destination.kinds, *self.extras}
         self._kinds = {kind.__name__.lower() for kind in self._asked if isinstance(kind, type)}
         self._by_name = bool(destination.include or destination.exclude)
         self._subset = functools.lru_cache(1024)(self._find_subset)

@@ -26,7 +26,7 @@ from burn_telemetry._journal.held import NOWHERE
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.options import option_values
-from burn_telemetry._model.records import Record, ScalarTable
+from burn_telemetry._model.records import Record, length_of
 
 _COMMIT_INTERVAL = 2.0
 # Passing over records is progress only in a round that has taken this long. A quick one says
@@ -234,7 +234,7 @@ class Worker:
         feed.most = self._batch_size.size
         for records, end in feed.batches(last=last, until=until):
             if records:
-                count = sum(len(r.steps) if type(r) is ScalarTable else 1 for r in records)
+                count = sum(map(length_of, records))
                 stretch = (start, end or feed.bookmark, count)
                 took = self._call(
                     partial(self._served.write, cast("list[Record]", records)), stretch

@@ -98,7 +98,7 @@ class Destination:
     address_options: ClassVar[tuple[str, ...]] = ()
     #: Options whose whole value is a secret, whatever their names are.
     secret_options: ClassVar[tuple[str, ...]] = ()
-    #: What it wants beyond `Record`, `kinds` and the usual statuses: classes, and "pruned".
+    #: What it wants beyond `Record`, `kinds` and the usual statuses: classes, "all", "pruned".
     also_takes: ClassVar[tuple[type | str, ...]] = ()
     #: False if it cannot take points back. It then gets no `Rewind`, and each point once.
     follows_rewinds: ClassVar[bool] = True

@@ -10,10 +10,9 @@ from typing import Any, ClassVar
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._journal.layout import ATTACHED
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.records import EVENTS
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.history import History
-from burn_telemetry.records import Archetype, Record, SideScalars
+from burn_telemetry.records import Archetype, Record
 
 
 @dataclass(kw_only=True)
@@ -21,7 +20,7 @@ class Memory(Destination):
     """Keeps the run in memory, for tests and notebooks. Read it through `history`."""
 
     # It applies the rule of `bt.load` itself, to every kind of record.
-    also_takes = (*EVENTS.values(), SideScalars, Archetype, "pruned")
+    also_takes = ("all", Archetype, "pruned")
     follows_rewinds = False
     ends_with_process = True
     trial_options: ClassVar[Mapping[str, Any]] = {}

@@ -48,21 +48,24 @@ class HydraTelemetry(Telemetry):
 
 def telemetry_node() -> DictConfig:
     """It is not closed, as the app may have keys of its own there."""
-    node: DictConfig = pickle.loads(_pickled(HydraTelemetry, None))
+    node: DictConfig = pickle.loads(_pickled_telemetry())
     return node
 
 
 def destination_node(option: str) -> DictConfig:
     cls: type = catalog.class_of(option)
-    node: DictConfig = pickle.loads(_pickled(cls, catalog.target_of(option)))
+    node: DictConfig = pickle.loads(_pickled_destination(cls, catalog.target_of(option)))
     return node
 
 
+# Each job of a sweep needs new nodes twice, and unpickling one is ten times as quick as making it.
 @functools.cache
-def _pickled(cls: type, target: str | None) -> bytes:
-    """Each job of a sweep needs new nodes twice, and unpickling one is ten times as quick."""
-    if cls is HydraTelemetry:
-        return pickle.dumps(DictConfig(_content(cls) | {"name": StringNode(DEFAULT_NAME)}))
+def _pickled_telemetry() -> bytes:
+    return pickle.dumps(DictConfig(_content(HydraTelemetry) | {"name": StringNode(DEFAULT_NAME)}))
+
+
+@functools.cache
+def _pickled_destination(cls: type, target: str) -> bytes:
     content = {"_target_": StringNode(target, is_optional=False), **_content(cls)}
     return pickle.dumps(DictConfig(content, flags={"struct": True}))
 

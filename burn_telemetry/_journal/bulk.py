@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 
@@ -17,13 +16,12 @@ from burn_telemetry._journal.frames import (
     LOOSE_ROW,
     MAGIC,
     NAMES,
-    NEUTRAL,
     ROW,
     SMALLEST_FRAME,
 )
 from burn_telemetry._journal.reader import Reader
-from burn_telemetry._journal.rows import Frames, block_of, unaligned
-from burn_telemetry._journal.scan import Scanner
+from burn_telemetry._journal.rows import Frames, block_of
+from burn_telemetry._journal.scan import Scanner, are_intact, unaligned
 from burn_telemetry._model.records import Rollback
 
 # A chunk is small enough for the processor's cache, unless that would leave it few rows.
@@ -79,12 +77,9 @@ def _next_frames(scanner: Scanner, end: int, chunk: int) -> Frames | None:
     ends = starts + sizes
     breaks = np.flatnonzero(starts != np.r_[0, ends[:-1]][: len(starts)])
     count = breaks[0] if len(breaks) else len(starts)
-    if count and (length := int(ends[count - 1])) > len(data) // 4:
-        copy = bytearray(memoryview(data)[:length])
-        unaligned(copy, "<u4")[ends[:count] - CHECKSUM.size] ^= np.uint32(NEUTRAL)
-        if crc32(copy) == 0:
-            scanner.offset += length
-            return Frames(data, starts[:count], sizes[:count])
+    if count and ends[count - 1] > len(data) // 4 and are_intact(data, ends[:count]):
+        scanner.offset += int(ends[count - 1])
+        return Frames(data, starts[:count], sizes[:count])
     # Damage, a torn tail, a very large frame, or numbers that look like the start of one.
     frames = scanner.read(most_bytes=most)
     return _joined(frames) if frames else None

@@ -172,19 +172,24 @@ class Reader:
 
 def _table(shape: Shape, data: bytes) -> ScalarTable | None:
     count = len(data) // (size := shape.frame_size)
-    if count < _SHORTEST_TABLE or shape.side or shape.counters or "Q" in shape.types:
+    if count < _SHORTEST_TABLE or shape.side or "Q" in shape.types:
         return None
     steps, epochs, times = (
         np.ndarray(count, dtype, data, ROW_PREFIX + at, size) for dtype, at in CLOCKS
     )
-    cells = np.ndarray((count, len(shape.names)), "<f8", data, LOOSE_HEAD.size, (size, 8))
-    values = cells.astype(np.float64)
-    if whole := [index for index, code in enumerate(shape.types) if code == "q"]:
+    width = len(shape.names)
+    cells = np.ndarray((count, len(shape.types)), "<f8", data, LOOSE_HEAD.size, (size, 8))
+    values = cells[:, :width].astype(np.float64)
+    if whole := [index for index, code in enumerate(shape.types[:width]) if code == "q"]:
         values[:, whole] = cells.view("<i8")[:, whole]
         if np.abs(values[:, whole]).max() >= 2.0**53:
             return None
     clocks = steps.astype(np.int64), epochs.astype(np.int64), times.astype(np.float64)
-    return ScalarTable(*clocks, shape.level, shape.names, values)
+    counters = {
+        name: cells[:, at].view(f"<{shape.types[at]}").copy()
+        for at, name in enumerate(shape.counters, width)
+    }
+    return ScalarTable(*clocks, shape.level, counters, shape.names, values)
 
 
 def damage(

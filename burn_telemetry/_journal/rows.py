@@ -20,6 +20,7 @@ from burn_telemetry._journal.frames import (
     Shape,
 )
 from burn_telemetry._journal.reader import Reader
+from burn_telemetry._journal.scan import unaligned
 
 _CELLS_AT = LOOSE_HEAD.size
 _VALID_TYPE = np.isin(np.arange(256), list(b"dqQ"))
@@ -44,11 +45,6 @@ class Frames(NamedTuple):
         size = np.dtype(dtype).itemsize
         lines = (len(self.data) - size * count + 1, count)
         return np.ndarray(lines, dtype, self.data, 0, (1, size))[offsets]
-
-
-def unaligned(data: bytes | bytearray, dtype: str) -> Array:
-    """An array whose item `i` is the number that starts at byte `i`."""
-    return np.ndarray(max(0, len(data) - np.dtype(dtype).itemsize + 1), dtype, data, strides=1)
 
 
 def block_of(reader: Reader, frames: Frames, loose: Array, first_order: int) -> Block | None:

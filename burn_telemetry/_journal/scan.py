@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 
 from burn_telemetry._journal.frames import (
     CHECKSUM,
@@ -63,6 +64,18 @@ def declarations_in(source: JournalSource) -> Iterator[bytes]:
         yield from (frame for frame in frames if frame[KIND_AT] in (SHAPE, NAMES))
 
 
+def unaligned(data: bytes | bytearray, dtype: str) -> NDArray[Any]:
+    """An array whose item `i` is the number that starts at byte `i`."""
+    return np.ndarray(max(0, len(data) - np.dtype(dtype).itemsize + 1), dtype, data, strides=1)
+
+
+def are_intact(data: bytes, ends: NDArray[Any]) -> bool:
+    """Checks at once the frames that lie end to end in `data`, up to each of `ends`."""
+    copy = bytearray(memoryview(data)[: ends[-1]])
+    unaligned(copy, "<u4")[ends - CHECKSUM.size] ^= np.uint32(NEUTRAL)
+    return crc32(copy) == 0
+
+
 def _rows_like(row: bytes, data: bytes, start: int, most: int) -> bytes:
     """The rows from `start` on that have the shape of `row`; none unless all are intact."""
     size = len(row)
@@ -71,10 +84,8 @@ def _rows_like(row: bytes, data: bytes, start: int, most: int) -> bytes:
     alike = np.ndarray(count, f"S{ROW_PREFIX}", data, start, size) == row[:ROW_PREFIX]
     if not (count := count if alike.all() else int(alike.argmin())):
         return b""
-    copy = bytearray(rows := data[start : start + count * size])
-    checksums = np.ndarray(count, "<u4", copy, size - CHECKSUM.size, size)
-    checksums ^= np.uint32(NEUTRAL)
-    return b"" if crc32(copy) else rows
+    rows = data[start : start + count * size]
+    return rows if are_intact(rows, np.arange(1, count + 1) * size) else b""
 
 
 class Scanner:

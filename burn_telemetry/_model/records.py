@@ -168,7 +168,7 @@ Record = (
 
 
 class ScalarTable(NamedTuple):
-    """Many `Scalars` in a row that have the same level and names, and no counters, as arrays.
+    """Many `Scalars` in a row that have the same level, names and counters, as arrays.
 
     `values` has a line for each of them, and holds every number exactly.
     """
@@ -177,6 +177,7 @@ class ScalarTable(NamedTuple):
     epochs: NDArray[np.int64]
     times: NDArray[np.float64]
     level: Level
+    counters: Mapping[str, NDArray[Any]]
     names: tuple[str, ...]
     values: NDArray[np.float64]
 
@@ -185,12 +186,19 @@ class ScalarTable(NamedTuple):
         return float(self.times[-1])
 
     def rows(self, chosen: slice | list[int] = slice(None)) -> list[Scalars]:
-        arrays = (self.steps, self.epochs, self.times, self.values)
-        columns = (array[chosen].tolist() for array in arrays)
-        return [
-            Scalars(step, epoch, time, self.level, {}, self.names, tuple(values))
-            for step, epoch, time, values in zip(*columns, strict=True)
-        ]
+        arrays = (self.steps, self.epochs, self.times, self.values, *self.counters.values())
+        rows = []
+        for step, epoch, time, values, *ticks in zip(
+            *(array[chosen].tolist() for array in arrays), strict=True
+        ):
+            counters = dict(zip(self.counters, ticks, strict=True))
+            rows.append(Scalars(step, epoch, time, self.level, counters, self.names, tuple(values)))
+        return rows
+
+
+def length_of(record: object) -> int:
+    """How many records this one stands for."""
+    return len(record.steps) if type(record) is ScalarTable else 1
 
 
 class SideScalars(Scalars):

@@ -12,7 +12,7 @@ from typing import Any
 
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._delivery.secrets import redactor_for
+from burn_telemetry._delivery.secrets import options_redactor
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.code import save_code
@@ -75,7 +75,7 @@ def open_run(
     if settings.attach is not None and not diversions:
         attach_to = retried(read_state, _encodable(settings.attach))
     inherited = attach_to.start.get("redact", ()) if attach_to else ()
-    redactor = redactor_for(destinations, [*settings.redact, *map(str, inherited)])
+    redactor = options_redactor(destinations, [*settings.redact, *map(str, inherited)])
     redactor.learn(list(job.secrets) if job else [])
     if diversions:
         destinations, settings = diversions[-1](settings)

@@ -101,6 +101,18 @@ def test_new_records_and_statuses_come_only_when_asked_for():
     assert asking.status == "pruned"
 
 
+def test_one_that_asks_for_all_gets_every_record_as_stored():
+    class Mirror(Ledger):
+        also_takes = ("all",)
+
+    with bt.Run([mirror := Mirror()], "run", close_timeout=120) as run:
+        run.log({"loss": 1.0})
+        run.alert("look")
+        run.rewind(0, names=["loss"])
+    kinds = [type(record).__name__ for record in mirror.records]
+    assert kinds == ["Start", "Scalars", "Alert", "Rollback", "End"]
+
+
 def test_memory_knows_which_points_are_attached():
     with start(held := bt.Memory()) as run:
         with bt.attach("run") as judge:

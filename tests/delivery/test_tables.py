@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._destinations.otel.columns import ScalarColumns
+from burn_telemetry._destinations.rerun.columns import clocks, clocks_of
 from burn_telemetry._destinations.tensorboard.events import ScalarRow
 from burn_telemetry._journal.frames import Shape, seal
 from burn_telemetry._journal.layout import RunFolder
@@ -48,8 +49,10 @@ def as_rows(records):
 def tables(draw):
     steps = draw(st.lists(INT64 | st.integers(120, 135), min_size=1, max_size=12))
     values = [[draw(st.floats()) for _ in range(2)] for _ in steps]
-    clocks = np.array(steps), np.zeros(len(steps), np.int64), 1.7e9 + np.arange(len(steps)) / 8
-    return ScalarTable(*clocks, bt.Level.BATCH, ("a", "é" * 70), np.array(values))
+    when = np.array(steps), np.zeros(len(steps), np.int64), 1.7e9 + np.arange(len(steps)) / 8
+    ticks = {"token": np.array(steps) // 2, "hours": np.arange(len(steps)) / 4}
+    counters = {name: ticks[name] for name in draw(st.lists(st.sampled_from([*ticks])))}
+    return ScalarTable(*when, bt.Level.BATCH, counters, ("a", "é" * 70), np.array(values))
 
 
 @given(tables())
@@ -67,16 +70,23 @@ def test_otlp_gets_the_same_columns(first, second):
         assert list(ours) == list(plain)
 
 
+@given(tables())
+def test_rerun_gets_the_same_timelines(table):
+    ours, plain = clocks_of(table), clocks(table.rows())
+    assert {n: t.tolist() for n, t in ours.items()} == {n: t.tolist() for n, t in plain.items()}
+
+
 @given(
     st.lists(st.tuples(st.sampled_from(["dd", "dq", "dQ"]), st.integers(1, 90)), max_size=5),
     st.sampled_from([7, -(2**53) + 1, 2**53 + 1]),
     st.none() | st.floats(0, 1, exclude_max=True),
     st.integers(1, 300),
+    st.sampled_from([(("a", "b"), ()), (("a",), ("token",))]),
 )
-def test_a_reader_finds_the_same_rows_and_the_same_damage(stretches, number, damaged_at, most):
+def test_a_reader_finds_the_same_rows_and_damage(stretches, number, damaged_at, most, names):
     data = bytearray()
     for types, count in stretches:
-        shape = Shape(None, ("a", "b"), (), types, 3)
+        shape = Shape(None, *names, types, 3)
         data += shape.declaration()
         for step in range(count):
             last = abs(number) if types == "dQ" else number
@@ -90,19 +100,21 @@ def test_a_reader_finds_the_same_rows_and_the_same_damage(stretches, number, dam
             batch = as_rows(reader.entries(frames, tables=at_once))
             assert len(batch) <= most
             rows += batch
-        return rows, reader.scanner.damaged, bool(reader.unreadable)
+        kinds = [[*map(type, row.counters.values())] for row in rows]
+        return rows, kinds, reader.scanner.damaged, bool(reader.unreadable)
 
     assert read(True) == read(False)
 
 
-def test_only_a_destination_that_asks_gets_tables_and_its_filters_apply():
+@pytest.mark.parametrize("counter", [None, "token"])
+def test_only_a_destination_that_asks_gets_tables_and_its_filters_apply(counter):
     asks, plain = Tables(exclude=["b"]), Probe(exclude=["b"])
     rare = Tables(level="epoch")
     for probe in (asks, plain, rare):
         probe.before["open"] = lambda: wait_for(Path("logged").exists)
     with bt.Run({"asks": asks, "plain": plain, "rare": rare}, "run", close_timeout=120) as run:
         for step in range(2000):
-            run.log({"a": step / 2, "b": 1.0, "c": step})
+            run.log({"a": step / 2, "b": 1.0, "c": step}, counters=counter and {counter: step * 8})
         Path("logged").touch()
     assert ScalarTable in map(type, asks.records)
     assert as_rows(asks.records) == plain.records
@@ -116,7 +128,7 @@ def test_the_backends_end_with_the_curves_of_a_run_that_goes_back(monkeypatch):
 
     def log(steps, offset):
         for step in steps:
-            run.log({"train/loss": step + offset, "seen": step}, step)
+            run.log({"train/loss": step + offset, "seen": step}, step, counters={"token": step * 8})
             if step % 500 == 0:
                 run.log({"spread": bt.Histogram([1.0, 2.0])}, step)
 

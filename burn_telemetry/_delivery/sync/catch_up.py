@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from burn_telemetry._delivery.cursor import Cursor, damaged_cursors, served_by
 from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._delivery.refusals import describe_refusals
-from burn_telemetry._delivery.secrets import redactor_for
+from burn_telemetry._delivery.secrets import options_redactor
 from burn_telemetry._delivery.sync.exclusive import exclusive
 from burn_telemetry._delivery.sync.rebuild import (
     advice_on_secret,
@@ -106,7 +106,7 @@ class Sync:
                 yield Outcome(key, info.rank, str(error))
         sources = {segment.attempt: FileSource(segment.path) for segment in own}
         dispatcher = Dispatcher(
-            behind, info, sources, patience=self.patience, redactor=redactor_for(behind)
+            behind, info, sources, patience=self.patience, redactor=options_redactor(behind)
         )
         dispatcher.finish(state.status, state.error, state.ended)
         dispatcher.start(resend=self.retry_refused)
@@ -135,7 +135,7 @@ class Sync:
             if stored.transient or not (unsettled or self._lacks(stored, state)):
                 return None
             destination = rebuild(stored, state.folder.path, changes, self.trust)
-        redactor = redactor_for({key: destination})
+        redactor = options_redactor({key: destination})
         cursor = Cursor.of(state.folder, state.info.rank, key, destination, redactor).load()
         improves = cursor.provisional and destination.needs_resync(cursor.state)
         return (destination, cursor) if improves or self._lacks(cursor, state) else None

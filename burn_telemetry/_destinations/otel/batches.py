@@ -14,6 +14,7 @@ from burn_telemetry._destinations.otel.clock import PointClock, milliseconds
 from burn_telemetry._destinations.otel.columns import ScalarColumns
 from burn_telemetry._destinations.otel.gauges import GaugePoints, Gauges
 from burn_telemetry._model.notices import Once
+from burn_telemetry._model.records import length_of
 from burn_telemetry._model.values import Histogram
 from burn_telemetry.records import (
     Alert,
@@ -65,7 +66,7 @@ class Batches:
                 record = Scalars(*record[:5], (record.name,), ())
             if isinstance(record, Scalars | ScalarTable):
                 kept.append(record)
-                count += len(record.steps) if isinstance(record, ScalarTable) else 1
+                count += length_of(record)
         self._latest = None
         if not kept:
             return Encoded(None, gauges, [])
@@ -90,7 +91,7 @@ class Batches:
             if type(record) is not SideScalars and steps[at] != _NO_STEP:
                 gauges += self._progress(int(stamps[at]), int(steps[at]), int(rows.epochs[at]))
                 break
-            at -= len(record.steps) if isinstance(record, ScalarTable) else 1
+            at -= length_of(record)
         histograms = [self._histogram(int(stamps[at]), *each) for at, each in values.items()]
         return Encoded(points, gauges, histograms)
 

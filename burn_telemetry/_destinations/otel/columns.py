@@ -44,7 +44,10 @@ class ScalarColumns(NamedTuple):
 def _of_table(table: ScalarTable) -> ScalarColumns:
     bits, count = table.values.ravel().view(np.int64), len(table.steps)
     tags = np.full(len(bits), AS_DOUBLE, np.uint8)
-    return ScalarColumns(*table[:3], tags, bits, [{}] * count, [table.names] * count)
+    counters: list[Mapping[str, Number]] = [{}] * count
+    for name, ticks in table.counters.items():
+        counters = [{**row, name: tick} for row, tick in zip(counters, ticks.tolist(), strict=True)]
+    return ScalarColumns(*table[:3], tags, bits, counters, [table.names] * count)
 
 
 def _of_rows(rows: Sequence[Scalars]) -> ScalarColumns:

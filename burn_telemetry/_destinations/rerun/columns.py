@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Any, NamedTuple, cast
 
@@ -62,7 +62,8 @@ class Numbers:
 
     def _add_table(self, table: ScalarTable) -> None:
         order = np.arange(self._rows, self._rows + len(table.steps))
-        self._blocks[table.names, ()].append(_Block(order, clocks_of(table), table.values.T))
+        block = _Block(order, clocks_of(table), table.values.T)
+        self._blocks[table.names, tuple(table.counters)].append(block)
         self.points += table.values.size
         self._rows += len(order)
 
@@ -114,22 +115,21 @@ def _join(blocks: list[_Block]) -> _Block:
 def clocks(rows: Sequence[Scalars | Media]) -> Clocks:
     """The timelines of rows that have the same counters."""
     steps, epochs, times, _, counters, *_ = zip(*rows, strict=True)
-    found = _usual_clocks(steps, epochs, times)
-    for name in counters[0]:
-        timeline = f"counter/{name}" if name in _TAKEN else utf8(name)
-        found[timeline] = _whole([row[name] for row in counters])
-    return found
+    return _clocks(steps, epochs, times, {n: [row[n] for row in counters] for n in counters[0]})
 
 
 def clocks_of(record: Scalars | ScalarTable) -> Clocks:
     if isinstance(record, ScalarTable):
-        return _usual_clocks(record.steps, record.epochs, record.times)
+        return _clocks(record.steps, record.epochs, record.times, record.counters)
     return clocks([record])
 
 
-def _usual_clocks(steps: Any, epochs: Any, times: Any) -> Clocks:
+def _clocks(steps: Any, epochs: Any, times: Any, counters: Mapping[str, Any]) -> Clocks:
     wall_time = (np.array(times) * 1e9).astype(np.int64)
-    return {STEP: _whole(steps), "epoch": _whole(epochs), WALL_TIME: wall_time}
+    found = {STEP: _whole(steps), "epoch": _whole(epochs), WALL_TIME: wall_time}
+    for name, ticks in counters.items():
+        found[f"counter/{name}" if name in _TAKEN else utf8(name)] = _whole(ticks)
+    return found
 
 
 def _whole(numbers: Sequence[Any]) -> NDArray[np.int64]:

@@ -127,7 +127,7 @@ class EventWriter:
         state["step"] = self._highest.overall
 
     def _table(self, table: ScalarTable) -> None:
-        steps, _, times, _, names, values = table
+        steps, _, times, _, _, names, values = table
         if (steps[1:] < steps[:-1]).any():
             self._points([*table.rows()])
             return
