@@ -204,8 +204,10 @@ class Worker:
                 raise GiveUp
             with contextlib.suppress(Exception):  # what matters fails again in the next `write`
                 self._served.after_interval()
-            if asked == self.asked:
-                self._retries.sleep(self._served.interval)
+            due = time.monotonic() + self._served.interval
+            # A wake-up may be left over from a request that this round has answered.
+            while asked == self.asked and (left := due - time.monotonic()) > 0:
+                self._retries.sleep(left)
 
     def _resend(self) -> str | None:
         """Writes again what was refused, and returns the parts that it was in."""

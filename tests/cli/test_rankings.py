@@ -316,9 +316,9 @@ def test_a_multirun_ranks_its_own_jobs_only(capsys):
     with bt.Run(dir="s/by-hand") as run:
         run.log({"val/loss": 0.0})
     plan("s", [{"n": 0}])
-    for loss in (0.1, 0.5):
+    for loss in (0.125, 0.5):
         make_job("s", 0, {"n": 0}, [loss], config={"edited": loss})
     print_leaderboard("s")
     out = capsys.readouterr().out
-    assert ("1 run: 1 finished" in out, "0.1" in out) == (True, False)
+    assert ("1 run: 1 finished" in out, "0.125" in out) == (True, False)
     assert "Not counted: 2 runs" in out

@@ -127,8 +127,11 @@ def test_an_endless_retry_after_stops_trying_and_keeps_the_backlog(caplog):
 
 
 class SlowToTell(RuntimeError):
+    pause = 0.6  # longer than the closing thread sleeps between two looks
+
     def __str__(self):
-        time.sleep(0.6)  # longer than the closing thread sleeps between two looks
+        time.sleep(self.pause)
+        self.pause = 0
         return "a bug"
 
 
@@ -147,6 +150,19 @@ def test_strict_does_not_mask_the_programs_own_error():
     probe.before["close"] = raising(RuntimeError("a bug"))
     with pytest.raises(ZeroDivisionError), bt.Run([probe], dir="run", strict=True):
         raise ZeroDivisionError
+
+
+def test_a_flush_that_came_early_brings_no_second_round():
+    probe = Probe(every=1000)
+    probe.before["open"] = lambda: time.sleep(0.2)
+    rounds = []
+    probe.after_interval = lambda: rounds.append(len(probe.records))
+    with bt.Run([probe], dir="run", close_timeout=600) as run:
+        run.log({"loss": 1.0})
+        assert run.flush()
+        wait_for(lambda: rounds)
+        time.sleep(0.2)
+        assert rounds == [1]
 
 
 def test_a_backlog_comes_in_batches():
