@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -52,6 +53,10 @@ def pytest_sessionstart(session):
     whole = session.config.args_source is pytest.Config.ArgsSource.TESTPATHS
     if whole and not hasattr(session.config, "workerinput"):
         session.stash[_FILES_AT_START] = _checkout(session.config.rootpath)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection goes through torch, Lightning and the SDKs again
 
 
 def pytest_sessionfinish(session):

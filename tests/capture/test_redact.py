@@ -179,6 +179,7 @@ def test_secrets_that_overlap_leave_no_end_showing():
     assert redactor.text("<abc-123-def-456>") == "<***>"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit", ["://a:", "a://a:/", "token", "token=", "sk-", "eyJaaaaaaaa.", "key.", "auth:{"]
 )

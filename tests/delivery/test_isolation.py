@@ -16,6 +16,8 @@ import burn_telemetry as bt
 from burn_telemetry.records import Scalars
 from tests.probes import ROOT, notices, python, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass(kw_only=True)
 class Apart(bt.Destination):

@@ -164,6 +164,7 @@ class FlawedSuite(Conformance):
         return held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flaw", "check"),
     [

@@ -17,6 +17,8 @@ import time
 import pyte
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import logging, os, sys
 import burn_telemetry as bt

@@ -13,6 +13,8 @@ from tests.destinations.files import cursors_lost, curve, full_disk, log_steps, 
 from tests.probes import notices, python, wait_for
 from tests.readers import rerun, tensorboard
 
+pytestmark = pytest.mark.slow
+
 
 class Backend(NamedTuple):
     make: Any

@@ -12,6 +12,8 @@ import pytest
 import burn_telemetry as bt
 from tests.readers import jsonl, memory, mlflow, otel, rerun, tensorboard, wandb
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kinds")]
+
 STEP = 12
 TEXT = "loss < 1 & *falling*\nsecond line, λ"
 PIXELS = np.arange(6 * 8 * 3, dtype=np.uint8).reshape(6, 8, 3)

@@ -26,6 +26,7 @@ from tests.probes import ROOT
 VALUES = (ROOT / "docs/values.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["values.md", "console.md"])
 def test_the_code_prints_what_the_page_shows(name):
     page = ROOT / "docs" / name

@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.docs.pages import run_page
 from tests.probes import ROOT
 
 
+@pytest.mark.slow
 def test_the_example_is_chosen_by_its_entry_point_and_passes_the_suite():
     page = ROOT / "docs/writing-a-destination.md"
     # What `pip install .` would leave, without a build.

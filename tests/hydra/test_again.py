@@ -15,6 +15,8 @@ from burn_telemetry._read.sweep_plan import read_job_note, read_plan
 from tests.hydra.conftest import VERSION
 from tests.programs import python
 
+pytestmark = pytest.mark.slow
+
 SKIP = "telemetry.skip_finished=true"
 OUT = Path("out")
 
@@ -151,7 +153,6 @@ def test_a_job_whose_run_did_not_finish_or_is_elsewhere(app):
     assert app.launch(*sweep, SKIP) == [1]
 
 
-@pytest.mark.slow
 def test_a_job_that_is_killed_before_it_starts_its_run(app):
     script = app.script("cfg.seed == 1 and os.kill(os.getpid(), 9)\nbt.start(cfg)")
     python(script, "-m", "seed=0,1,2", "hydra.sweep.dir=out", code=-9)

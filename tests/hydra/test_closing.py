@@ -13,6 +13,8 @@ from burn_telemetry._run.internal import open_runs
 from tests.probes import raising
 from tests.programs import python
 
+pytestmark = pytest.mark.slow
+
 ENDINGS = {
     "return": (int, 0, "finished"),
     "exception": (raising(ValueError("diverged")), 1, "failed"),
@@ -83,7 +85,6 @@ def stored(folder="out"):
 SWEEP = ["-m", "seed=0,1,2", "hydra.sweep.dir=out", "hydra.sweep.subdir=${run_name:}"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "preempted")]
 )
@@ -100,7 +101,6 @@ def test_a_signal_in_the_middle_of_a_sweep(app, number, status):
     assert len(read_plan(Path("out")).jobs) == 3
 
 
-@pytest.mark.slow
 def test_a_spawned_process_knows_its_job(app):
     Path("worker.py").write_text(
         "import burn_telemetry as bt\ndef work(cfg): bt.start(cfg).close()"

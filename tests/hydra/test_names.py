@@ -11,6 +11,8 @@ from burn_telemetry._model.naming import SweepNames, sweep_name
 from burn_telemetry._read.state import read_state
 from burn_telemetry._read.sweep_plan import PLAN_FILE, read_plan
 
+pytestmark = pytest.mark.slow
+
 FRESH = r"\d{10}-[a-z]+-[a-z]+"
 OUT = "hydra.sweep.dir=out"
 

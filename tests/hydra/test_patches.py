@@ -14,6 +14,8 @@ from burn_telemetry._hydra import defaults, patches, planner
 from burn_telemetry._model.notices import Once
 from burn_telemetry._read.sweep_plan import PLAN_FILE
 
+pytestmark = pytest.mark.slow
+
 LOST = "going on without"
 
 

@@ -5,6 +5,8 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._read.sweep_plan import read_plan
 
+pytestmark = pytest.mark.slow
+
 WARNING = "looks like a secret"
 
 

@@ -121,6 +121,7 @@ def test_the_whitelist_holds_for_factories_and_not_for_classes():
         assert list(run.destinations) == ["mine"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [[], ["-m", "seed=0,1"]], ids=["run", "sweep"])
 @pytest.mark.parametrize(
     ("given", "notice"),

@@ -16,6 +16,8 @@ from tests.probes import notices, wait_for
 from tests.readers import jsonl, tensorboard
 from tests.reliability.processes import curve, finish, script, start, trained
 
+pytestmark = pytest.mark.slow
+
 
 def attempt(status, steps=(), value=0.0, **options):
     run = bt.Run(**{"dir": "run", "config": {"lr": 1}, **options})

@@ -8,6 +8,8 @@ import burn_telemetry as bt
 from tests.readers import jsonl, mlflow, rerun, tensorboard, wandb
 from tests.reliability.processes import finish, script
 
+pytestmark = pytest.mark.slow
+
 #: Every secret has this in it.
 MARK = "s3cr3t"
 VARIABLES = {

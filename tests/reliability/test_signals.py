@@ -15,6 +15,8 @@ from burn_telemetry._process.signals import watched
 from tests.probes import notices
 from tests.reliability.processes import closed_as, curve, finish, script, start, trained
 
+pytestmark = pytest.mark.slow
+
 WATCHED = sorted(watched())
 HANGING = """
         class Hanging(bt.Destination):
@@ -199,7 +201,6 @@ def test_a_signal_in_the_middle_of_log(handler, code):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, "preempted"), (signal.SIGINT, "interrupted")]
 )
-@pytest.mark.slow
 def test_a_signal_while_threads_log_flat_out(number, status):
     program = """
         def chatter():
@@ -221,7 +222,6 @@ def test_a_signal_while_threads_log_flat_out(number, status):
     assert not history.problems
 
 
-@pytest.mark.slow
 def test_sigterm_while_stuck_in_native_code():
     program = """
         import ctypes
@@ -242,7 +242,6 @@ def test_sigterm_while_stuck_in_native_code():
 
 @pytest.mark.parametrize("opening", ["with {} as run:", "for run in [{}]:"])
 @pytest.mark.parametrize("handler", ["signal.default_int_handler", "lambda *_: None"])
-@pytest.mark.slow
 def test_a_second_ctrl_c_stops_at_once(opening, handler):
     program = f"""{HANGING}
         signal.signal(SIGINT, {handler})
@@ -259,7 +258,6 @@ def test_a_second_ctrl_c_stops_at_once(opening, handler):
 
 @pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: None"])
 @pytest.mark.parametrize("before_close", [True, False])
-@pytest.mark.slow
 def test_after_a_signal_close_timeout_bounds_a_destination_that_makes_progress(
     handler, before_close
 ):
@@ -283,7 +281,6 @@ def test_after_a_signal_close_timeout_bounds_a_destination_that_makes_progress(
     assert bt.load("run").status == ("preempted" if before_close else "finished")
 
 
-@pytest.mark.slow
 def test_sigterm_ends_the_process_even_if_the_journal_hangs():
     program = """
         run = bt.Run(dir="run", close_timeout=0)
