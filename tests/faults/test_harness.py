@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "least"),
     [
-        (["--match= once:", "--sample=10"], 5),
+        (["--match= once:", "--sample=30"], 20),
         (["--match= from then on:", "--sample=6"], 3),
     ],
     ids=["passing", "lasting"],

@@ -43,6 +43,13 @@ def test_a_sample_on_hydra_1_4():
 
 
 @pytest.mark.matrix
+@pytest.mark.skipif(bool(shutil.which("python3.14")), reason="the run on Python 3.14 covers it")
+def test_the_hydra_layer_on_hydra_1_4():
+    files, extras = ["hydra-1.4.txt"], "[otel,tensorboard,rerun]"
+    assert passed(sys.executable, files, *HYDRA, extras=extras) > 300
+
+
+@pytest.mark.matrix
 def test_every_launcher_of_hydra_1_4():
     files = ["hydra-1.4.txt", "hydra-1.4-clusters.txt"]
     tests = (HERE / "test_launchers.py", ROOT / "tests/reliability/test_harmless.py")
