@@ -26,7 +26,7 @@ Cell = tuple[Any, str]
 def key_of(entry: Entry) -> str:
     """What names a run in the page's address. It stays the same as the sweep goes on."""
     if entry.id:
-        return f"{entry.id[:8]} {entry.where}" if entry.copies else entry.id[:8]
+        return f"{entry.id} {entry.where}" if entry.copies else entry.id
     return f"{entry.sweep.id} {entry.sweep.job}" if entry.sweep else entry.where
 
 

@@ -1,5 +1,7 @@
 """What goes into a file of limited size."""
 
+import json
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,3 +57,11 @@ def test_the_curves_stay_within_their_budget(monkeypatch):
     full, tiny = (write_report(name, path=f"{name}.html") for name in ("s", "tiny"))
     assert 40_000 < full.stat().st_size - tiny.stat().st_size < 110_000
     assert full.read_text().count('"total":500') == 4 * 39
+
+
+def test_runs_whose_ids_begin_alike_keep_their_own_curves():
+    for job in range(2):
+        identity = make_job("s", job, {"n": job}, [0.5] * (70 + job)) / "journal/run.json"
+        identity.write_text(json.dumps(json.loads(identity.read_text()) | {"id": f"{job:016x}"}))
+    page = write_report("s").read_text()
+    assert [page.count(f'"total":{total}') for total in (70, 71)] == [2, 2]
