@@ -14,6 +14,7 @@ from burn_telemetry._destinations.otel import settings
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option, require_positive
+from burn_telemetry._model.records import length_of
 from burn_telemetry._model.values import Histogram, Text, Value
 from burn_telemetry.records import Alert, Record, Rewind, ScalarTable, SideScalars, Span, SpanTotals
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from burn_telemetry._destinations.otel.exporter import Exporter
 
 _EXTRA = "burn-telemetry[otel]"
+_MANY_CALLS = 500
 
 
 @dataclass(kw_only=True)
@@ -40,7 +42,9 @@ class OTel(Destination):
     )
     service_name: str | None = option(None, "The service.name. By default the run's project.")
     resource_attributes: Mapping[str, Any] = option({}, "Added to the run's own attributes.")
-    export_interval: float | None = option(None, "Seconds between deliveries. By default 1.")
+    export_interval: float | None = option(
+        None, "Seconds between deliveries. By default 1; over HTTP, 3 after one of 500 calls."
+    )
     timeout: float | None = option(None, "Seconds to wait for an answer. By default 10.")
     max_batch_size: int = option(20_000, "The most data points or log records in one request.")
     compression: Literal["none", "gzip"] | None = option(None, "none (the default) or gzip.")
@@ -70,6 +74,7 @@ class OTel(Destination):
         self.endpoint, self.headers = settings.clean_endpoint(self)
         self._settings = settings.resolve(self)
         self._exporter: Exporter | None = None
+        self._in_this_round, self._is_busy = 0, False
 
         protocols = sorted({route.protocol for route in self._settings.routes.values()})
         modules = [*OTel.requires, f"{__name__}.exporter"] if protocols else []
@@ -84,7 +89,7 @@ class OTel(Destination):
 
     @property
     def interval(self) -> float:
-        return self._settings.interval
+        return self._settings.busy_interval if self._is_busy else self._settings.interval
 
     def open(self, run: RunInfo) -> None:
         self._exporter = None
@@ -103,8 +108,10 @@ class OTel(Destination):
     def write(self, records: Sequence[Record]) -> None:
         if self._exporter is not None:
             self._exporter.write(records)
+        self._in_this_round += sum(map(length_of, records))
 
     def after_interval(self) -> None:
+        self._in_this_round, self._is_busy = 0, self._in_this_round >= _MANY_CALLS
         if self._exporter is not None:
             self._exporter.after_interval()
 

@@ -65,6 +65,8 @@ class Settings:
     #: Empty when the environment turns OpenTelemetry off.
     routes: Mapping[Signal, Route]
     interval: float
+    #: For a run that logs very often, where a round's own cost would show in the training's.
+    busy_interval: float
     heartbeat: float
     max_batch_size: int
     delta_histograms: bool
@@ -83,11 +85,14 @@ def clean_endpoint(options: OTel) -> tuple[str | None, dict[str, str]]:
 
 
 def resolve(options: OTel) -> Settings:
-    interval = _number("OTEL_METRIC_EXPORT_INTERVAL") or 1000
+    milliseconds = _number("OTEL_METRIC_EXPORT_INTERVAL")
+    interval = options.export_interval or (milliseconds and milliseconds / 1000)
+    longest = options.heartbeat or math.inf
     temporality = _read(f"{_PREFIX}_METRICS_TEMPORALITY_PREFERENCE").lower()
     return Settings(
         routes=_routes(options),
-        interval=min(options.export_interval or interval / 1000, options.heartbeat or math.inf),
+        interval=min(interval or 1.0, longest),
+        busy_interval=min(interval or 3.0, longest),
         heartbeat=options.heartbeat,
         max_batch_size=options.max_batch_size,
         delta_histograms=temporality in ("delta", "lowmemory"),

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
+from burn_telemetry.records import Scalars
 from tests.destinations.otel.runs import CURVE, assert_complete, log, otel, start, sync, whole_run
 from tests.destinations.otel.servers import HttpServer
 from tests.probes import notices
@@ -103,6 +104,16 @@ def test_the_defaults():
     assert urls() == ["http://localhost:4318/v1/metrics", "http://localhost:4318/v1/logs"]
     assert urls(protocol="grpc") == ["http://localhost:4317"] * 2
     assert (bt.OTel().interval, routes()["metrics"].timeout) == (1, 10)
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, [1, 3, 1]), (2, [2, 2, 2])])
+def test_a_run_that_logs_very_often_is_sent_less_often_unless_told(given, expected):
+    destination, intervals = bt.OTel(export_interval=given), []
+    for calls in (499, 500, 0):
+        destination.write([Scalars(0, 0, 1.0, bt.Level.BATCH, {}, ("loss",), (1.0,))] * calls)
+        destination.after_interval()
+        intervals.append(destination.interval)
+    assert intervals == expected
 
 
 def test_a_run_configured_by_the_environment(http, env):
