@@ -91,8 +91,8 @@ def one_millisecond() -> Callable[[], float]:
 def run(root: Path, receiver: Receiver) -> Iterator[Result]:
     torch.set_num_threads(1)
     train = one_millisecond()
-    # At its usual five seconds, Rerun's deliveries would miss most turns, and so the median.
-    with patch.object(bt.Rerun, "interval", 1.0):
+    # At their usual pace, these two's deliveries would miss most turns, and so the median.
+    with patch.object(bt.Rerun, "interval", 1.0), patch.object(bt.OTel, "interval", 1.0):
         turns = {
             "no logging (the control)": Turn(train, None, STEPS),
             "the journal only": Turn(train, Ours(root), STEPS),
