@@ -15,7 +15,7 @@ SAMPLE = [
     "tests/reliability/test_children.py",
     "tests/health/test_black_box.py",
     "-m",
-    "not slow and not matrix",
+    "not matrix",
 ]
 CORE = [
     *(f"tests/{room}" for room in ("run", "journal", "read", "delivery", "health")),
@@ -46,4 +46,4 @@ print(multiprocessing.get_start_method())
 def test_the_suite_passes(tests):
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={os.getcwd()}/inner"]
     printed = python("-m", "pytest", *options, *tests, env=ELSEWHERE, cwd=ROOT)
-    assert int(re.search(r"(\d+) passed", printed)[1]) > 20
+    assert int(re.search(r"(\d+) passed", printed)[1]) > 50
