@@ -59,12 +59,16 @@ class Sample(NamedTuple):
 
 
 class Turn:
-    def __init__(self, train: Callable[[], float], logger: Logger | None, steps: int) -> None:
-        self.train, self.logger, self.steps = train, logger, steps
+    def __init__(self, logger: Logger | None, steps: int) -> None:
+        self.logger, self.steps = logger, steps
         self.data = loggers.metrics()
-        self.step = 0
+        self.step, self.batch = 0, 256
+        self.train = training_step(self.batch)
 
     def __call__(self) -> Sample:
+        for _ in range(3):  # the machine changes speed, and a longer step would flatter us
+            self.batch = max(1, round(self.batch * 1e-3 / seconds_of(self.train, 100).mean()))
+            self.train = training_step(self.batch)
         before = seconds_of(self.train, self.steps // 2)
         step = self._logged_step if self.logger else self.train
         # Not timed: it builds up the backlog that the timed steps leave behind.
@@ -81,24 +85,16 @@ class Turn:
         self.step += 1
 
 
-def one_millisecond() -> Callable[[], float]:
-    """The step whose batch size makes it last nearest to 1 ms on this machine."""
-    steps = [training_step(batch) for batch in range(32, 800, 32)]
-    times = np.min([[np.median(seconds_of(step, 30)) for step in steps] for _ in range(5)], axis=0)
-    return steps[np.abs(times - 1e-3).argmin()]
-
-
 def run(root: Path, receiver: Receiver) -> Iterator[Result]:
     torch.set_num_threads(1)
-    train = one_millisecond()
     # At their usual pace, these two's deliveries would miss most turns, and so the median.
     with patch.object(bt.Rerun, "interval", 1.0), patch.object(bt.OTel, "interval", 1.0):
         turns = {
-            "no logging (the control)": Turn(train, None, STEPS),
-            "the journal only": Turn(train, Ours(root), STEPS),
-            OURS: Turn(train, Ours(root, THREE, receiver), STEPS),
-            WITH_WANDB: Turn(train, Ours(root, FOUR, receiver), STEPS),
-            "the four SDKs in a row": Turn(train, loggers.Sdks(root, FOUR, receiver), STEPS // 5),
+            "no logging (the control)": Turn(None, STEPS),
+            "the journal only": Turn(Ours(root), STEPS),
+            OURS: Turn(Ours(root, THREE, receiver), STEPS),
+            WITH_WANDB: Turn(Ours(root, FOUR, receiver), STEPS),
+            "the four SDKs in a row": Turn(loggers.Sdks(root, FOUR, receiver), STEPS // 5),
         }
         logging = [turn for turn in turns.values() if turn.logger]
         for turn in logging:
