@@ -205,7 +205,7 @@ def test_oversized_parameters_are_refused_unread_and_alone(huge, caplog):
     assert ["'model/vocabulary'" in n and "at most" in n for n in notices(caplog)] == [True]
 
 
-@pytest.mark.slow
+@pytest.mark.matrix
 def test_a_call_of_99_000_long_names_is_stored():
     data = {f"{n:0700}": float(n) for n in range(99_000)}
     with bt.Run(dir="run") as run:

@@ -108,7 +108,10 @@ def test_each_start_in_a_job_has_its_own_name_and_the_jobs_result(app):
     assert (note(1).status, note(1).result, len(note(1).runs)) == ("finished", 1.5, 3)
 
 
-@pytest.mark.parametrize("subdir", ["${hydra.job.num}", "${hydra.job.id}", "${run_name:}"])
+@pytest.mark.parametrize(
+    "subdir",
+    ["${hydra.job.num}", "${run_name:}", pytest.param("${hydra.job.id}", marks=pytest.mark.matrix)],
+)
 def test_only_unfinished_jobs_are_run_with_their_numbers_and_folders(app, subdir):
     sweep = ["seed=0,1,2,3,4", f"hydra.sweep.subdir={subdir}"]
     app.launch(*sweep, task=failing(app, 1), code=1)

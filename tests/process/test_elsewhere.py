@@ -10,13 +10,7 @@ from tests.programs import python
 
 ROOT = Path(__file__).parents[2]
 ELSEWHERE = {"PYTHONPATH": str(Path(__file__).parent / "elsewhere")}
-SAMPLE = [
-    "tests/reliability/test_signals.py",
-    "tests/reliability/test_children.py",
-    "tests/health/test_black_box.py",
-    "-m",
-    "not matrix",
-]
+SAMPLE = ["tests/reliability/test_children.py", "tests/health/test_black_box.py"]
 CORE = [
     *(f"tests/{room}" for room in ("run", "journal", "read", "delivery", "health")),
     *(f"tests/reliability/test_{name}.py" for name in ("signals", "endings", "children", "resume")),
@@ -46,4 +40,4 @@ print(multiprocessing.get_start_method())
 def test_the_suite_passes(tests):
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={os.getcwd()}/inner"]
     printed = python("-m", "pytest", *options, *tests, env=ELSEWHERE, cwd=ROOT)
-    assert int(re.search(r"(\d+) passed", printed)[1]) > 50
+    assert int(re.search(r"(\d+) passed", printed)[1]) > 30

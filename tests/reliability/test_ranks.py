@@ -145,7 +145,7 @@ def test_spawned_ranks_are_known_by_their_process_group():
     assert [bt.load(the_run(), rank=rank).last["rank"] for rank in (0, 1)] == [0, 1]
 
 
-@pytest.mark.slow
+@pytest.mark.matrix
 def test_the_ranks_that_lightning_starts_join_each_run_of_their_parent():
     program = """
         import hydra, lightning, torch
