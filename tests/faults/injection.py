@@ -4,7 +4,7 @@ import builtins
 import errno
 import functools
 import io
-import mmap
+import multiprocessing
 import os
 import pathlib
 import re
@@ -71,12 +71,19 @@ class Injector:
     Without a fault, it lists the operations.
     """
 
-    def __init__(self, root, fault):
-        self.root = f"{root}/"
+    def __init__(self, root, fault, begun=None):
+        self.root = os.path.join(root, "")
         self._fault = fault
-        self._begun = mmap.mmap(-1, 1)
+        self._begun = begun or multiprocessing.RawArray("b", 1)
         self._files = {}
         self._installed = False
+
+    def __reduce__(self):
+        return Injector, (self.root, self._fault, self._begun)
+
+    def watches(self, process):
+        """Whether that process's operations are counted, or the fault begins in one of them."""
+        return not self._fault or self._fault.operation.process == process
 
     @property
     def reached(self):

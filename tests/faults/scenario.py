@@ -1,6 +1,7 @@
 """A job that uses everything: two ranks, two kinds of child, a restart, and `sync`.
 
-Every process is forked from one that has the imports and no run, which makes a pass cheap.
+The processes are forked from one that has the imports and no run, which makes a pass cheap. So is
+the spawned child, in the passes that are not about its own operations.
 """
 
 import json
@@ -9,7 +10,7 @@ import pickle
 import signal
 import sys
 import traceback
-from multiprocessing import Pipe
+from multiprocessing import Pipe, get_context
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,7 @@ class Scenario:
         self.folder, self.root = folder, folder / "root"
         self._injector, self._endpoint = injector, endpoint
         self._notes = {}
+        self._spawns = bool(injector and injector.watches("spawned"))
 
     def play(self, stages):
         for stage in stages:
@@ -92,10 +94,8 @@ class Scenario:
             handle = None
         if handle:
             os.waitpid(self.start(f"rank1-{attempt}", self._other_rank, attempt), 0)
-            if not attempt:
-                # As under forkserver, it shares no memory with the run and gets it by pickle.
-                child = self.start("spawned", lambda h: self._child(pickle.loads(h), 2), handle)
-                os.waitpid(child, 0)
+            if not attempt and not self._spawns:
+                os.waitpid(self.start("spawned", self._spawned, handle), 0)
             ours.send_bytes(b"go on")
         os.waitpid(trainer, 0)
 
@@ -135,8 +135,13 @@ class Scenario:
         run.flush()
         if not attempt:
             os.waitpid(self.start("forked", self._child, run, 1), 0)
-        director.send_bytes(pickle.dumps(run))
+        director.send_bytes(handle := pickle.dumps(run))
         director.recv_bytes()
+        if not attempt and self._spawns:
+            arguments = ("spawned", self._spawned, handle)
+            (child := get_context("spawn").Process(target=self.act, args=arguments)).start()
+            child.join()
+            assert child.exitcode == 0
         for step in steps:
             self._log(run, step, loss=100.0 * attempt + step + 0.5)
         run.close("finished" if attempt else "preempted")
@@ -145,6 +150,9 @@ class Scenario:
         if run := self._open(1, attempt):
             self._log(run, attempt, load=2000.5 + attempt)
             run.close("finished" if attempt else "preempted")
+
+    def _spawned(self, handle):
+        self._child(pickle.loads(handle), 2)
 
     def _child(self, run, number):
         self._notes.update(id=run.id, rank=0)
