@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import torch
 from benchmarks import loggers
 from benchmarks.loggers import THREE, Floor, Logger, Ours
 from benchmarks.measure import Result, Spread, at_most, print_table, ratio
-from benchmarks.training import training_step
+from benchmarks.training import resized, training_step
 from examples.digits.receiver import Receiver
 
 ROUNDS, STEPS = 7, 6000
@@ -39,7 +39,6 @@ def run(root: Path, receiver: Receiver) -> Iterator[Result]:
 def measure(root: Path, receiver: Receiver, in_receiver: list[float]) -> Iterator[Result]:
     torch.set_num_threads(1)
     data, clock, batch = loggers.metrics(), time.thread_time, 256
-    train = training_step(batch)
     # These are the caller's thread and the receiver's.
     other_threads, other_processes = threading.enumerate(), psutil.Process().children()
     ours, floor = Ours(root, THREE, receiver), Floor(root)
@@ -55,7 +54,7 @@ def measure(root: Path, receiver: Receiver, in_receiver: list[float]) -> Iterato
         total -= sum(threads.pop(thread, 0.0) for thread in other_threads) + sum(in_receiver)
         return Counter({ELSEWHERE: total, **{f"`{t.name}`": s for t, s in threads.items()}})
 
-    def loop(logger: Logger, steps: range) -> tuple[float, float]:
+    def loop(train: Callable[[], float], logger: Logger, steps: range) -> tuple[float, float]:
         in_steps = in_log = 0.0
         for step in steps:
             started = clock()
@@ -68,17 +67,16 @@ def measure(root: Path, receiver: Receiver, in_receiver: list[float]) -> Iterato
         return in_steps / len(steps), in_log / len(steps)
 
     def turn(number: int) -> dict[str, float]:
-        nonlocal batch, train
-        for _ in range(3):  # the machine changes speed, and a longer step would flatter us
-            batch = max(1, round(batch * 1e-3 / loop(floor, range(300))[0]))
-            train = training_step(batch)
+        nonlocal batch
+        batch = resized(batch, lambda train: loop(train, floor, range(300))[0])
+        train = training_step(batch)
         ours.flush()
         before = background()
-        step, log = loop(ours, range(number * STEPS, (number + 1) * STEPS))
+        step, log = loop(train, ours, range(number * STEPS, (number + 1) * STEPS))
         ours.flush()
         time.sleep(0.1)  # the receiver's last thread ends
         spent = {name: seconds / STEPS for name, seconds in (background() - before).items()}
-        return {STEP: step, FLOOR: loop(floor, range(1000))[1], LOG: log, **spent}
+        return {STEP: step, FLOOR: loop(train, floor, range(1000))[1], LOG: log, **spent}
 
     _, *turns = map(turn, range(ROUNDS + 1))  # in the first, the workers import their SDKs
     ours.close()

@@ -44,6 +44,16 @@ def training_step(batch: int) -> Callable[[], float]:
     return step
 
 
+def resized(batch: int, seconds: Callable[[Callable[[], float]], float]) -> int:
+    """The batch size at which a step now takes 1 ms, as `seconds` times it.
+
+    Each round asks again: the machine changes speed, and a longer step would flatter us.
+    """
+    for _ in range(3):
+        batch = max(1, round(batch * 1e-3 / seconds(training_step(batch))))
+    return batch
+
+
 def seconds_of(step: Callable[[], object], count: int) -> np.ndarray:
     marks = [time.perf_counter()]
     for _ in range(count):
@@ -63,12 +73,10 @@ class Turn:
         self.logger, self.steps = logger, steps
         self.data = loggers.metrics()
         self.step, self.batch = 0, 256
-        self.train = training_step(self.batch)
 
     def __call__(self) -> Sample:
-        for _ in range(3):  # the machine changes speed, and a longer step would flatter us
-            self.batch = max(1, round(self.batch * 1e-3 / seconds_of(self.train, 100).mean()))
-            self.train = training_step(self.batch)
+        self.batch = resized(self.batch, lambda train: seconds_of(train, 100).mean())
+        self.train = training_step(self.batch)
         before = seconds_of(self.train, self.steps // 2)
         step = self._logged_step if self.logger else self.train
         # Not timed: it builds up the backlog that the timed steps leave behind.
