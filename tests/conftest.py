@@ -59,17 +59,23 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection goes through torch, Lightning and the SDKs again
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_sessionfinish(session):
+    yield  # past the summary, as a log's end is all that some people get to see
     before = session.stash.get(_FILES_AT_START, None)
     if before is not None and (left := _checkout(session.config.rootpath) - before):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
         reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-        reporter.write_line(f"\nThe tests left files in the checkout: {sorted(left)}", red=True)
+        reporter.write_line(f"The tests left files in the checkout: {sorted(left)}", red=True)
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_cache(tmp_path_factory):
-    os.environ["BURN_TELEMETRY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _outside_the_checkout(tmp_path_factory):
+    """Shared fixtures run before a test has its folder, and MLflow remembers the first it saw."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BURN_TELEMETRY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.chdir(tmp_path_factory.mktemp("between-tests"))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,16 @@ def test_the_suite_fails_when_it_leaves_a_file_in_the_checkout():
     Path("tests").mkdir()
     shutil.copy(ROOT / "tests/conftest.py", "tests")
     stray = Path("outputs").absolute()
-    Path("tests/test_a.py").write_text(f"import os\ndef test_a(): os.makedirs('{stray}/a/b')\n")
+    Path("tests/test_a.py").write_text(f"""
+import os, pytest
+
+@pytest.fixture(scope="module")
+def shared():
+    open("of-a-shared-fixture", "w").close()
+
+def test_a(shared):
+    os.makedirs('{stray}/a/b')
+""")
     printed = python("-m", "pytest", code=1, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert "1 passed" in printed
-    assert "left files in the checkout: ['!! outputs/']" in printed
+    assert printed.endswith("left files in the checkout: ['!! outputs/']\n")
