@@ -67,7 +67,10 @@ def route_for(
         return None
     if not _is_repeatable(values, shape.types):
         return None
-    return (level, *names, *map(type, values)), _unwrapper(values, shape.types)
+    types = tuple(map(type, values))
+    if counters is None and set(types) == {float}:
+        types = ()
+    return (level, *names, *types), _unwrapper(values, shape.types)
 
 
 def _is_repeatable(values: Sequence[Any], types: str) -> bool:

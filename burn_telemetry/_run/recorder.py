@@ -60,9 +60,8 @@ class Recorder:
         self.observers, self.resume = self.clock.observers, self.clock.resume
         self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer.side)
         self.on_rewind: Callable[[Rollback], None] | None = None
-        self._append = writer.append
-        #: By a call's level, names and types: its packer, its prefix, what unwraps its tensors,
-        #: and its last step.
+        #: By a call's level, names and, unless all are floats, types: its packer, its prefix, what
+        #: unwraps its tensors, and its last step.
         self._routes: dict[object, list[Any]] = {}
         self._loose_streak = 0
         self._backlog = Backlog(self.lock, self._note_loss)
@@ -104,7 +103,13 @@ class Recorder:
             try:
                 values = data.values()
                 if counters is None:
-                    key = (level, *data, *map(type, values))
+                    # After a training step the caches are cold, and this loop beats `map` by far.
+                    for value in values:
+                        if type(value) is not float:
+                            key = (level, *data, *map(type, values))
+                            break
+                    else:
+                        key = (level, *data)
                 else:
                     values = (*values, *counters.values())
                     key = (level, *data, None, *counters, *map(type, values))
@@ -123,7 +128,7 @@ class Recorder:
                 elif at >= last:
                     clock.step = route[3] = at
                     clock.epoch = during
-                    self._append(row + _checksum(crc32(row)))
+                    self.writer.append(row + _checksum(crc32(row)))
                     return
                 else:
                     clock.reached.update(dict.fromkeys(data, last))
@@ -249,7 +254,7 @@ class Recorder:
         frame = event_frame(record, self.media)
         with self.lock:
             self.check_open()
-            self.submit(lambda: self._append(frame))
+            self.submit(lambda: self.writer.append(frame))
 
     def submit(self, action: Callable[[], object], transfer: Transfer | None = None) -> None:
         """Does `action` after `transfer` and all earlier actions. The caller holds the lock."""
@@ -263,7 +268,8 @@ class Recorder:
     def poll(self) -> None:
         """Stores what has become due. It calls no device from a thread that did not log to it."""
         self.spans.flush(only_if_due=True)
-        self._backlog.poll()
+        if self._backlog:
+            self._backlog.poll()
 
     def settle(self, timeout: float, *, give_up: bool = False) -> bool:
         """Stores all that is waiting; returns whether the devices delivered in time."""
@@ -300,7 +306,7 @@ class Recorder:
     def _store_media(self, record: Media) -> None:
         name, value = record.name, record.value
         try:
-            self._append(event_frame(record, self.media))
+            self.writer.append(event_frame(record, self.media))
         except ValueError as error:
             self.skip(name, value, str(error))
         except OSError as error:
@@ -308,7 +314,7 @@ class Recorder:
             self._note_loss(f"{name!r} at step {record.step} is not stored: {error.strerror}")
 
     def _note_loss(self, text: str) -> None:
-        self._append(event_frame(Problem(_now(), self.redactor.text(text), dropped=1)))
+        self.writer.append(event_frame(Problem(_now(), self.redactor.text(text), dropped=1)))
 
     def _learn(self, shape: Shape, data: Any, level: Any, counters: Any) -> None:
         """Lets later calls like this one take the fast path."""
