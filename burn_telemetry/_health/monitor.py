@@ -117,7 +117,10 @@ class Monitor:
     def _read_journal(self, budget: float) -> None:
         """For up to `budget` seconds of CPU, so that a flood of rows does not slow the training."""
         checks_values, until = "non_finite" in self._detectors, time.thread_time() + budget
-        while (checks_values or not self._alone) and time.thread_time() < until:
+        scanner = self._reader.scanner
+        # Only to the present end: there is always one more row, which would cost a whole pass.
+        end = scanner.source.size() if checks_values or not self._alone else 0
+        while scanner.offset < end and time.thread_time() < until:
             records = skim(self._reader, every_row=self._non_finite.is_following)
             if records is None:
                 return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
+import time
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._health.black_box import OUTPUT_AT, BlackBox, Reading
@@ -17,6 +18,8 @@ from burn_telemetry._process.dumps import Dumps
 
 # The streams are the process's, so of several open runs the first has them.
 _streams = threading.Lock()
+# How often the timer is put off within its own length, at most.
+_POSTPONEMENTS = 20
 
 
 class BlackBoxRecorder:
@@ -26,6 +29,7 @@ class BlackBoxRecorder:
         self._dumps: Dumps | None = None
         self._tee = None
         self._timer = gil_timer(settings.stall_after)
+        self._postpone_at = 0.0
         try:
             self._box = box = BlackBox(segment)
         except OSError:
@@ -51,8 +55,10 @@ class BlackBoxRecorder:
         if self._tee is not None and not self._tee.is_running():
             self._end_capture()  # or the program would block on a full pipe
             warn("capture_output has ended, as its process was killed.")
-        if (box := self._box) is None or self._dumps is None:
+        now = time.monotonic()
+        if (box := self._box) is None or self._dumps is None or now < self._postpone_at:
             return ""
+        self._postpone_at = now + self._timer / _POSTPONEMENTS
         self._dumps.postpone(self._timer, thread)
         with contextlib.suppress(OSError):  # the journal's writer reports a failing disk
             return box.take_dump()

@@ -12,7 +12,7 @@ from burn_telemetry._journal.frames import EVENT, KIND_AT, LOOSE_ROW, ROW, ROW_P
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._model.records import Scalars, ScalarTable
 
-_FRAMES_AT_ONCE, _FEW = 1000, 200
+_FRAMES_AT_ONCE, _FEW = 2000, 200
 _ALERT = b'{"type":"alert"'
 _prefix, _kind = itemgetter(slice(ROW_PREFIX)), itemgetter(KIND_AT)
 

@@ -14,8 +14,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 def resident() -> int | None:
     """In bytes. Without /proc it is the peak so far."""
-    with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as file:  # not Linux
-        return int(file.read().split()[1]) * mmap.PAGESIZE
+    with contextlib.suppress(OSError), open("/proc/self/statm", "rb", 0) as file:  # not Linux
+        return int(file.read(256).split()[1]) * mmap.PAGESIZE
     if sys.platform == "win32":
         return None
     import resource

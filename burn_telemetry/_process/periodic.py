@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +17,9 @@ class Periodic:
 
     def __init__(self, tasks: Sequence[PeriodicTask], name: str) -> None:
         self._tasks = tasks
-        self._stop: queue.SimpleQueue[None] = queue.SimpleQueue()
+        # Held until `stop`. Unlike an `Event`, it is safe to use from a signal handler.
+        self._running = threading.Lock()
+        self._running.acquire()
         self._thread = threading.Thread(target=self._main, name=name, daemon=True)
 
     def start(self) -> None:
@@ -30,7 +31,8 @@ class Periodic:
 
     def stop(self, timeout: float) -> bool:
         """Whether the tasks have ended."""
-        self._stop.put(None)
+        with contextlib.suppress(RuntimeError):  # it has been told already
+            self._running.release()
         if threading.current_thread() is not self._thread:
             self._thread.join(min(timeout, threading.TIMEOUT_MAX / 2))
         return not self._thread.is_alive()
@@ -38,9 +40,7 @@ class Periodic:
     def _main(self) -> None:
         once = Once()
         due = [time.monotonic() + interval for interval, _ in self._tasks]
-        while True:
-            with contextlib.suppress(queue.Empty):  # not stopped, and a task is due
-                return self._stop.get(timeout=max(0.0, min(due) - time.monotonic()))
+        while not self._running.acquire(timeout=max(0.0, min(due) - time.monotonic())):
             for index, (interval, task) in enumerate(self._tasks):
                 if due[index] <= time.monotonic() + interval / 10:
                     try:
