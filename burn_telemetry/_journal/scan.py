@@ -76,16 +76,19 @@ def are_intact(data: bytes, ends: NDArray[Any]) -> bool:
     return crc32(copy) == 0
 
 
-def _rows_like(row: bytes, data: bytes, start: int, most: int) -> bytes:
-    """The rows from `start` on that have the shape of `row`; none unless all are intact."""
+def _rows_like(row: bytes, data: bytes, start: int, count: int) -> bytes:
+    """Up to `count` rows from `start` on with the shape of `row`; none unless all are intact."""
     size = len(row)
-    if size < ROW_PREFIX + CHECKSUM.size or (count := min(most, (len(data) - start) // size)) < 1:
+    if size < ROW_PREFIX + CHECKSUM.size or count < 1:
         return b""
-    alike = np.ndarray(count, f"S{ROW_PREFIX}", data, start, size) == row[:ROW_PREFIX]
-    if not (count := count if alike.all() else int(alike.argmin())):
-        return b""
-    rows = data[start : start + count * size]
-    return rows if are_intact(rows, np.arange(1, count + 1) * size) else b""
+    for at in reversed(range(ROW_PREFIX)):  # the shape's id is the likeliest to differ
+        column, byte = data[start + at : start + count * size : size], row[at : at + 1]
+        if column != byte * count and not (count := count - len(column.lstrip(byte))):
+            return b""
+    copy = bytearray(rows := data[start : start + count * size])
+    checksums = np.ndarray(count, "<u4", copy, size - CHECKSUM.size, size)
+    checksums ^= NEUTRAL
+    return b"" if crc32(copy) else rows
 
 
 class Scanner:
@@ -95,6 +98,8 @@ class Scanner:
         self.source = source
         self.offset = offset
         self.damaged: list[tuple[int, int]] = []
+        #: How many rows of one size came last, and that size.
+        self._streak = (0, 0)
 
     def __iter__(self) -> Iterator[list[bytes]]:
         """Batches up to the journal's present end, even if it grows meanwhile."""
@@ -113,7 +118,7 @@ class Scanner:
         data = self.source.read(self.offset, max(0, min(most_bytes, end - self.offset)))
         frames: list[bytes] = []
         at, last_head, unpack = 0, len(data) - HEAD.size, HEAD.unpack_from
-        streak = last_size = 0
+        streak, last_size = self._streak
         while at <= last_head and len(frames) < most_frames:
             magic, size, kind = unpack(data, at)
             frame = data[at : at + size]
@@ -124,11 +129,14 @@ class Scanner:
             if joined and kind == ROW:
                 streak, last_size = streak + 1 if size == last_size else 0, size
                 if streak >= _STREAK:
-                    streak, most = 0, min(_LONGEST_JOIN, most_frames - len(frames))
+                    most = min(_LONGEST_JOIN, most_frames - len(frames), (len(data) - at) // size)
                     if more := _rows_like(frame, data, at, most):
                         frames.append(more)
                         most_frames -= len(more) // size - 1
                         at += len(more)
+                    if len(more) < most * size:
+                        streak = 0
+        self._streak = streak, last_size
         if frames or not data:
             self.offset += at
             return frames

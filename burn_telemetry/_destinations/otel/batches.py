@@ -72,7 +72,7 @@ class Batches:
             return Encoded(None, gauges, [])
 
         rows = ScalarColumns.of(kept)
-        sampled = {shape for shape in set(rows.names) if _is_system_sample(shape)}
+        sampled = {shape for shape in {record.names for record in kept} if _is_system_sample(shape)}
         steps = rows.steps
         if sampled:
             steps = np.where([shape in sampled for shape in rows.names], _NO_STEP, steps)

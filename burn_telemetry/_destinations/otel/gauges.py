@@ -69,11 +69,11 @@ class GaugePoints:
         points["time"] = columns.stamps[chosen] * NANOSECONDS
         points["tag"] = columns.tags[chosen]
         points["bits"] = columns.bits[chosen]
-        data = points.tobytes()
+        data = points.view(np.uint8).data
 
-        starts = np.flatnonzero(np.diff(series, prepend=-1))
-        offsets = [*(starts * _POINT.itemsize).tolist(), len(data)]
-        pieces: list[bytes] = []
+        starts = [0, *(np.flatnonzero(series[1:] != series[:-1]) + 1).tolist()]
+        offsets = [*(start * _POINT.itemsize for start in starts), len(data)]
+        pieces: list[bytes | memoryview] = []
         for number, start, end in zip(series[starts].tolist(), offsets, offsets[1:], strict=False):
             description, gauge = self._descriptions[number], head(_GAUGE_FIELD, end - start)
             size = len(description) + len(gauge) + end - start
@@ -120,6 +120,8 @@ class Gauges:
         self, rows: Sequence[tuple[str, ...]], known: dict[tuple[str, ...], bytes]
     ) -> NDArray[np.int32]:
         """The series of every name in `rows`, end to end."""
+        if _are_alike(rows):
+            return np.tile(self._number(rows[:1], known), len(rows))
         try:
             return np.frombuffer(b"".join(map(known.__getitem__, rows)), np.int32)
         except KeyError:
@@ -139,5 +141,12 @@ class Gauges:
         return self._numbers[name]
 
 
+def _are_alike(rows: Sequence[tuple[str, ...]]) -> bool:
+    """Comparing a table's names with themselves costs far less than hashing them."""
+    return len(rows) > 1 and rows.count(rows[0]) == len(rows)
+
+
 def _repeated(stamps: NDArray[np.int64], rows: Sequence[tuple[str, ...]]) -> NDArray[np.int64]:
+    if _are_alike(rows):
+        return np.repeat(stamps, len(rows[0]))
     return np.repeat(stamps, np.fromiter(map(len, rows), np.intp, len(rows)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
@@ -92,17 +93,20 @@ class Numbers:
             times = timelines(block.clocks)
             for index, name in enumerate(names):
                 sources[name, counters].append((block, times, index))
+        one_each = functools.cache(lambda count: pa.array(np.arange(count + 1, dtype=np.int32)))
         for (name, _), found in sources.items():
             block, times, index = found[0]
             if len(found) > 1:
                 block = _join([b._replace(values=b.values[i : i + 1]) for b, _, i in found])
                 times, index = timelines(block.clocks), 0
-            offsets = np.arange(len(block.order) + 1, dtype=np.int32)
-            values = pa.ListArray.from_arrays(offsets, pa.array(block.values[index]))
+            values = pa.array(np.ascontiguousarray(block.values[index]))
+            values = pa.ListArray.from_arrays(one_each(len(values)), values)
             yield name, times, [ReadyComponent(_SCALARS, values)]
 
 
 def _join(blocks: list[_Block]) -> _Block:
+    if len(blocks) == 1:
+        return blocks[0]
     order = np.concatenate([block.order for block in blocks])
     rank = np.argsort(order, kind="stable")
     return _Block(

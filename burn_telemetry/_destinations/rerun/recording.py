@@ -26,8 +26,13 @@ _MOST_SHOWN = {True: layout.MOST_PLOTS, False: layout.MOST_MEDIA}
 
 def new_stream(application: str, run: RunInfo) -> rr.RecordingStream:
     """Never the global stream, which is the program's own. All ranks share one recording."""
-    application = compat.application_id(application)
-    return rr.RecordingStream(application, recording_id=recording_id(run), send_properties=False)
+    return rr.RecordingStream(
+        compat.application_id(application),
+        recording_id=recording_id(run),
+        send_properties=False,
+        # We flush it ourselves, so its thread need not wake five times a second.
+        batcher_config=rr.ChunkBatcherConfig(flush_tick=3600.0),
+    )
 
 
 class Recording:
