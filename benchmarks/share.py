@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
@@ -17,10 +18,12 @@ import torch
 from benchmarks import loggers
 from benchmarks.loggers import THREE, Floor, Logger, Ours
 from benchmarks.measure import Result, Spread, at_most, print_table, ratio
-from benchmarks.training import resized, training_step
+from benchmarks.training import training_step
 from examples.digits.receiver import Receiver
 
-ROUNDS, STEPS = 7, 6000
+# A round ends with a flush, so that all its points are paid for. A training has no such extra
+# deliveries, so a round is several times the longest interval of a destination.
+ROUNDS, STEPS, WARM_UP, STRETCH = 5, 20_000, 6000, 500
 STEP, LOG, FLOOR, ELSEWHERE = "the step", "`log`", "the floor", "all our threads and processes"
 
 
@@ -66,22 +69,29 @@ def measure(root: Path, receiver: Receiver, in_receiver: list[float]) -> Iterato
             in_steps += trained - started
         return in_steps / len(steps), in_log / len(steps)
 
-    def turn(number: int) -> dict[str, float]:
+    def paced(logger: Logger, steps: range) -> tuple[float, float]:
+        """As `loop`. The machine changes speed, so each stretch sizes the next one's step."""
         nonlocal batch
-        batch = resized(batch, lambda train: loop(train, floor, range(300))[0])
-        train = training_step(batch)
-        ours.flush()
+        stretches = []
+        for start in range(0, len(steps), STRETCH):
+            stretches.append(loop(training_step(batch), logger, steps[start : start + STRETCH]))
+            batch = max(1, round(batch * 1e-3 / stretches[-1][0]))
+        return fmean(step for step, _ in stretches), fmean(log for _, log in stretches)
+
+    def turn(steps: range) -> dict[str, float]:
         before = background()
-        step, log = loop(train, ours, range(number * STEPS, (number + 1) * STEPS))
+        step, log = paced(ours, steps)
         ours.flush()
         time.sleep(0.1)  # the receiver's last thread ends
-        spent = {name: seconds / STEPS for name, seconds in (background() - before).items()}
-        return {STEP: step, FLOOR: loop(train, floor, range(1000))[1], LOG: log, **spent}
+        spent = {name: seconds / len(steps) for name, seconds in (background() - before).items()}
+        return {STEP: step, FLOOR: paced(floor, range(2 * STRETCH))[1], LOG: log, **spent}
 
-    _, *turns = map(turn, range(ROUNDS + 1))  # in the first, the workers import their SDKs
+    turn(range(WARM_UP))  # the workers import their SDKs
+    end = WARM_UP + ROUNDS * STEPS
+    turns = [turn(range(start, start + STEPS)) for start in range(WARM_UP, end, STEPS)]
     ours.close()
     floor.close()
-    ours.verify((ROUNDS + 1) * STEPS * len(data))
+    ours.verify(end * len(data))
     cost = {name: [found.get(name, 0.0) for found in turns] for name in turns[0]}
     rows = [(name, Spread.of(s * 1e6 for s in seconds)) for name, seconds in cost.items()]
     print_table(("CPU time for each step", "µs"), rows)
