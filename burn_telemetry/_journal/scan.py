@@ -85,10 +85,8 @@ def _rows_like(row: bytes, data: bytes, start: int, count: int) -> bytes:
         column, byte = data[start + at : start + count * size : size], row[at : at + 1]
         if column != byte * count and not (count := count - len(column.lstrip(byte))):
             return b""
-    copy = bytearray(rows := data[start : start + count * size])
-    checksums = np.ndarray(count, "<u4", copy, size - CHECKSUM.size, size)
-    checksums ^= NEUTRAL
-    return b"" if crc32(copy) else rows
+    rows = data[start : start + count * size]
+    return rows if are_intact(rows, np.arange(1, count + 1) * size) else b""
 
 
 class Scanner:
