@@ -44,13 +44,13 @@ def training_step(batch: int) -> Callable[[], float]:
     return step
 
 
-def resized(batch: int, seconds: Callable[[Callable[[], float]], float]) -> int:
-    """The batch size at which a step now takes 1 ms, as `seconds` times it.
+def resized(batch: int) -> int:
+    """The batch size at which a step now takes 1 ms.
 
     Each round asks again: the machine changes speed, and a longer step would flatter us.
     """
     for _ in range(3):
-        batch = max(1, round(batch * 1e-3 / seconds(training_step(batch))))
+        batch = max(1, round(batch * 1e-3 / seconds_of(training_step(batch), 100).mean()))
     return batch
 
 
@@ -75,7 +75,7 @@ class Turn:
         self.step, self.batch = 0, 256
 
     def __call__(self) -> Sample:
-        self.batch = resized(self.batch, lambda train: seconds_of(train, 100).mean())
+        self.batch = resized(self.batch)
         self.train = training_step(self.batch)
         before = seconds_of(self.train, self.steps // 2)
         step = self._logged_step if self.logger else self.train
