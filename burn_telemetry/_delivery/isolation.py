@@ -49,6 +49,8 @@ class Isolated:
 
     def __init__(self, destination: Destination) -> None:
         self.interval = destination.interval
+        #: The processor time that its helpers have spent in calls.
+        self.cpu_seconds = 0.0
         self._destination = destination
         self._process: Subprocess | None = None
         self._killed = False
