@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pkgutil
 import typing
@@ -11,11 +12,11 @@ from typing import Any
 
 from burn_telemetry._capture.redact import REDACTED, Redactor
 from burn_telemetry._delivery.cursor import Cursor
-from burn_telemetry._delivery.targets import judges_its_options
+from burn_telemetry._delivery.targets import judges_its_options, target_of
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import ConfigError
-from burn_telemetry._model.options import option_types
+from burn_telemetry._model.options import option_types, option_values
 
 
 class Untrusted(ConfigError):
@@ -40,16 +41,71 @@ def rebuild(cursor: Cursor, run_dir: Path, changes: Mapping[str, Any], trust: bo
         if isinstance(value, str) and Path in typing.get_args(types[name]):
             stored[name] = run_dir / value
     if not trust:
-        as_stored = kind(**stored)
-        if reason := as_stored.needs_trust(run_dir):
-            raise Untrusted(reason)
-        # Only free text can be an address: a choice, such as the protocol, cannot.
-        texts = [name for name in kind.address_options if types[name] in (str, str | None)]
-        named = [name for name in texts if stored.get(name) is not None]
-        theirs = [name for name in named if stored[name] != getattr(kind, name, None)]
-        if theirs and REDACTED in repr(Redactor().config(changes)):
-            raise Untrusted(f"your secret would go to the {theirs[0]} that the run's folder names")
+        _check_trust(kind(**stored), stored, changes, run_dir)
     return kind(**stored, **changes)
+
+
+def recall_for_chosen(
+    chosen: Destination, cursor: Cursor | None, run_dir: Path, trust: bool
+) -> Destination:
+    """A copy of a destination that the user named, for a run that may have had it before.
+
+    Where the user's options and variables are silent, it goes where the job's went.
+    """
+    if cursor is None or not cursor.ambient or cursor.target != target_of(type(chosen)):
+        return dataclasses.replace(chosen)
+    defaults = chosen.ambient_options({})
+    said = {n: v for n, v in chosen.ambient_options(os.environ).items() if v != defaults.get(n)}
+    if any(cursor.ambient.get(n, said[n]) != said[n] for n in chosen.address_options if n in said):
+        return dataclasses.replace(chosen, **said)  # another address, which gets the whole run
+    given = {name: value for name, value in option_values(chosen).items() if value}
+    ambient = {name: value for name, value in cursor.ambient.items() if name not in given}
+    return _recall(dataclasses.replace(chosen), cursor, ambient, given, run_dir, trust)
+
+
+def _recall(
+    destination: Destination,
+    cursor: Cursor,
+    ambient: Mapping[str, Any],
+    given: Mapping[str, Any],
+    run_dir: Path,
+    trust: bool,
+) -> Destination:
+    """Sets the options in `ambient`, unless this shell gives them the same values anyway.
+
+    `given` are the options that are the user's own words, and so need no trust.
+    """
+    options = option_values(destination)
+    here = Redactor().config(dict(destination.ambient_options(os.environ)))
+    recalled = {n: v for n, v in ambient.items() if n in options and here.get(n) != v}
+    for name, value in recalled.items():
+        if name in destination.address_options and REDACTED in repr(value):
+            raise ConfigError(advice_on_secret(cursor, name))
+    recalled = {name: value for name, value in recalled.items() if REDACTED not in repr(value)}
+    if not recalled:
+        return destination
+    if not trust:
+        theirs = {n: v for n, v in (options | recalled).items() if n not in given}
+        _check_trust(type(destination)(**theirs), theirs, given, run_dir)
+    destination = dataclasses.replace(destination, **recalled)
+    vars(destination)["_before_recall"] = {name: options[name] for name in recalled}
+    return destination
+
+
+def _check_trust(
+    as_stored: Destination, stored: Mapping[str, Any], given: Mapping[str, Any], run_dir: Path
+) -> None:
+    """Raises `Untrusted` unless the `stored` options are safe, also beside the user's `given`."""
+    if reason := as_stored.needs_trust(run_dir):
+        raise Untrusted(reason)
+    kind = type(as_stored)
+    types = option_types(kind)
+    # Only free text can be an address: a choice, such as the protocol, cannot.
+    texts = [name for name in kind.address_options if types[name] in (str, str | None)]
+    named = [name for name in texts if stored.get(name) is not None]
+    theirs = [name for name in named if stored[name] != getattr(kind, name, None)]
+    if theirs and REDACTED in repr(Redactor().config(given)):
+        raise Untrusted(f"your secret would go to the {theirs[0]} that the run's folder names")
 
 
 def lost_secrets(cursor: Cursor, changes: Mapping[str, Any]) -> list[str]:
