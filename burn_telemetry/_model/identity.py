@@ -33,6 +33,8 @@ class RunIdentity:
     child: Mapping[str, Any] = field(default_factory=dict)
     #: Equal for restarts of its job.
     fingerprint: str = ""
+    #: Whether this attempt was started by hand, with other code than made the run's last points.
+    changed_code: bool = False
     rank: int = 0
     world_size: int = 1
     host: str = ""
