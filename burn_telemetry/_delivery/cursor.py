@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -36,6 +37,8 @@ class Cursor:
         self.rank = int(description["rank"])
         self.target = str(description["target"])
         self.options: dict[str, Any] = dict(description["options"])
+        #: What the job's unset options took from its environment and working folder.
+        self.ambient: dict[str, Any] = dict(description.get("ambient", {}))
         self.address = str(description["address"])
         self._description = description
         self._name = f"{quote(self.key, safe='')}.r{self.rank}.json"
@@ -177,6 +180,10 @@ def describe(
     described: dict[str, dict[str, Any]] = {}
     for key, destination in destinations.items():
         options = option_values(destination)
+        # What `sync` recalled is stored as the job had it, so that the address stays the same.
+        ambient = {name: options[name] for name in destination._before_recall}
+        ambient |= destination.ambient_options(os.environ)
+        options |= destination._before_recall
         for name, value in options.items():
             if isinstance(value, Path) and value.is_relative_to(folder.path):
                 options[name] = value.relative_to(folder.path)  # so that the folder can be moved
@@ -185,6 +192,7 @@ def describe(
         options, target = redactor.config(options), target_of(type(destination))
         address = json.dumps([target, *(options[name] for name in destination.address_options)])
         described[key] = {"key": key, "target": target, "options": options, "address": address}
+        described[key]["ambient"] = redactor.config(ambient)
         described[key]["transient"] = destination.ends_with_process
     return described
 

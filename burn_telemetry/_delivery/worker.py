@@ -22,6 +22,7 @@ from burn_telemetry._delivery.retries import GiveUp, Retries
 from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._destinations.base import Destination
+from burn_telemetry._destinations.long_calls import thread_clock
 from burn_telemetry._journal.held import NOWHERE
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.errors import DeliveryError
@@ -80,6 +81,7 @@ class Worker:
         self._to_resend: list[Refusal] = []
         #: Where the journal could not be read. Starting again up to there is not progress.
         self._stuck_at: Position | None = None
+        self._cpu_clock: Callable[[], float] = lambda: 0.0
         self._thread = threading.Thread(target=self._main, name=f"bt-{run.key}", daemon=True)
         run.on_progress = self._progress
         destination.before_open(run)
@@ -111,7 +113,13 @@ class Worker:
     def join(self, timeout: float) -> None:
         self._thread.join(timeout)
 
+    def cpu_seconds(self) -> float:
+        """The processor time that serving the destination has taken so far. For any thread."""
+        helper = self._served.cpu_seconds if isinstance(self._served, Isolated) else 0.0
+        return self._cpu_clock() + helper
+
     def _main(self) -> None:
+        self._cpu_clock = thread_clock()
         try:
             while True:
                 with contextlib.suppress(_Moved):  # it is opened again in the new place

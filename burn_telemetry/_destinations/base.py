@@ -106,6 +106,8 @@ class Destination:
     ends_with_process: ClassVar[bool] = False
     #: Options under which it leaves no trace outside its run. `check` then writes a point to it.
     trial_options: ClassVar[Mapping[str, Any] | None] = None
+    #: Set by `sync`: the options that it filled from the run's `ambient_options`, as they were.
+    _before_recall: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -137,6 +139,17 @@ class Destination:
     def diagnose(self) -> Sequence[str]:
         """What would go wrong in a real run, for `burn-telemetry check`. Leaves no trace."""
         return ()
+
+    def ambient_options(self, environ: Mapping[str, str]) -> Mapping[str, Any]:
+        """The values that unset options take from `environ` and from the working folder.
+
+        They are stored when the run starts, and `sync` sets them as options, so that it reaches
+        the same place from any shell. Leave credentials out. It must be quick and must not raise.
+
+        Args:
+            environ: The environment variables to read, in place of `os.environ`.
+        """
+        return {}
 
     def before_open(self, run: RunInfo) -> None:
         """Called on the starting thread, before the worker that will call `open` exists."""

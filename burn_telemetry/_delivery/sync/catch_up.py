@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from burn_telemetry._delivery.sync.rebuild import (
     check_links,
     lost_secrets,
     rebuild,
+    recall_for_chosen,
 )
 from burn_telemetry._delivery.sync.twins import Twin, Twins
 from burn_telemetry._destinations.base import Destination
@@ -127,7 +127,7 @@ class Sync:
         if self.chosen is not None:
             if state.info.rank and self.chosen[key].ranks != "all":
                 return None
-            destination = dataclasses.replace(self.chosen[key])
+            destination = recall_for_chosen(self.chosen[key], stored, state.folder.path, self.trust)
         else:
             assert stored is not None
             changes = self.changes.get(key, {})
