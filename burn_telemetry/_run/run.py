@@ -60,6 +60,7 @@ class Run:
         name: str | None = None,
         config: Any = None,
         *,
+        id: str | None = None,
         project: str | None = None,
         tags: Sequence[str] = (),
         resume: Literal["auto", "never", "always"] = "auto",
