@@ -27,6 +27,8 @@ _ATTRIBUTES = (
 _RUN_KEYS = (*_ATTRIBUTES, "tag", "date", "dir", "sweep", "job", "result", "diverged")
 #: These mean the run's own even where a config has such a key. The others give way to it.
 _RESERVED = ("status", "tag", "commit", "date")
+#: What the columns of `ls` and the keys of its JSON are called.
+_SYNONYMS = {"tags": "tag", "started": "date", "run": "name", "folder": "dir"}
 _EXTREMES = ("last", "min", "max")
 
 
@@ -61,8 +63,25 @@ def table_of(entries: Sequence[Entry]) -> FieldTable:
 
 def full_name(key: str, names: Collection[str]) -> str:
     """The field that a user means by `key`. Raises with the near ones if there is none."""
-    key = "tag" if key == "tags" and "config.tags" not in names else key.lstrip("+")
-    theirs = [n for n in (f"config.{key}", f"params.{key}", f"last({key})") if n in names]
+    key = key.lstrip("+")
+    if found := _exact_name(key, names):
+        return found
+    forms = {form.lower() for form in (key, *_apps_names(key))}
+    alike = [name for name in names if name.lower() in forms and not name.startswith("run.")]
+    if len(alike) == 1:
+        return alike[0]
+    if not alike and (found := _exact_name(key.lower(), names)):
+        return found
+    raise TelemetryError(_unknown_key(key, names))
+
+
+def _apps_names(key: str) -> tuple[str, ...]:
+    return f"config.{key}", f"params.{key}", f"last({key})"
+
+
+def _exact_name(key: str, names: Collection[str]) -> str | None:
+    theirs = [name for name in _apps_names(key) if name in names]
+    key = key if theirs else _SYNONYMS.get(key, key)
     if key in _RESERVED:
         if theirs:
             warn(f"{key} is taken as the run's {key}: write {theirs[0]} for the app's own")
@@ -71,9 +90,7 @@ def full_name(key: str, names: Collection[str]) -> str:
         return theirs[0]
     if key in _RUN_KEYS:
         return f"run.{key}"
-    if key in names or key.removeprefix("run.") in _RUN_KEYS:
-        return key
-    raise TelemetryError(_unknown_key(key, names))
+    return key if key in names or key.removeprefix("run.") in _RUN_KEYS else None
 
 
 def field_columns(entries: Sequence[Entry], keys: Sequence[str]) -> dict[str, list[Any]]:

@@ -1,10 +1,15 @@
-"""Values as Hydra's overrides spell them. Importing Hydra's parser takes longer than a filter."""
+"""Values as people type them: in Hydra's overrides, and as amounts, durations and dates.
+
+Hydra's own parser is not used, as importing it takes longer than a filter.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 _DIGITS = r"[0-9](?:_?[0-9])*"
@@ -20,6 +25,23 @@ _QUOTED = re.compile(r"""(['"])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _WORD = re.compile(r"""(?:\\.|\$\{[^}]*\}|[^,\[\]{}()'"])*""", re.DOTALL)
 _KEY = re.compile(r"([^:,{}\[\]]+):")
 _DEEPEST = 50
+
+_DECIMAL = r"(?:\d[\d_]{0,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,3})?"
+# A small m is left out, as it may mean a thousandth or a minute.
+_MULTIPLES = {"": 0, "k": 3, "K": 3, "M": 6, "b": 9, "B": 9, "G": 9, "T": 12}
+_AMOUNT = re.compile(rf"([+-]?{_DECIMAL}) ?([{''.join(_MULTIPLES)}]?)")
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    "ms": 0.001,
+}
+_TIME_PART = re.compile(rf"({_DECIMAL}) ?([a-z]+) ?")
+_STOPWATCH = re.compile(r"(\d{1,9}):(\d\d):(\d\d)")
+_DATE = re.compile(
+    r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?)(?:[Tt _/](\d\d?)(?:[:-](\d\d)(?:[:-](\d\d))?)?)?)?)?"
+)
 
 
 class Word(str):
@@ -52,6 +74,43 @@ def spelled(value: Any) -> str:
 def parse_values(text: str) -> list[Any]:
     """The values between the commas. Raises `ValueError`, which says where it went wrong."""
     return _Parser(text).items("", 0)
+
+
+def parse_amount(text: str) -> int | float | None:
+    """`1e9`, `007`, `20k` or `1.5B` as a number. None if it is none."""
+    if (match := _AMOUNT.fullmatch(text.strip())) is None:
+        return None
+    amount = Decimal(match[1].replace("_", "")).scaleb(_MULTIPLES[match[2]])
+    return int(amount) if amount == int(amount) and abs(amount) < 1e300 else float(amount)
+
+
+def parse_duration(text: str) -> float | None:
+    """`90`, `10s`, `1h30m`, `2 hours` or `1:30:00` in seconds. None if it is no duration."""
+    text = text.strip().lower()
+    if re.fullmatch(_DECIMAL, text):
+        return float(text.replace("_", ""))
+    if match := _STOPWATCH.fullmatch(text):
+        return 3600 * int(match[1]) + 60 * int(match[2]) + int(match[3])
+    parts = _TIME_PART.findall(text)
+    if not parts or _TIME_PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
+        return None
+    return sum(float(count.replace("_", "")) * _SECONDS[unit] for count, unit in parts)
+
+
+def parse_date(text: str) -> str | None:
+    """As much of `2026-01-31 14:00:00` as `text` gives, which must begin with the year."""
+    days_ago = {"today": 0, "yesterday": 1}.get(text.lower())
+    if days_ago is not None:
+        return str(date.today() - timedelta(days_ago))
+    match = _DATE.fullmatch(text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text)
+    if match is None:
+        return None
+    parts = [int(part) for part in match.groups() if part]
+    year, month, day, hour, minute, second = [*parts, *(1, 1, 1, 0, 0, 0)[len(parts) :]]
+    try:
+        return str(datetime(year, month, day, hour, minute, second))[: 1 + 3 * len(parts)]
+    except ValueError:
+        return None
 
 
 class _Parser:

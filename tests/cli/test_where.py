@@ -15,6 +15,10 @@ CONFIGS = {
 }
 
 
+CONFIGS["a"] |= {"n": 1_000_000, "size": "350M"}
+CONFIGS["b"] |= {"n": 2500, "size": "7B"}
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
@@ -43,9 +47,33 @@ def runs(tmp_path_factory):
         (["model=res*"], "b"),
         (["clip=null"], "a"),
         (["clip>0"], "bc"),
-        (["clip=true"], ""),
+        (["clip=None"], "a"),
         (["amp=True"], "a"),
-        (["amp=1"], ""),
+        (["amp=1"], "a"),
+        (["amp=yes"], "a"),
+        (["amp=Off"], "b"),
+        (["model!=ViT"], "bc"),
+        (["Model=RES*"], "b"),
+        (["model='ViT'"], ""),
+        (["model=vit,resnet,seed=1"], "b"),
+        (["model=vit,resnet seed=1"], "b"),
+        (["lr >= 1e-3 and seed = 0"], "a"),
+        (["lr>1e-4;lr<0.01"], "a"),
+        (["sizes=[1,2] && seed=0"], "a"),
+        (["model='a,b',seed=2"], "c"),
+        (["n=1M"], "a"),
+        (["n>=2.5k"], "ab"),
+        (["size>1B"], "b"),
+        (["size=7b"], "b"),
+        (["seed=002"], "c"),
+        (["val/loss=90%"], "b"),
+        (["val/loss<85%"], "c"),
+        (["status=Failed"], "c"),
+        (["duration<10h"], "abc"),
+        (["duration>1h30m"], ""),
+        (["started>2001/2/3"], "abc"),
+        (["date>=2001-1-1 9:00", "date>=yesterday"], "abc"),
+        (["date<20010203"], ""),
         (["sizes=[1, 2]"], "a"),
         (["version=1.10"], "b"),
         (["opt.decay=0.1"], "c"),
@@ -95,9 +123,23 @@ def test_a_date_stands_for_its_whole_day(cli, runs):
         ("lr>", "no value"),
         ("lr>1,2", "one value"),
         ("lr>fast", "values such as 0.001"),
-        ("lr=1 and seed=2", "each condition"),
+        ("lr=1 or seed=2", "all conditions must hold"),
+        ("seed=1,seed=2", "for either of two"),
+        ("lr=0.01,sede=2", "did you mean 'seed'"),
+        ("lr=0,001", "write 0.001"),
+        ("n=2,500", "write 2500"),
+        ("n=1,000,000", "write 1000000"),
+        ("n=1m", "values such as 1000000"),
+        ("n>90%", "write 90 or 0.9"),
+        ("clip=true", "values such as 1"),
+        ("amp=maybe", "values such as True"),
+        ("model=vit|resnet", "write vit,resnet"),
+        ("lr=0.01 0.001", "write 0.01,0.001"),
+        ("model!=resnte", "did you mean 'resnet'"),
+        ("lr>0.1<1", "two conditions"),
+        ("duration<10 parsecs", "values such as"),
         ("status=faild", "failed"),
-        ("date>yesterday", "2026-01-31"),
+        ("date>01/02/2026", "2026-01-31"),
         ("date=2026-13-01", "2026-01-31"),
         ("sizes=[1", "']'"),
         ("sizes=" + "[" * 5000, "nested"),
@@ -111,7 +153,27 @@ def test_a_wrong_filter_names_the_fix(cli, runs, text, words):
     assert not Path("ran").exists()
 
 
-@given(st.text("x1=<>!,.*[]{}()'\\: "))
+def test_a_value_that_no_run_has_gets_a_notice(cli, runs, caplog):
+    assert cli("ls", runs, "--where", "model=vti", "--json").json == []
+    assert "no run has model=vti; its values are: vit, resnet" in caplog.text
+
+
+def test_edit_acts_on_what_was_meant(cli):
+    for seed, model in enumerate(["ResNet", "ViT", "ViT"]):
+        name = f"model={model},seed={seed}"
+        bt.Run(dir=f"r/{seed}", name=name, config={"model": model, "seed": seed}).close()
+    cli("edit", "r", "--where", "model!=resnet", "--exclude")
+    cli("edit", "r", "--where", "model=ViT,seed=2", "--tag", "joined")
+    cli("edit", "r", "--where", "name=model=ViT,seed=1", "--tag", "named", "--note", "a, b=c")
+    cli("edit", "r", "--where", "note=a, b=c", "--tag", "noted")
+    assert [(row["excluded"], row["tags"]) for row in cli("ls", "r", "--json").json] == [
+        (False, []),
+        (True, ["named", "noted"]),
+        (True, ["joined"]),
+    ]
+
+
+@given(st.text("x10=<>!,.*[]{}()'\\: %Me;|"))
 def test_any_filter_gives_an_answer_or_a_message(text):
     table = {"config.x": dict(enumerate([1, "x", None, [1], {"x": 1}, float("nan")]))}
     try:
