@@ -23,6 +23,11 @@ _WORDS = {
 }
 # With one of these, a name is a setting or a spread: `loss_scale`, `grad_acc_steps`, `reward_std`.
 _NOT_SCORES = {"scale", "weight", "std", "grad", "steps", "coef"}
+# These turn a name's direction round: `neg_mean_squared_error`, `accuracy_drop`, `error_reduction`.
+_REVERSING = {
+    "min": {"neg", "negative", "negated", "minus", "drop", "reduction", "decrease", "improvement"},
+    "max": {"neg", "negative", "negated", "minus", "drop", "gap", "decrease", "degradation"},
+}
 # "dev" is not among the stages, as it may mean a device. Here it only orders the metrics.
 _VALIDATION = {"dev", *(word for word, stage in STAGES.items() if stage == "valid")}
 
@@ -194,9 +199,13 @@ class _Options:
 
 
 def guess_goal(name: str) -> str | None:
+    """What the name suggests. It orders a table, and never names a winner."""
     words = _words(name)
     goals = [goal for goal in GOALS if words & _WORDS[goal]]
-    return goals[0] if len(goals) == 1 and not words & _NOT_SCORES else None
+    if len(goals) != 1 or words & _NOT_SCORES:
+        return None
+    (goal,) = goals
+    return {"min": "max", "max": "min"}[goal] if words & _REVERSING[goal] else goal
 
 
 def _objectives(entries: Iterable[Entry]) -> list[str]:

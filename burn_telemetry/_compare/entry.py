@@ -22,6 +22,7 @@ UNREADABLE = "unreadable"
 #: Every status in a listing, with the cause that is given where no error was recorded.
 STATUSES = {
     "finished": None,
+    "unknown": "it ended, and nothing says how",
     "running": "still running",
     "pruned": "stopped early by the search",
     "failed": "no error was recorded",
@@ -64,6 +65,8 @@ class Entry:
     config: Mapping[str, Any] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, Any] = field(default_factory=dict)
+    #: The config keys that were interpolated from other keys or the clock, each as it was written.
+    derived: Mapping[str, str] = field(default_factory=dict)
     overrides: Sequence[str] = ()
     #: What stood before the overrides on its command line, such as `-cn other`.
     options: Sequence[str] = ()
@@ -127,6 +130,7 @@ class Entry:
             params=summary.params,
             overrides=info.overrides,
             choices=info.choices,
+            derived=info.logging.get("derived", {}),
             options=info.logging.get("flags", ()),
             commit=str(code["commit"]) if code.get("commit") else None,
             changes=str(code.get("changes") or "dirty" * bool(code.get("dirty"))) or None,
@@ -172,6 +176,12 @@ class Entry:
         if self.commit is None:
             return None
         return self.commit[:10] + (f"+{self.changes[:6]}" if self.changes else "")
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        """Whether it ended, and nothing says that it broke off."""
+        vouched = self.completed and self.status in ("preempted", "interrupted")
+        return vouched or self.status in ("finished", "unknown")
 
     @property
     def swept(self) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def drop_repeats(jobs: Sequence[RankedJob], identities: Mapping[RankedJob, Hasha
 
     def merit(job: RankedJob) -> tuple[bool, float]:
         entries = [run.entry for run in job.runs]
-        ended = bool(job.counted) or all(e.status == "finished" and not e.excluded for e in entries)
+        ended = bool(job.counted) or all(e.ran_to_its_end and not e.excluded for e in entries)
         return ended, max(entry.started or 0 for entry in entries)
 
     dropped = 0

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from burn_telemetry._capture.redact import REDACTED
+from burn_telemetry._compare import derived
 from burn_telemetry._compare.entry import Entry, by_sweep, grouped
-from burn_telemetry._model.naming import holds_fresh_name
 from burn_telemetry._model.settings import Telemetry
 
 #: The column for the version of the code, and its name where the config has a `commit` too.
 _CODE_KEYS = ("commit", "run.commit")
 _OUR_OPTIONS = {
+    "id",
     "leaderboard",
     "name_template",
     "skip_finished",
@@ -46,6 +49,11 @@ def is_code(key: str) -> bool:
     return key in _CODE_KEYS
 
 
+def is_hidden(value: Any) -> bool:
+    """Whether all or part of a config value was taken out as a secret."""
+    return value is not None and REDACTED in str(value)
+
+
 def text_of(value: Any) -> str:
     """A config value as it would be typed."""
     if isinstance(value, str):
@@ -66,10 +74,16 @@ def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def varied_keys(entries: Sequence[Entry]) -> list[str]:
-    """The swept keys, those in which separate sweeps and lone runs differ, and the code."""
-    swept = list(dict.fromkeys(key for entry in entries for key in entry.swept))
-    keys = swept + _keys_across_sweeps([entry for entry in entries if entry.config], swept)
+def varied_keys(entries: Sequence[Entry], asked: Sequence[str] = ()) -> list[str]:
+    """The swept keys, those in which separate sweeps and lone runs differ, and the code.
+
+    Keys that merely follow from others or from the clock are left out, unless they are `asked` for.
+    """
+    readable = [entry for entry in entries if entry.config]
+    keys = list(dict.fromkeys(key for entry in entries for key in entry.swept))
+    differing = differences(readable) if asked else []
+    keys += [key for key in asked if key in differing and key not in keys]
+    keys += _keys_across_sweeps(readable, keys)
     if len({entry.code for entry in entries} - {None}) > 1:
         taken = "commit" in keys or any("commit" in entry.config for entry in entries)
         keys.append(_CODE_KEYS[taken])
@@ -77,13 +91,46 @@ def varied_keys(entries: Sequence[Entry]) -> list[str]:
 
 
 def settings_that_differ(entries: Sequence[Entry]) -> list[str]:
-    """The `differences` in what was trained, without those in names, folders and logging."""
+    """The `differences` in what was chosen: none in logging, credentials or derived values."""
     return [
         key
         for key in differences(entries)
         if not is_about_logging(key, (entry.config for entry in entries))
-        and not all(_names_itself(entry, entry.config.get(key)) for entry in entries)
+        and not _is_credential([entry.config.get(key) for entry in entries])
+        and not derived.is_derived(key, entries)
     ]
+
+
+def _is_credential(values: Sequence[Any]) -> bool:
+    """Whether some runs were given a secret there, and the others nothing."""
+    return REDACTED in values and all(value in (REDACTED, None, "") for value in values)
+
+
+def number_hidden_values(entries: Sequence[Entry]) -> None:
+    """Makes `***` into `*** #1`, `*** #2` and so on where a sweep went over hidden values.
+
+    A grid takes the values of each key in the same order every time. So among the jobs that look
+    alike, the first has always the first hidden value, and seeds of one value share its number.
+    Nothing says that another launch, or another trial of a search, had the same values.
+    """
+    swept = [e for e in entries if e.sweep and any(map(is_hidden, e.sweep.values.values()))]
+    numbers: dict[tuple[Any, ...], int] = {}
+    for runs in by_sweep(swept):
+        alike: Counter[str] = Counter()
+        for job_runs in grouped(runs, lambda run: run.sweep and run.sweep.job):
+            job = job_runs[0].sweep
+            assert job is not None
+            looks = "" if job_runs[0].directions else text_of(job.values)
+            alike[looks] += 1
+            launch = 0
+            for family in grouped(job_runs, lambda run: run.parent or run.id):
+                number = numbers.setdefault((job.id, launch, alike[looks]), len(numbers) + 1)
+                labels = {
+                    k: f"{text_of(v)} #{number}" for k, v in job.values.items() if is_hidden(v)
+                }
+                for run in family:
+                    run.sweep, run.linked = job._replace(values={**job.values, **labels}), True
+                launch += family[0].ran_to_its_end  # a retry after a failure is the same job
 
 
 def _launches(entries: Sequence[Entry]) -> list[list[Entry]]:
@@ -100,6 +147,12 @@ def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list
     if len(sweeps := _launches(readable)) < 2:
         return []
     differing = [key for key in settings_that_differ(readable) if key not in swept]
+    # The longest go first: of a name and the key that it spells out, the name is to go.
+    for key in sorted(differing, key=lambda key: -len(str(readable[0].config.get(key)))):
+        sources = [other for other in (*swept, *differing) if other != key]
+        texts = [entry.config.get(key) for entry in readable]
+        if derived.spells_out(texts, (values_of(entry, sources) for entry in readable)):
+            differing.remove(key)
 
     @functools.cache
     def pairs(keys: tuple[str, ...], within_sweeps: bool) -> list[tuple[Entry, Entry]]:
@@ -112,11 +165,11 @@ def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list
         return all(_same(a, b, key) for a, b in twins if key in a.config or key in b.config)
 
     # What varies within a sweep follows from its swept keys, as `model.depth` does from `model`.
-    derived = {key for jobs in sweeps if len(jobs) > 1 for key in differences(jobs)}
-    apart = [key for key in differing if key not in derived]
+    within = {key for jobs in sweeps if len(jobs) > 1 for key in differences(jobs)}
+    apart = [key for key in differing if key not in within]
     # Unless sweeps disagree on it: `--over` would then average runs of different models.
     for key in differing:
-        if key in derived and follows(key, sources := list(swept), True):
+        if key in within and follows(key, sources := list(swept), True):
             for spare in swept:
                 if follows(key, fewer := [other for other in sources if other != spare], True):
                     sources = fewer
@@ -125,14 +178,18 @@ def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list
     return apart
 
 
-def _names_itself(entry: Entry, value: Any) -> bool:
-    """Whether `value` is such as an output folder or `${run_name:}`, which no two runs share."""
-    if not isinstance(value, str) or entry.dir is None:
-        return False
-    if "/" in value:
-        return entry.name in value or entry.dir.name in value.split("/")
-    # A name that the user chose may itself be a setting, such as the model.
-    return entry.name in value and ("=" in entry.name or holds_fresh_name(entry.name))
+def seeds_tied_to(over: Sequence[str], keys: Sequence[str], entries: Sequence[Entry]) -> list[str]:
+    """Further seeds among `keys`, such as `data.seed`, that go one to one with a seed in `over`."""
+
+    def is_tied(key: str, seed: str) -> bool:
+        rows = (values_of(entry, (key, seed)) for entry in entries if entry.config)
+        pairs = {(text_of(row.get(key)), text_of(row.get(seed))) for row in rows}
+        return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs}) > 1
+
+    swept = {key for entry in entries for key in entry.swept}
+    seeds = [key for key in over if "seed" in key.lower()]
+    others = [key for key in keys if "seed" in key.lower() and key not in (*over, *swept)]
+    return [key for key in others if any(is_tied(key, seed) for seed in seeds)]
 
 
 def values_of(entry: Entry, keys: Iterable[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from burn_telemetry._compare.keys import (
     is_code,
     name_of,
     override_key,
+    seeds_tied_to,
     text_of,
     values_of,
     varied_keys,
@@ -95,6 +96,10 @@ class Ranking:
         self.keys = varied_keys(entries)
         words = (key for word in over for key in word.split(",") if entries)
         self.over = list(dict.fromkeys(map(self._known_key, words)))
+        if not set(self.over) <= set(self.keys):
+            self.keys = varied_keys(entries, self.over)
+        tied = seeds_tied_to(self.over, self.keys, entries)
+        self.keys = [key for key in self.keys if key not in tied]
         #: The keys that tell apart the children of a job, where those are taken together.
         self.child_keys = list(dict.fromkeys(k for e in entries if together for k in e.child))
         self._sign = -1 if criterion and criterion.goal == "max" else 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from burn_telemetry._compare.criterion import Criterion
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._model.values import Number
+from burn_telemetry._read.stats import decides_divergence
 
 
 class Score(NamedTuple):
@@ -62,18 +63,19 @@ class Standing:
 def assess(entry: Entry, values: dict[str, Any], criteria: Sequence[Criterion]) -> Standing:
     """The run by itself. Its `value` is left for its job to settle."""
     standing = Standing(entry, values, [score_of(entry, each) for each in criteria])
-    vouched = entry.completed and entry.status in ("preempted", "interrupted")
-    standing.sound = (entry.status == "finished" or vouched) and not entry.diverged
+    standing.sound = entry.ran_to_its_end and not entry.diverged
     standing.cause = None if standing.sound else entry.cause
     if criteria and standing.sound:
         standing.cause = _unusable(entry, standing.score, criteria[0])
         standing.sound = standing.cause is None or standing.last is None
     if entry.excluded:
         standing.cause = "excluded" + (f": {entry.note}" if entry.note else " with `edit`")
-    if vouched:
+    if entry.completed and entry.status in ("preempted", "interrupted"):
         standing.flags.append(f"it was {entry.status}, and is marked as completed")
     if entry.diverged:
         standing.flags.append("{} diverged at step {}".format(*entry.diverged))
+    elif criteria:
+        standing.flags += _non_finite_flags(entry, criteria[0])
     if criteria and _is_redone(entry, criteria[0]):
         standing.flags.append(
             f"its best is an earlier attempt's point at step {standing.best_step}, "
@@ -113,6 +115,19 @@ def _unusable(entry: Entry, score: Score, criterion: Criterion) -> str | None:
     return (
         None if since is None else f"diverged: {criterion.metric} is not finite from step {since}"
     )
+
+
+def _non_finite_flags(entry: Entry, criterion: Criterion) -> list[str]:
+    """For a run that has not diverged, yet logged a loss or a score that is not finite."""
+    summary, flags = entry.summary, []
+    for name, stats in summary.metrics.items():
+        if stats.first_non_finite is None:
+            continue
+        if name == criterion.metric and stats.non_finite_since is not None:
+            flags.append(f"{name} diverged at step {stats.non_finite_since}")
+        elif decides_divergence(name, summary.definitions.get(name), criterion.metric):
+            flags.append(f"{name} was not finite at step {stats.first_non_finite}")
+    return flags[:3]
 
 
 def _is_redone(entry: Entry, criterion: Criterion) -> bool:

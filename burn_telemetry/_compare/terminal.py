@@ -14,6 +14,7 @@ from burn_telemetry._model.notices import printable
 
 STATUS_STYLES = {
     "finished": "green",
+    "unknown": "yellow",
     "running": "cyan",
     "failed": "red",
     "killed": "red",

@@ -12,6 +12,7 @@ from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.jobs import RankedJob
 from burn_telemetry._compare.keys import (
     is_code,
+    is_hidden,
     override_key,
     settings_that_differ,
     text_of,
@@ -22,6 +23,11 @@ from burn_telemetry._compare.statistics import ALPHA, STATS, difference
 from burn_telemetry._compare.wording import counted, format_of, listed
 from burn_telemetry._model.formatting import number
 from burn_telemetry._read.history import unknown_name
+
+# With these, a recipe would skip or continue the run that it is meant to repeat.
+_OF_ONE_LAUNCH = {
+    f"telemetry.{name}" for name in ("skip_finished", "id", "resume", "dir", "attach")
+}
 
 
 class Verdict(NamedTuple):
@@ -77,6 +83,9 @@ def _outcome(ranking: Ranking) -> tuple[str | None, str]:
     name = ranking.groups[0].name if ranking.groups else ranking.jobs[0].name
     if ranking.criterion.source == "guess":
         return None, f"A guess: {name} leads, if {ranking.criterion.metric} is what matters"
+    if ranking.criterion.guessed:
+        better = "lower" if ranking.criterion.goal == "min" else "higher"
+        return None, f"A guess: {name} leads, if {better} {ranking.criterion.metric} is better"
     return name, f"Winner: {name}"
 
 
@@ -116,7 +125,8 @@ def _lead(ranking: Ranking) -> tuple[str, float | None]:
 def _recipe(ranking: Ranking) -> str:
     jobs = ranking.groups[0].jobs if ranking.groups else ranking.jobs[:1]
     entry, multirun = jobs[0].runs[0].entry, []
-    words = [*entry.overrides, *_edited_in_files(ranking, jobs[0])]
+    overrides = [word for word in entry.overrides if override_key(word) not in _OF_ONE_LAUNCH]
+    words = [*overrides, *_edited_in_files(ranking, jobs[0])]
     for key in ranking.over:
         choices = dict.fromkeys(_typed(job, key) for job in jobs if key in job.values)
         if len(choices) > 1 and not is_code(key):
@@ -171,6 +181,11 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
             f"Ranking by {criterion.metric} is a guess: set telemetry.objective, or give a metric "
             "a goal with run.define."
         )
+    elif criterion.guessed and criterion.metric in names:
+        yield (
+            f"Only its name says which way {criterion.metric} is better. For a winner, add --goal "
+            f"{criterion.goal}, or give it a goal in telemetry.metrics or with run.define."
+        )
     elif criterion.source == "objective":
         if names and criterion.returned is None and criterion.metric not in names:
             yield f"telemetry.objective: {unknown_name(criterion.metric, names)}"
@@ -184,6 +199,15 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
 
 
 def _notes_on_runs(ranking: Ranking) -> Iterator[str]:
+    if unknown := sum(run.entry.status == "unknown" for run in ranking.ranked):
+        yield (
+            f"Ranked with the status unknown: {counted(unknown, 'run')}. Nothing says whether "
+            "such a run reached its end."
+        )
+    if hidden := [
+        key for key in ranking.keys if any(is_hidden(e.swept.get(key)) for e in ranking.entries)
+    ]:
+        yield f"The values of {listed(hidden, 5)} are hidden, and numbered as they were swept."
     if ranking.repeats:
         yield (
             f"{counted(ranking.repeats, 'run')} left out: a repeated job counts once, with its "

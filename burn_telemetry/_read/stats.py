@@ -20,11 +20,14 @@ from burn_telemetry._journal.blocks import (
     floats,
 )
 from burn_telemetry._model.records import Definition
+from burn_telemetry._model.stages import STAGES
 from burn_telemetry._model.values import Number
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # What is called a loss and overflows in healthy training.
 _NO_LOSS = {"grad", "grads", "gradient", "scale", "scaler", "scaling"}
+# A name made of only these words is the whole loss, and not one of its parts.
+_WHOLE_LOSS = {"loss", "losses", "total", "mean", "avg", "step", "batch", "epoch", *STAGES}
 
 
 class Stats(NamedTuple):
@@ -46,6 +49,8 @@ class Stats(NamedTuple):
     #: Whether that extreme is an earlier attempt's, from steps that a later one did again.
     min_redone: bool = False
     max_redone: bool = False
+    #: The step of its first value that is not finite, whether or not it recovered.
+    first_non_finite: int | None = None
 
     def then(self, new: Stats) -> Stats:
         """For this curve with another after it."""
@@ -62,6 +67,7 @@ class Stats(NamedTuple):
             (self if new.trainer_step is None else new).trainer_step,
             low.min_redone,
             high.max_redone,
+            (new if self.first_non_finite is None else self).first_non_finite,
         )
 
 
@@ -76,20 +82,46 @@ def decides_divergence(name: str, definition: Definition | None, objective: str 
     """Whether it is a loss or has a goal."""
     if name == objective or (definition is not None and definition.goal):
         return True
-    words = {word.lower() for word in _WORDS.findall(name)}
+    words = _words(name)
     return any(word.endswith(("loss", "losses")) for word in words) and not words & _NO_LOSS
 
 
 def divergence(
     metrics: Mapping[str, Stats], definitions: Mapping[str, Definition], objective: str | None
 ) -> Divergence | None:
+    """Where training broke down for good. `metrics` must hold the finite curves too.
+
+    A curve that ends non-finite is no divergence where the rest shows that training was sound:
+    a part of the loss while the whole loss stayed finite, or one stray value at the very end.
+    """
+    deciding = {
+        name: stats
+        for name, stats in metrics.items()
+        if decides_divergence(name, definitions.get(name), objective)
+    }
+
+    def is_side_loss(name: str) -> bool:
+        has_goal = name == objective or (name in definitions and definitions[name].goal)
+        return not has_goal and not _words(name) <= _WHOLE_LOSS
+
+    finite = {n: stats.last_step for n, stats in deciding.items() if stats.non_finite_since is None}
+    whole_loss_until = max((finite[n] for n in finite if _words(n) <= _WHOLE_LOSS), default=-np.inf)
     found = [
         Divergence(name, stats.non_finite_since)
-        for name, stats in metrics.items()
+        for name, stats in deciding.items()
         if stats.non_finite_since is not None
-        and decides_divergence(name, definitions.get(name), objective)
+        and not (is_side_loss(name) and stats.non_finite_since <= whole_loss_until)
     ]
+    if len(found) == 1:
+        name, step = found[0]
+        is_one_value = step == deciding[name].last_step and name != objective
+        if is_one_value and (is_side_loss(name) or any(last >= step for last in finite.values())):
+            return None
     return min(found, key=lambda each: (each.step, each.name), default=None)
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _WORDS.findall(name)}
 
 
 def stats_of_curve(values: Array, rows: Rows, redone: Array | None = None) -> Stats:
@@ -140,6 +172,8 @@ def _stats(
         at, found = places[np.searchsorted(places, firsts)], last_finite >= firsts
         extremes += [where(found, logged(at)), where(found, step[at].tolist())]
         flags.append((found & (False if redone is None else redone[at])).tolist())
+    bad = np.r_[np.flatnonzero(~finite), len(values)]
+    first_bad = bad[np.searchsorted(bad, firsts)]
     fields = [
         counts.tolist(),
         logged(lasts),
@@ -150,5 +184,6 @@ def _stats(
         where(last_finite < lasts, step[np.minimum(last_finite + 1, lasts)].tolist()),
         where(last_own >= firsts, step[last_own].tolist()),
         *flags,
+        where(first_bad <= lasts, step[np.minimum(first_bad, lasts)].tolist()),
     ]
     return list(map(Stats._make, zip(*fields, strict=True)))

@@ -74,7 +74,7 @@ def test_a_guess_is_worded_as_one(cli, capsys, names, guess):
     assert "Winner" not in out
     assert f"leads, if {guess} is what matters" in out
     assert bt.load_sweep("s").summary().attrs["winner"] is None
-    assert "Winner" in cli("compare", "s", "--metric", guess).out
+    assert "Winner" in cli("compare", "s", "--metric", guess, "--goal", "max").out
 
 
 def test_the_objective_and_goals_by_glob_decide(cli):
