@@ -81,6 +81,10 @@ class RunFolder:
     def artifacts(self) -> Path:
         return self.path / "artifacts"
 
+    @property
+    def ledger(self) -> Path:
+        return self.journal / "artifacts"
+
     def segment(self, rank: int, attempt: int) -> Segment:
         if attempt >= ATTACHED:
             return Segment(0, attempt, self.journal / "attached" / f"{attempt - ATTACHED}.journal")
@@ -115,17 +119,32 @@ class RunFolder:
         if (
             not name.isprintable()
             or "\\" in name
-            or any(part in ("", ".", "..") or len(os.fsencode(part)) > 200 for part in parts)
+            or any(part in ("", ".", "..") or len(part.encode()) > 200 for part in parts)
         ):
             raise ValueError(
                 f"{name!r} cannot name an artifact: use a relative name such as 'ckpt/best.pt', "
                 "without '..', backslashes or control characters, and up to 200 bytes a part"
             )
-        steps = list(accumulate(("artifacts", *parts), Path.joinpath, initial=self.path))
+        parts = ["artifacts", *map(on_disk, parts)]
+        steps = list(accumulate(parts, Path.joinpath, initial=self.path))
         root, path = steps[0], steps[-1]
         if any(map(os.path.islink, steps[1:])) and not _real(path).is_relative_to(_real(root)):
             raise ValueError(f"the artifact {name!r} is a link that leaves the run's folder")
         return path
+
+
+def on_disk(name: str) -> str:
+    """An artifact's name as a path. Where the locale cannot spell it, the bytes are UTF-8."""
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:
+        return os.fsdecode(name.encode(errors="surrogateescape"))
+    return name
+
+
+def as_name(path: str) -> str:
+    """The reverse of `on_disk`."""
+    return path.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _real(path: Path) -> Path:

@@ -142,6 +142,11 @@ class Facts:
         return paths, facts
 
 
+def concerns_an_artifact(problem: str) -> bool:
+    """Such a problem casts no doubt on the run's numbers."""
+    return problem.startswith("the artifact ")
+
+
 def is_attached(order: int) -> bool:
     return order >> ATTEMPT_BITS >= ATTACHED
 
