@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed", "pruned")
+END_STATUSES = ("finished", "failed", "interrupted", "preempted", "killed", "pruned", "unknown")
 
 #: Any record of a journal. `Record` is the part of them that every destination understands.
 Entry = tuple[Any, ...]
