@@ -351,6 +351,39 @@ class ArtifactRemoved(NamedTuple):
     name: str
 
 
+@event("artifact_content")
+class ArtifactContent(NamedTuple):
+    """What the artifact `name` holds from now on. An earlier digest no longer counts.
+
+    `files` are the files of a folder. `has_step` is false if its process had logged no step, and
+    `in_place` is true if the app saved it in `artifacts/` itself.
+    """
+
+    time: float
+    name: ArtifactName
+    size: int
+    files: Sequence[str] | None = None
+    has_step: bool = True
+    in_place: bool = False
+
+
+@event("artifact_changing")
+class ArtifactChanging(NamedTuple):
+    """The files of `name` are about to be replaced or, with `leaving`, removed."""
+
+    time: float
+    name: ArtifactName
+    leaving: bool = False
+
+
+@event("outputs_removed")
+class OutputsRemoved(NamedTuple):
+    """`clean` removed these files of destinations. The paths are relative to the run's folder."""
+
+    time: float
+    files: Sequence[str]
+
+
 @event("artifact_use")
 class ArtifactUse(NamedTuple):
     """An input of the job, with `run_id` and `name` if a run stored it.
