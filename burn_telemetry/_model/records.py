@@ -238,6 +238,8 @@ class Start(NamedTuple):
     overrides: Sequence[str] = ()
     environment: Mapping[str, Any] = _EMPTY
     objective: str | None = None
+    #: How far each attached journal had got, as in `Rollback`.
+    attached: Mapping[str, int] = _EMPTY
 
 
 @event("end")
@@ -260,6 +262,16 @@ class Rollback(NamedTuple):
     step: int
     names: Sequence[str] | None = None
     attached: Mapping[str, int] = _EMPTY
+
+
+@event("started_over")
+class StartedOver(NamedTuple):
+    """This attempt trains from scratch: the points of all earlier attempts leave the curves.
+
+    So do the attached ones that were there when it started.
+    """
+
+    time: float
 
 
 @event("result")
