@@ -33,7 +33,7 @@ def png(array: Any) -> bytes:
 
 def gif(frames: Any, fps: float) -> bytes:
     """A uint8 THWC video, looping. GIF has no partial transparency, so alpha is dropped."""
-    first, *rest = (_picture(frame[..., :3]) for frame in frames)
+    first, *rest = (_with_palette(_picture(frame[..., :3])) for frame in frames)
     duration = 10 * max(_SHORTEST_FRAME, round(min(100 / fps, _LONGEST_FRAME // len(frames))))
     buffer = io.BytesIO()
     first.save(buffer, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
@@ -105,3 +105,15 @@ def _picture(array: Any) -> PIL.Image.Image:
     import PIL.Image
 
     return PIL.Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
+
+
+def _with_palette(frame: PIL.Image.Image) -> PIL.Image.Image:
+    """A frame of up to 256 colours stays exact. Others get a palette by the fast method.
+
+    Left to itself, Pillow takes at least 40 times as long for a photograph.
+    """
+    import PIL.Image
+
+    if frame.getcolors(256) is not None:
+        return frame
+    return frame.quantize(method=PIL.Image.Quantize.FASTOCTREE)

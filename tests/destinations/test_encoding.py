@@ -43,6 +43,16 @@ def test_gif_keeps_frames_and_a_playable_speed(channels, fps, milliseconds):
     assert image.convert("L").getpixel((0, 0)) == 99
 
 
+def test_gif_keeps_few_colours_exactly_and_many_closely():
+    y, x = np.mgrid[:64, :64]
+    many = np.stack([x * 4, y * 4, x + y], -1).astype(np.uint8)
+    few = many // 64 + 100
+    image = PIL.Image.open(io.BytesIO(gif(np.stack([few, many]), 4)))
+    assert np.array_equal(image.convert("RGB"), few)
+    image.seek(1)
+    assert np.abs(np.asarray(image.convert("RGB"), int) - many).mean() < 6
+
+
 def test_wav_clips_and_silences_what_is_not_a_sample():
     samples = np.array([[0.5, -2], [np.nan, np.inf]], np.float32)
     with wave.open(io.BytesIO(wav(samples, 8000))) as file:
