@@ -6,22 +6,21 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from burn_telemetry._model.notices import warn
-from burn_telemetry._model.requirements import require_modules
-from burn_telemetry._process.provenance import device, visible_gpus
+from burn_telemetry._process.gpus import device, visible_gpus
 
 _GIB = 1 << 30
 _INSTALL = "burn-telemetry[system]"
+# The MIG slices of a GPU share these.
+_OF_THE_BOARD = ("temperature_c", "power_w")
 
 
 class SystemSampler:
     """CPU figures are averages since the sample before. A reading that fails is left out."""
 
     def __init__(self) -> None:
-        require_modules("system_metrics", {"psutil": _INSTALL}, load=True)
-        import psutil
-
-        self._psutil = psutil
         self._process = psutil.Process()
         self._process.cpu_percent()
         self._times = self._cpu_times()
@@ -29,13 +28,13 @@ class SystemSampler:
 
     def sample(self) -> dict[str, float]:
         values = {}
-        with contextlib.suppress(OSError, self._psutil.Error):  # a sandbox hides the reading
+        with contextlib.suppress(OSError, psutil.Error):  # a sandbox hides the reading
             (was_idle, was_total), (idle, total) = self._times, self._cpu_times()
             if total > was_total:
                 self._times = idle, total
                 busy = 1 - (idle - was_idle) / (total - was_total)
                 values["cpu_percent"] = 100 * min(max(busy, 0.0), 1.0)
-            values["memory_percent"] = self._psutil.virtual_memory().percent
+            values["memory_percent"] = psutil.virtual_memory().percent
             values["process/cpu_percent"] = self._process.cpu_percent()
             values["process/memory_gib"] = self._process.memory_info().rss / _GIB
         values.update(self._gpus.sample())
@@ -46,7 +45,7 @@ class SystemSampler:
 
     def _cpu_times(self) -> tuple[float, float]:
         # Not `psutil.cpu_percent()`, which keeps one reference per thread, and at first gives 0.
-        times = self._psutil.cpu_times()._asdict()
+        times = psutil.cpu_times()._asdict()
         total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))
         return times["idle"] + times.get("iowait", 0.0), total
 
@@ -56,15 +55,22 @@ class _Gpus:
 
     def __init__(self) -> None:
         self._nvml: Any = None
-        self._handles: list[Any] = []
+        #: For each, its own handle and that of its board. They differ for a MIG slice.
+        self._handles: list[tuple[Any, Any]] = []
         try:
             import pynvml
 
             pynvml.nvmlInit()
             self._nvml = pynvml
-            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            found = [(handle, pynvml.nvmlDeviceGetUUID(handle)) for handle in handles]
-            self._handles = [found[i][0] for i in visible_gpus([str(uuid) for _, uuid in found])]
+            count = pynvml.nvmlDeviceGetCount()
+            boards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(count)]
+            for gpu in visible_gpus([str(pynvml.nvmlDeviceGetUUID(board)) for board in boards]):
+                if isinstance(gpu, int):
+                    self._handles.append((boards[gpu], boards[gpu]))
+                else:
+                    own = pynvml.nvmlDeviceGetHandleByUUID(gpu)
+                    board = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(own)
+                    self._handles.append((own, board))
         except Exception as error:
             if device(0) != "cpu":
                 advice = f": pip install '{_INSTALL}'" if isinstance(error, ImportError) else ""
@@ -78,10 +84,10 @@ class _Gpus:
             "temperature_c": lambda g: nvml.nvmlDeviceGetTemperature(g, nvml.NVML_TEMPERATURE_GPU),
             "power_w": lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
         }
-        for number, handle in enumerate(self._handles):
+        for number, (own, board) in enumerate(self._handles):
             for name, read in readings.items():
                 with contextlib.suppress(Exception):  # not every GPU has every sensor
-                    values[f"gpu{number}/{name}"] = read(handle)
+                    values[f"gpu{number}/{name}"] = read(board if name in _OF_THE_BOARD else own)
         return values
 
     def close(self) -> None:

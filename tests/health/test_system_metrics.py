@@ -27,12 +27,6 @@ def test_samples_join_the_run_without_moving_its_step(caplog):
     assert notices(caplog) == []
 
 
-def test_without_psutil_the_error_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "psutil", None)
-    with pytest.raises(bt.ConfigError, match=r"pip install 'burn-telemetry\[system\]'"):
-        bt.Run(dir="run", system_metrics=1)
-
-
 def test_a_gpu_without_its_library_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "pynvml", None)
     monkeypatch.setattr(system_metrics, "device", lambda rank: "cuda:0")
@@ -71,3 +65,36 @@ def test_visible_gpus_are_read_and_a_missing_sensor_is_left_out(monkeypatch):
     sampler.close()
     sampler.close()
     assert calls == ["init", "shutdown"]
+
+
+def test_a_mig_slice_has_its_own_memory_and_the_power_of_its_own_board(monkeypatch):
+    def not_on_a_slice(reading):
+        def read(gpu, *_):
+            if gpu == "slice":
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+            return reading[gpu]
+
+        return read
+
+    used = {"a": 70 << 30, "b": 30 << 30, "slice": 5 << 30}
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: 2,
+        "nvmlDeviceGetHandleByIndex": "ab".__getitem__,
+        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu}",
+        "nvmlDeviceGetHandleByUUID": {"MIG-1": "slice"}.__getitem__,
+        "nvmlDeviceGetDeviceHandleFromMigDeviceHandle": {"slice": "b"}.__getitem__,
+        "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(used=used[gpu]),
+        "nvmlDeviceGetUtilizationRates": not_on_a_slice({"a": SimpleNamespace(gpu=99)}),
+        "nvmlDeviceGetTemperature": not_on_a_slice({"a": 80, "b": 40}),
+        "nvmlDeviceGetPowerUsage": not_on_a_slice({"a": 400_000, "b": 70_000}),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-1")
+    sample = system_metrics.SystemSampler().sample()
+    assert {name: value for name, value in sample.items() if "gpu" in name} == {
+        "system/gpu0/memory_gib": 5,
+        "system/gpu0/temperature_c": 40,
+        "system/gpu0/power_w": 70,
+    }
