@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import platform
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from burn_telemetry._process.heartbeat import birth
@@ -25,6 +25,14 @@ _RANK_VARIABLES = (
 # These tell two launches apart where the launcher gives them no name of their own.
 _LAUNCH_VARIABLES = ("LSB_JOBID", "LSB_JOBINDEX", "PBS_JOBID", "PMIX_NAMESPACE", "PMI_JOBID")
 _MPI_SIZES = ("MV2_COMM_WORLD_SIZE", "PMI_SIZE", "JSM_NAMESPACE_SIZE")
+
+#: Set while a run is open, for ranks that its process starts itself, as Lightning's DDP does.
+OPEN_RUNS = "BURN_TELEMETRY_PARENT_RUN"
+#: The id and the rank of that process and the number of nodes, in a job of several nodes.
+_FIRST_ON_NODE = "BURN_TELEMETRY_FIRST_ON_NODE"
+
+#: The run, rank and world size that a task of srun turned out to have, by its group and number.
+_settled: dict[tuple[str | None, int], tuple[str, int, int]] = {}
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,17 @@ class Launch:
     #: The torchrun that started this process, equal across the restarts of its workers.
     agent: str | None = None
     agent_restart: int = 0
+    #: The number that the launcher gave it. A task of srun keeps it when it becomes a rank 0.
+    task: int = 0
+    #: Whether only srun's variables make it a rank, so that it may be a job of its own.
+    presumed: bool = False
+    #: Whether another rank started it, and has told it of the runs to join.
+    has_parent: bool = False
+
+    @property
+    def may_start_ranks(self) -> bool:
+        """Rank zero may, and so may the first process of any node where no launcher did it."""
+        return not self.rank or not (self.managed or self.local_rank or self.has_parent)
 
 
 def detect(env: Mapping[str, str] = os.environ) -> Launch:
@@ -58,6 +77,7 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
     elastic = "TORCHELASTIC_RUN_ID" in env
 
     group = agent = None
+    presumed = False
     if elastic:
         # torchrun's own process and log folder outlive the restarts of its workers.
         logs = PurePath(env.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent.parent
@@ -72,6 +92,7 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
             job, restart = group, _mark(os.getpid())
     elif _srun_tasks(env) == world:
         group = f"{slurm} {requeues} {env.get('SLURM_STEP_ID')}"
+        presumed = not ("MASTER_ADDR" in env or "WORLD_SIZE" in env or _process_group())
 
     by_mpi = any(_number(env, name) == world for name in _MPI_SIZES)
     managed, reusable = elastic or by_mpi or group is not None, group is None
@@ -81,10 +102,45 @@ def detect(env: Mapping[str, str] = os.environ) -> Launch:
         group = f"{slurm} {requeues} {env.get('TORCHELASTIC_RUN_ID')} {meeting} {world}"
         group += "".join(f" {env[name]}" for name in _LAUNCH_VARIABLES if name in env)
     if world == 1:
-        group, reusable, managed = None, False, False
-    return Launch(
-        rank, world, local_rank, group, reusable, managed, job, restart, agent, agent_restart
+        group, reusable, managed, presumed = None, False, False, False
+    told_by_another = OPEN_RUNS in env and _first_on_node(env)[1] != rank
+    launch = Launch(
+        *(rank, world, local_rank, group, reusable, managed, job, restart, agent, agent_restart),
+        task=rank,
+        presumed=presumed,
+        has_parent=bool(rank) and not managed and told_by_another,
     )
+    return _as_settled(launch)
+
+
+def settle(launch: Launch, run: str, find_place: Callable[[], tuple[int, int]]) -> Launch:
+    """Gives a `presumed` rank its rank and world size in `run`. A process finds them once."""
+    if (launch.group, launch.task) not in _settled:
+        _settled[launch.group, launch.task] = (run, *find_place())
+    return _as_settled(launch)
+
+
+def note_first_on_node() -> None:
+    """Tells the ranks that this process may start how to number themselves.
+
+    In a pod, `RANK` and `WORLD_SIZE` count nodes until Lightning changes `WORLD_SIZE` to count
+    processes. It stays set after the run has closed, as later runs need the same numbers.
+    """
+    env = os.environ
+    if "LOCAL_RANK" not in env:
+        launch = detect()
+        if launch.world_size > 1 and not launch.managed and ("RANK" in env or "NODE_RANK" in env):
+            env[_FIRST_ON_NODE] = f"{os.getpid()} {launch.rank} {launch.world_size}"
+        else:
+            env.pop(_FIRST_ON_NODE, None)
+
+
+def _as_settled(launch: Launch) -> Launch:
+    if (launch.group, launch.task) not in _settled:
+        return launch
+    run, rank, world = _settled[launch.group, launch.task]
+    group = f"{launch.group} {run}"
+    return replace(launch, rank=rank, world_size=world, group=group, presumed=False)
 
 
 def _without_inherited_ranks(env: Mapping[str, str]) -> Mapping[str, str]:
@@ -104,6 +160,8 @@ def _without_inherited_ranks(env: Mapping[str, str]) -> Mapping[str, str]:
 
 def _position(env: Mapping[str, str]) -> tuple[int, int, int]:
     """The rank, the world size and the local rank."""
+    if position := _position_under_lightning(env):
+        return position
     for rank_name, world_name, local_name in _RANK_VARIABLES:
         rank, local = _number(env, rank_name, -1), _number(env, local_name)
         world = _srun_tasks(env) if rank_name == "SLURM_PROCID" else _number(env, world_name)
@@ -111,16 +169,51 @@ def _position(env: Mapping[str, str]) -> tuple[int, int, int]:
             local = _number(env, local_name, _number(env, "SLURM_LOCALID"))
         if local <= rank < world and (world > 1 or rank_name == "RANK"):
             return rank, world, local
-    world, local = _number(env, "WORLD_SIZE"), _number(env, "LOCAL_RANK")
+    world, node, local = (_number(env, name) for name in ("WORLD_SIZE", "NODE_RANK", "LOCAL_RANK"))
+    if world > 1 and "LOCAL_RANK" not in env:  # it has yet to start the other ranks of its node
+        return node, world, 0
     if world > 1:
         # Lightning does not say how many ranks a node has; any number that large keeps them apart.
-        per_node = _number(env, "LOCAL_WORLD_SIZE", world)
-        return _number(env, "NODE_RANK") * per_node + local, world, local
+        return node * _number(env, "LOCAL_WORLD_SIZE", world) + local, world, local
     # `torch.multiprocessing.spawn` sets no variables.
+    rank, world = _process_group() or (0, 1)
+    return rank, world, rank
+
+
+def _position_under_lightning(env: Mapping[str, str]) -> tuple[int, int, int] | None:
+    """For the processes of a node once Lightning has started them. They all inherit one `RANK`."""
+    node, local = _number(env, "NODE_RANK", -1), _number(env, "LOCAL_RANK", -1)
+    if min(node, local) < 0 or _number(env, "RANK", node) != node or "TORCHELASTIC_RUN_ID" in env:
+        return None
+    group = _process_group()
+    world = group[1] if group else _number(env, "WORLD_SIZE")
+    pid, _, nodes = _first_on_node(env)
+    if world > 1 and pid in (os.getpid(), os.getppid()):
+        # The first processes took the numbers of their nodes before the others existed. If their
+        # `WORLD_SIZE` counted processes already, there are at most half as many nodes.
+        return local * (nodes if nodes < world else world // 2) + node, world, local
+    if group:
+        return *group, local
+    if local and world > 1 and "RANK" in env:
+        return node * world + local, world, local
+    return None
+
+
+def _first_on_node(env: Mapping[str, str]) -> tuple[int, int, int]:
+    """What `note_first_on_node` has noted, here or in a parent. Without a note, the id is -1."""
+    try:
+        pid, rank, nodes = map(int, env.get(_FIRST_ON_NODE, "").split())
+    except ValueError:
+        return -1, 0, 1
+    return pid, rank, nodes
+
+
+def _process_group() -> tuple[int, int] | None:
+    """The rank and the world size in torch's, if there is one."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size(), distributed.get_rank()
-    return 0, 1, 0
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
 
 
 def _srun_tasks(env: Mapping[str, str]) -> int:

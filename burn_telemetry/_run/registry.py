@@ -13,6 +13,7 @@ from typing import Protocol
 from burn_telemetry._process.endings import Ending, ending_for, explain_preemption
 from burn_telemetry._process.exits import ExitWatch
 from burn_telemetry._process.inheritance import hand_down
+from burn_telemetry._process.ranks import note_first_on_node
 from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import publish_to_ranks
@@ -125,6 +126,7 @@ def _publish(changed: Session | ChildProcess) -> None:
     if isinstance(changed, Session) and changed.role is not None:
         joinable = [session for session in _sessions() if session.role is not None]
         publish_to_ranks([(s.role, s.identity, s.segment.attempt) for s in joinable])
+        note_first_on_node()
 
 
 def _for_spawned_child() -> dict[str, bytes] | None:
