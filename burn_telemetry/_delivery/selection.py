@@ -48,9 +48,6 @@ class Selection:
         kept = (r if plain and type(r) is Scalars else self._select(r) for r in records)
         return [record for record in kept if record is not None]
 
-    def status(self, status: str) -> str:
-        return "interrupted" if status == "pruned" and status not in self._asked else status
-
     def _select(self, record: Entry) -> Entry | None:
         if type(record) not in self._asked:
             # A newer kind goes as the kind that it refines, if there is one.

@@ -148,11 +148,11 @@ class Worker:
                 self._stuck_at = self.written
             with contextlib.suppress(Exception):  # the failure that led here is the one reported
                 known = None if feed is None or self._has_moved() else self._status
-                self._served.close(self._selection.status(known or "running"))
+                self._served.close(known or "running")
             raise
         self.run.resending = parts
         end = feed.bookmark
-        self._call(partial(self._served.close, self._selection.status(status)), (end, end, None))
+        self._call(partial(self._served.close, status), (end, end, None))
         self.run.files_edited = True
         self.cursor.commit(end, self.run, closed=status)
         if not self.cursor.saved:

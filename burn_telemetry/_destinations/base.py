@@ -98,7 +98,7 @@ class Destination:
     address_options: ClassVar[tuple[str, ...]] = ()
     #: Options whose whole value is a secret, whatever their names are.
     secret_options: ClassVar[tuple[str, ...]] = ()
-    #: What it wants beyond `Record`, `kinds` and the usual statuses: classes, "all", "pruned".
+    #: What it wants beyond `Record` and `kinds`: classes of records and values, or "all".
     also_takes: ClassVar[tuple[type | str, ...]] = ()
     #: False if it cannot take points back. It then gets no `Rewind`, and each point once.
     follows_rewinds: ClassVar[bool] = True
@@ -108,12 +108,6 @@ class Destination:
     trial_options: ClassVar[Mapping[str, Any] | None] = None
     #: Set by `sync`: the options that it filled from the run's `ambient_options`, as they were.
     _before_recall: ClassVar[Mapping[str, Any]] = {}
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # A method of its own need not understand what its parent class asked for.
-        if "also_takes" not in vars(cls) and vars(cls).keys() & {"write", "close"}:
-            cls.also_takes = ()
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -20,7 +20,7 @@ class Memory(Destination):
     """Keeps the run in memory, for tests and notebooks. Read it through `history`."""
 
     # It applies the rule of `bt.load` itself, to every kind of record.
-    also_takes = ("all", Archetype, "pruned")
+    also_takes = ("all", Archetype)
     follows_rewinds = False
     ends_with_process = True
     trial_options: ClassVar[Mapping[str, Any]] = {}

@@ -77,28 +77,27 @@ def test_one_that_cannot_take_points_back_gets_each_once():
 
 @dataclass(kw_only=True)
 class Asking(Probe):
-    also_takes = (Alert, "pruned")
+    also_takes = (Alert,)
 
 
 @dataclass(kw_only=True)
-class OlderChild(Asking):
+class Child(Asking):
     def close(self, status):
         super().close(status)
 
 
-def test_new_records_and_statuses_come_only_when_asked_for():
-    plain, asking, child = Probe(), Asking(), OlderChild()
+def test_further_records_come_when_asked_for_and_the_status_is_the_true_one():
+    plain, asking, child = Probe(), Asking(), Child()
     with bt.Run([plain, asking, child], "run", close_timeout=120) as run:
         with run.span("forward"):
             run.log({"loss": 1.0})
         run.alert("look")
         run.rewind(0)
         run.close("pruned")
-    for probe in (plain, child):
-        assert {type(record) for record in probe.records} == {Scalars, Rewind}
-        assert probe.status == "interrupted"
-    assert [r.text for r in asking.records if not isinstance(r, Record)] == ["look"]
-    assert asking.status == "pruned"
+    assert {type(record) for record in plain.records} == {Scalars, Rewind}
+    for probe in (asking, child):
+        assert [r.text for r in probe.records if not isinstance(r, Record)] == ["look"]
+    assert [probe.status for probe in (plain, asking, child)] == ["pruned"] * 3
 
 
 def test_one_that_asks_for_all_gets_every_record_as_stored():

@@ -35,7 +35,7 @@ class Alerts(Destination):
 
     requires: ClassVar[Mapping[str, str]] = {"apprise": "burn-telemetry[alerts]"}
     needs_own_process: ClassVar[bool] = True  # loading its services takes a second of CPU
-    also_takes: ClassVar[tuple[type | str, ...]] = (Alert, "pruned")
+    also_takes: ClassVar[tuple[type | str, ...]] = (Alert,)
     follows_rewinds: ClassVar[bool] = False
     secret_options: ClassVar[tuple[str, ...]] = ("urls",)
 

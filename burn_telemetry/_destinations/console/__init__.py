@@ -24,7 +24,7 @@ class Console(Destination):
     stream: Literal["stdout", "stderr"] = option("stdout", "Where it writes.")
     config: bool = option(False, "Print the config at the start, and parameters as they come.")
 
-    also_takes = (Alert, Rollback, "pruned")
+    also_takes = (Alert, Rollback)
     follows_rewinds = False
     ends_with_process = True
     trial_options: ClassVar[Mapping[str, Any]] = {}

@@ -34,7 +34,7 @@ class Jsonl(Destination):
 
     kinds = (Text, Histogram, Tensor, Table)
     address_options = ("path", "format")
-    also_takes = (Alert, "pruned")
+    also_takes = (Alert,)
     trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:

@@ -42,7 +42,7 @@ class Rerun(Destination):
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("rerun", "yaml", "anyascii", f"{__name__}.writer"), "burn-telemetry[rerun]"
     )
-    also_takes = (Alert, Archetype, ScalarTable, "pruned")
+    also_takes = (Alert, Archetype, ScalarTable)
     address_options: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
     trial_options: ClassVar[Mapping[str, Any]] = {"connect": None, "spawn": False}
 

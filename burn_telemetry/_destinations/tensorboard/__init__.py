@@ -34,7 +34,7 @@ class TensorBoard(Destination):
         (*_MODULES, f"{__name__}.writer"), "burn-telemetry[tensorboard]"
     )
     address_options: ClassVar[tuple[str, ...]] = ("dir",)
-    also_takes = (Alert, ScalarTable, "pruned")
+    also_takes = (Alert, ScalarTable)
     trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:

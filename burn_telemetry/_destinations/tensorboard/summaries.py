@@ -78,8 +78,8 @@ def hparams(trial: str, started: float, values: Mapping[str, Any]) -> bytes:
 
 def session_end(status: str, ended: float) -> bytes:
     data = HParamsPluginData()
-    success = status == "finished"
-    data.session_end_info.status = api_pb2.STATUS_SUCCESS if success else api_pb2.STATUS_FAILURE
+    outcomes = {"finished": api_pb2.STATUS_SUCCESS, "unknown": api_pb2.STATUS_UNKNOWN}
+    data.session_end_info.status = outcomes.get(status, api_pb2.STATUS_FAILURE)
     data.session_end_info.end_time_secs = ended
     return _hparams_summary(END_TAG, data)
 
