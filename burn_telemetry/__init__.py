@@ -31,9 +31,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Saved configs and pickles name classes by the modules that held them at the time.
-__path__.append(f"{__path__[0]}/_moved")
-
 __all__ = [
     "Alerts",
     "Audio",

@@ -1,1 +1,0 @@
-from burn_telemetry._read.columns import *  # noqa: F403

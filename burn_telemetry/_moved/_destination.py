@@ -1,1 +1,0 @@
-from burn_telemetry._destinations.base import *  # noqa: F403

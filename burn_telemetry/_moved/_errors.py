@@ -1,1 +1,0 @@
-from burn_telemetry._model.errors import *  # noqa: F403

@@ -1,1 +1,0 @@
-from burn_telemetry._read.history import *  # noqa: F403

@@ -1,1 +1,0 @@
-from burn_telemetry._model.records import *  # noqa: F403

@@ -1,1 +1,0 @@
-from burn_telemetry._model.settings import *  # noqa: F403

@@ -1,1 +1,0 @@
-from burn_telemetry._model.values import *  # noqa: F403
