@@ -20,6 +20,11 @@ class Telemetry:
 
     project: str | None = option(None, "The project that backends file the run under.")
     name: str | None = option(None, "The run's name. Under Hydra the default is `${run_name:}`.")
+    id: str | None = option(
+        None,
+        "Says which run this is: starts with the same id are one run, whatever their folder, host "
+        "or code. In a multirun it names the sweep.",
+    )
     dir: str | Path | None = option(
         None, "The run's folder. Default: the job's output folder, or `runs/<name>` without Hydra."
     )
