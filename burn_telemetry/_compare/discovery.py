@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from burn_telemetry._compare.entry import UNREADABLE, Entry, by_sweep, grouped
-from burn_telemetry._compare.fields import table_of
+from burn_telemetry._compare.fields import asks_for_size, table_of
 from burn_telemetry._compare.index import Index, Stamps
 from burn_telemetry._compare.keys import number_hidden_values, settings_that_differ
 from burn_telemetry._compare.planned import Unfinished, planned_jobs, unfinished
@@ -68,14 +68,16 @@ class Finder:
 
     def read(self, quiet: bool = False) -> list[Entry]:
         """Raises `TelemetryError` if there is nothing that can be read."""
+        keys = [key for condition in self._conditions for key in condition.keys]
         with Index(self.roots if self._indexed else ()) as index:
-            if (entries := index.answer(self._conditions, self._entry)) is not None:
+            entries = None if asks_for_size(keys) else index.answer(self._conditions, self._entry)
+            if entries is not None:
                 self.unfinished = index.unfinished
                 return entries
             entries = self._scan(index, quiet)
         if not self._conditions:
             return entries
-        rows = select(self._conditions, table_of(entries), len(entries))
+        rows = select(self._conditions, table_of(entries, keys), len(entries))
         # One that cannot be read might have matched.
         for entry in entries:
             if entry.status == UNREADABLE:

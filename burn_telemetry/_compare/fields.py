@@ -7,12 +7,13 @@ In full they are `run.status`, `config.lr`, `params.size`, and `last(loss)`, `mi
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.keys import override_key
 from burn_telemetry._compare.wording import listed
+from burn_telemetry._journal.room import size_of_run
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import local_time
 from burn_telemetry._model.notices import warn
@@ -24,12 +25,16 @@ _ATTRIBUTES = (
     *("status", "commit", "name", "id", "project", "host"),
     *("note", "steps", "duration", "excluded"),
 )
-_RUN_KEYS = (*_ATTRIBUTES, "tag", "date", "dir", "sweep", "job", "result", "diverged")
+_RUN_KEYS = (*_ATTRIBUTES, "tag", "date", "dir", "sweep", "job", "result", "diverged", "size")
 #: These mean the run's own even where a config has such a key. The others give way to it.
 _RESERVED = ("status", "tag", "commit", "date")
 #: What the columns of `ls` and the keys of its JSON are called.
 _SYNONYMS = {"tags": "tag", "started": "date", "run": "name", "folder": "dir"}
 _EXTREMES = ("last", "min", "max")
+
+
+class Bytes(int):
+    """A size, which a table for people shows with its unit."""
 
 
 def fields_of(entry: Entry) -> dict[str, Any]:
@@ -53,11 +58,20 @@ def fields_of(entry: Entry) -> dict[str, Any]:
     return fields
 
 
-def table_of(entries: Sequence[Entry]) -> FieldTable:
+def asks_for_size(keys: Iterable[str]) -> bool:
+    """A run's size takes a walk through its folder, so it is measured only on demand."""
+    return any(key.lower() in ("size", "run.size") for key in keys)
+
+
+def table_of(entries: Sequence[Entry], asked: Iterable[str] = ()) -> FieldTable:
+    """Every field, and the runs' sizes if those are among the keys `asked` for."""
     table: dict[str, dict[int, Any]] = {}
     for index, entry in enumerate(entries):
         for name, value in fields_of(entry).items():
             table.setdefault(name, {})[index] = value
+    if asks_for_size(asked):
+        folders = {index: entry.dir for index, entry in enumerate(entries)}
+        table["run.size"] = {index: size_of_run(path) for index, path in folders.items() if path}
     return table
 
 
@@ -96,12 +110,16 @@ def _exact_name(key: str, names: Collection[str]) -> str | None:
 def field_columns(entries: Sequence[Entry], keys: Sequence[str]) -> dict[str, list[Any]]:
     """For each of the comma-separated `keys`, every entry's value or None."""
     keys = [key.strip() for word in keys for key in word.split(",")]
-    table = table_of(entries) if keys else {}
+    table = table_of(entries, keys) if keys else {}
     columns = {}
     for key in keys if entries else ():
         name = full_name(key, table)
         values = [table.get(name, {}).get(index) for index in range(len(entries))]
-        columns[key] = [v and local_date(v) for v in values] if name == "run.date" else values
+        if name == "run.date":
+            values = [value and local_date(value) for value in values]
+        elif name == "run.size":
+            values = [None if value is None else Bytes(value) for value in values]
+        columns[key] = values
     return columns
 
 

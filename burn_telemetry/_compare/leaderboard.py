@@ -13,6 +13,7 @@ from rich.text import Text
 from burn_telemetry._compare.criterion import metric_names
 from burn_telemetry._compare.discovery import Finder, NoRuns
 from burn_telemetry._compare.entry import Entry, grouped
+from burn_telemetry._compare.fields import Bytes
 from burn_telemetry._compare.keys import rounded, text_of
 from burn_telemetry._compare.ranking import Ranking, rank
 from burn_telemetry._compare.standing import Standing
@@ -20,7 +21,7 @@ from burn_telemetry._compare.tables import chosen_columns
 from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, line
 from burn_telemetry._compare.verdict import Verdict, verdict_of
 from burn_telemetry._compare.wording import census, counted, format_of
-from burn_telemetry._model.formatting import clock, number
+from burn_telemetry._model.formatting import byte_size, clock, number
 from burn_telemetry._model.notices import logger, warn
 from burn_telemetry._read.sweep_plan import read_plan
 
@@ -142,6 +143,8 @@ def length_columns(entries: Sequence[Entry]) -> list[Column]:
 
 def value_columns(table: Mapping[str, Sequence[Any]]) -> list[Column]:
     def cell(value: Any) -> str:
+        if isinstance(value, Bytes):
+            return byte_size(value)
         if isinstance(value, float):
             return number(value, digits=6)
         return "" if value is None else text_of(value)

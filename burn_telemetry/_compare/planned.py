@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from burn_telemetry._compare.entry import Entry, grouped
+from burn_telemetry._journal.room import was_removed
 from burn_telemetry._model.notices import last_words
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._read.state import holds_run
@@ -40,6 +41,10 @@ def planned_jobs(
     for folder, plan in plans.items():
         for job in plan.jobs:
             note, runs = read_job_note(folder, plan.id, job.job), of_job.get((plan.id, job.job), [])
+            if note and note.runs:
+                note = note._replace(runs=[path for path in note.runs if not was_removed(path)])
+                if not note.runs and not runs:
+                    continue
             noted = note.runs if note else ()
             for path in noted if len(runs) < len(noted) else ():
                 watch(path)

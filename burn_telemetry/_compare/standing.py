@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from burn_telemetry._compare.criterion import Criterion
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._model.values import Number
+from burn_telemetry._read.facts import concerns_an_artifact
 from burn_telemetry._read.stats import decides_divergence
 
 
@@ -82,7 +83,8 @@ def assess(entry: Entry, values: dict[str, Any], criteria: Sequence[Criterion]) 
             "among the steps that a restart redid"
         )
     if entry.id:
-        standing.flags += [f"damaged: {problem}" for problem in entry.problems[:3]]
+        doubts = [problem for problem in entry.problems if not concerns_an_artifact(problem)]
+        standing.flags += [f"damaged: {problem}" for problem in doubts[:3]]
         standing.flags += entry.all_problems[len(entry.problems) :]
     return standing
 

@@ -57,6 +57,7 @@ class Condition:
             raise _error(text, f"it is longer than {_LONGEST:,} characters")
         self._text = text
         self._comparisons = [_Comparison(part) for part in _split(text)]
+        self.keys = [comparison.key for comparison in self._comparisons]
 
     def holds(self, table: FieldTable, rows: Iterable[int]) -> list[int]:
         """Those of `rows` that meet it. A run without the key passes only `!=`."""
@@ -237,8 +238,10 @@ class _Comparison:
             return wanted if _is_number(wanted) else None
         if name == "run.duration":
             return parse_duration(wanted)
+        if name == "run.size":
+            return parse_amount(wanted.upper().removesuffix("B"))
         if not wanted.endswith("%") or (percent := parse_amount(wanted[:-1])) is None:
-            return parse_amount(wanted.removesuffix("B") if name == "run.size" else wanted)
+            return parse_amount(wanted)
         share = float(f"{percent / 100:.12g}")
         if any(_is_number(value) and 1 < abs(value) < math.inf for value in present):
             raise self._error(f"{self.key} has values above 1, so write {percent} or {share}")

@@ -158,6 +158,17 @@ def test_a_value_that_no_run_has_gets_a_notice(cli, runs, caplog):
     assert "no run has model=vti; its values are: vit, resnet" in caplog.text
 
 
+def test_a_runs_size_is_a_key(cli):
+    for name, size in (("large", 3_000_000), ("small", 0)):
+        bt.Run(dir=f"r/{name}", name=name).close()
+        Path(f"r/{name}/weights").write_bytes(bytes(size))
+    words = ("ls", "r", "--columns", "size", "--sort", "size")
+    small, large = (row["columns"]["size"] for row in cli(*words, "--json").json)
+    assert large - small == pytest.approx(3_000_000, abs=1000)
+    assert cli(*words).row("large")[-2:] == ["3.0", "MB"]
+    assert [row["name"] for row in cli(*words, "--where", "size>1mb", "--json").json] == ["large"]
+
+
 def test_edit_acts_on_what_was_meant(cli):
     for seed, model in enumerate(["ResNet", "ViT", "ViT"]):
         name = f"model={model},seed={seed}"

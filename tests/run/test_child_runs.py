@@ -113,6 +113,7 @@ def test_the_folds_of_a_sweep_have_names_and_the_lucky_one_does_not_win(opening)
             run = {"child" in opening} and bt.start(cfg)
             for fold, loss in enumerate([0.1, 0.9, 0.9] if cfg.lr == 0.1 else [0.3] * 3):
                 with {opening} as part:
+                    part.define("val/loss", goal="min")
                     part.log({{"val/loss": loss}})
         main()
     """
