@@ -1,5 +1,6 @@
 import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._process import provenance
+from burn_telemetry._process import gpus, provenance
 from tests.probes import python
 
 APP = """
@@ -64,7 +65,7 @@ def test_git_states(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
     assert git_state(app)["commit"] == commit
     monkeypatch.setenv("PATH", "")
-    assert git_state(app) == {}
+    assert "git cannot be run" in git_state(app)["error"]
 
 
 def test_a_work_tree_too_slow_to_scan_still_gives_its_commit(tmp_path, monkeypatch):
@@ -80,9 +81,37 @@ def test_a_work_tree_too_slow_to_scan_still_gives_its_commit(tmp_path, monkeypat
     assert git_state(app) == {"commit": commit, "branch": "mine", "dirty": None}
 
 
+def test_a_git_that_refuses_is_quoted(tmp_path):
+    app = repository(tmp_path / "app", "mine")
+    command = [sys.executable, "-c", "import app; app.main()"]
+    env = os.environ | {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+    done = subprocess.run(command, cwd=app, env=env, capture_output=True, text=True, check=True)
+    assert "no commit or code is stored" in done.stderr
+    assert "safe.directory" in done.stderr
+    assert "safe.directory" in json.loads(done.stdout)["git"]["error"]
+
+
+def test_nothing_in_the_repository_is_written(tmp_path):
+    app = repository(tmp_path / "app", "mine")
+    (app / "data").write_text("same")
+    git(app, "add", "data")
+    git(app, "commit", "-qm", "data")
+    os.utime(app / "data", (1e9, 1e9))  # which a `git diff` would note in the index, under a lock
+    (app / "app.py").write_text(f"{APP}main()")
+
+    def state():
+        return {path: path.stat().st_mtime_ns for path in (app / ".git").glob("**/*")}
+
+    before = state()
+    assert (
+        "changes" in json.loads(subprocess.check_output([sys.executable, app / "app.py"]))["code"]
+    )
+    assert state() == before
+
+
 @pytest.fixture(autouse=True)
 def _patient_git(monkeypatch):
-    monkeypatch.setattr(provenance, "_GIT_TIMEOUT", 120)
+    monkeypatch.setattr("burn_telemetry._process.git._TIMEOUT", 120)
 
 
 def test_later_jobs_start_no_process(monkeypatch):
@@ -115,6 +144,7 @@ def test_only_listed_variables_are_stored(monkeypatch):
         ("1", ["B"], "cuda:0"),
         ("GPU-b, 0", ["B", "A"], "cuda:1"),
         ("0,7,1", ["A"], "cuda:0"),
+        ("MIG-c", ["NVIDIA MIG"], "cuda:0"),
         ("", [], "cpu"),
         ("-1", [], "cpu"),
     ],
@@ -129,15 +159,15 @@ def test_devices_come_from_the_drivers_files(visible, devices, device, tmp_path,
         (folder / "information").write_text(facts)
     for given in ("nvidia0", "nvidia1"):
         (tmp_path / given).touch()
-    monkeypatch.setattr(provenance, "_DRIVER", tmp_path)
-    monkeypatch.setattr(provenance, "_NODES", tmp_path)
-    monkeypatch.setattr(provenance, "_driver_gpus", provenance._driver_gpus.__wrapped__)
+    monkeypatch.setattr(gpus, "_DRIVER", tmp_path)
+    monkeypatch.setattr(gpus, "_NODES", tmp_path)
+    monkeypatch.setattr(gpus, "_driver_gpus", gpus._driver_gpus.__wrapped__)
     monkeypatch.delitem(sys.modules, "torch.cuda", raising=False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert provenance.describe(Redactor())["devices"] == devices
-    assert provenance.device(1) == device
+    assert gpus.device(1) == device
 
 
 def test_a_joblib_worker_stores_the_command_that_the_user_typed():
