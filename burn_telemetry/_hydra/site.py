@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import io
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
@@ -18,8 +16,8 @@ from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._hydra import arguments, catalog, schema
 from burn_telemetry._hydra.reading import peek, unresolved
 from burn_telemetry._model.errors import ConfigError
-
-VARIABLE = "BURN_TELEMETRY_DEFAULTS"
+from burn_telemetry._model.site_files import VARIABLE as VARIABLE
+from burn_telemetry._model.site_files import mapping, read_site_files, reason, sections
 
 
 class Defaults(NamedTuple):
@@ -37,8 +35,10 @@ def defaults() -> Defaults:
     """Raises `ConfigError`, with the file's name, if one is missing or wrong."""
     if _from_launcher is not None:
         return _from_launcher
-    names = filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep)))
-    return _merged(tuple(map(_read, names)))
+    # Under `hydra.job.chdir`, a job has left the folder that a name is relative to.
+    return _merged(
+        read_site_files(HydraConfig.get().runtime.cwd if HydraConfig.initialized() else "")
+    )
 
 
 def take_over(from_launcher: Defaults) -> None:
@@ -86,18 +86,6 @@ def redact_rules(config: DictConfig) -> list[str]:
     return list(dict.fromkeys(rules))
 
 
-def _read(name: str) -> tuple[str, bytes]:
-    # Under `hydra.job.chdir`, a job has left the folder that the name is relative to.
-    base = HydraConfig.get().runtime.cwd if HydraConfig.initialized() else ""
-    path = os.path.abspath(os.path.join(base, os.path.expanduser(name)))
-    try:
-        return path, Path(path).read_bytes()
-    except OSError as error:
-        raise ConfigError(
-            f"{VARIABLE} names {path}, which cannot be read: {error.strerror}"
-        ) from None
-
-
 @functools.lru_cache(maxsize=4)
 def _merged(files: tuple[tuple[str, bytes], ...]) -> Defaults:
     merged: Any = OmegaConf.create({"telemetry": {}, "logger": {}})
@@ -107,7 +95,7 @@ def _merged(files: tuple[tuple[str, bytes], ...]) -> Defaults:
             given = _checked(OmegaConf.to_container(OmegaConf.load(io.BytesIO(data))))
             merged.merge_with(given)
         except (ConfigError, OmegaConfBaseException, OSError, YAMLError) as error:
-            raise ConfigError(f"{path}, a file in {VARIABLE}: {_reason(error)}") from None
+            raise ConfigError(f"{path}, a file in {VARIABLE}: {reason(error)}") from None
         rules += as_globs(given["telemetry"].get("redact"))
     result: Any = OmegaConf.to_container(merged)
     if rules:
@@ -121,26 +109,18 @@ def digest(data: bytes) -> str:
 
 def _checked(content: Any) -> dict[str, Any]:
     """The file's two mappings, without the entries that are empty."""
-    top = _mapping("the file", content)
-    if stray := [key for key in top if key not in ("telemetry", "logger")]:
-        raise ConfigError(f"its keys are `telemetry` and `logger`, not {stray[0]!r}")
-    telemetry = _mapping("telemetry", top.get("telemetry"))
+    top = sections(content)
+    telemetry = top["telemetry"]
     _check("telemetry", schema.HydraTelemetry, schema.telemetry_node(), telemetry)
     logger = {}
-    for kind, given in _mapping("logger", top.get("logger")).items():
+    for kind, given in top["logger"].items():
         if not isinstance(kind, str) or catalog.target_of(kind) is None:
             raise arguments.unknown_option("logger", str(kind), catalog.destinations())
-        logger[kind] = _mapping(f"logger.{kind}", given)
+        logger[kind] = mapping(f"logger.{kind}", given)
         _check(
             f"logger.{kind}", catalog.class_of(kind), schema.destination_node(kind), logger[kind]
         )
     return {"telemetry": telemetry, "logger": logger}
-
-
-def _mapping(where: str, value: Any) -> dict[Any, Any]:
-    if not isinstance(value, dict | None):
-        raise ConfigError(f"{where} must be a mapping: the file sets defaults, and chooses nothing")
-    return value or {}
 
 
 def _check(where: str, cls: type, node: DictConfig, given: dict[Any, Any]) -> None:
@@ -151,13 +131,6 @@ def _check(where: str, cls: type, node: DictConfig, given: dict[Any, Any]) -> No
         try:
             node[key] = value
         except OmegaConfBaseException as error:
-            raise ConfigError(f"{where}.{key}: {_reason(error)}") from None
+            raise ConfigError(f"{where}.{key}: {reason(error)}") from None
     arguments.check(where, cls, node, options)
     given.update(OmegaConf.to_container(OmegaConf.masked_copy(node, list(given))))  # type: ignore[arg-type]
-
-
-def _reason(error: Exception) -> str:
-    """YAML's own message would quote the line, which may hold a secret."""
-    if mark := getattr(error, "problem_mark", None):
-        return f"line {mark.line + 1} is not YAML: {getattr(error, 'problem', '')}"
-    return str(error).partition("\n")[0]

@@ -74,8 +74,8 @@ class Telemetry:
     )
     save_code: Literal["changes", "all", "none"] = option(
         "changes",
-        "What is stored of code that is not committed: changes to tracked files and the names of "
-        "untracked sources, with `all` also those files, or `none`.",
+        "What is stored of code that is not committed: changes to tracked files and the untracked "
+        "modules that are imported, with `all` every untracked source file, or `none`.",
     )
     attach: str | Path | None = option(
         None, "The folder of a run to add values to, as `bt.attach` does, instead of opening one."

@@ -1,12 +1,15 @@
 import json
+import os
+import re
 import string
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._capture.redact import Redactor, without
 from tests.probes import python
 
 S = "s3cr3t-Zq81xv"
@@ -103,7 +106,9 @@ def test_globs_add_keys():
         ("db={user:me,password:abc,port:1}", "db={user:me,password:***,port:1}"),
         ("db={password:'a,b}c',port:1}", "db={password:'***',port:1}"),
         ("x={otel:{headers:{a:'}',b:c},timeout:3}}", "x={otel:{headers:***,timeout:3}}"),
-        ("x=[{token:abc},{max_tokens:9}]", "x=[{token:***},{max_tokens:9}]"),
+        ("x=[{hf_token:abc},{max_tokens:9}]", "x=[{hf_token:***},{max_tokens:9}]"),
+        ("pooling_token=cls,mean trigger_token=[sks,ohwx] storage_key=obs num_headers=8", None),
+        ("token=cls,SECRET token=[a,SECRET] x={token:SECRET}", "token=*** token=*** x={token:***}"),
         ("api_key=${oc.env:KEY} db={password:${oc.env:PW}}", None),
         ("api_key=${oc.env:KEY,SECRET}", "api_key=***"),
         ("url=redis://:abc@host:6379/0", "url=redis://:***@host:6379/0"),
@@ -173,6 +178,79 @@ def test_the_environment_teaches_secrets(monkeypatch):
     assert Redactor().text("first-one second vision enabled") == "*** *** vision enabled"
 
 
+def test_a_variable_that_is_set_later_is_learned(monkeypatch):
+    with pytest.raises(ValueError, match="refused"), bt.Run([bt.Jsonl()], dir="run"):  # noqa: PT012
+        monkeypatch.setenv("LATE_API_KEY", "set-after-opening")
+        raise ValueError("refused " + os.environ["LATE_API_KEY"])
+    assert bt.load("run").attempts[0].error.rstrip().endswith("refused ***")
+    assert "set-after-opening" not in Path("run/metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize("name", ["JUPYTER_TOKEN", "JUPYTER_PASSWORD"])
+def test_the_stock_password_of_a_container_is_not_hunted(name, monkeypatch):
+    monkeypatch.setenv(name, "pytorch")
+    assert Redactor().config({"framework": "pytorch"}) == {"framework": "pytorch"}
+
+
+def test_a_models_tokens_are_logged_as_they_are():
+    with bt.Run(dir="run") as run:
+        run.log({"sample/token": "hello", "debug/token": S})
+    assert bt.load("run").last == {"sample/token": "hello", "debug/token": "***"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "no row for patient_id=P17",
+        "no row for {'patient_id': 17}",
+        "load --patient-id P17 --lr 0.1",
+        'patient_id = "P17"',
+        "patient_id: P17",
+    ],
+)
+def test_a_rule_holds_in_text(text):
+    assert Redactor(["mrn, patient_id"]).text(text) == re.sub("P?17", "***", text)
+
+
+def test_the_rules_of_a_site_hold_without_hydra_and_for_numbers(monkeypatch):
+    Path("site.yaml").write_text("telemetry:\n  redact: mrn, patient_id\n")
+    monkeypatch.setenv("BURN_TELEMETRY_DEFAULTS", "site.yaml")
+    monkeypatch.setenv("PWD", os.getcwd())
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    with bt.Run(dir="run", config={"patient_id": "P1", "lr": 1}) as run:
+        run.log({"errors": [{"mrn": 881, "loss": 2.0}]})
+    history = bt.load("run")
+    assert history.config == {"patient_id": "***", "lr": 1}
+    assert [list(row) for row in history.last["errors"].rows] == [["***", 2.0]]
+    Path("../site.yaml").write_text("redact: [mrn]\n")
+    with pytest.raises(bt.ConfigError, match=r"site\.yaml.*not 'redact'"):
+        bt.Run(dir="other")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", 'os.environ["DB_PASSWORD"] = "HIDE"\nos.environ.setdefault("HF_TOKEN", "HIDE")'),
+        ("a.py", 'key = os.getenv("API_KEY", "HIDE")\ndef f(password: str = "HIDE", n: int = 1):'),
+        ("a.py", 'parser.add_argument("--api-key", type=str, default="HIDE")'),
+        ("a.py", 'class A:\n    password: str\n    columns = ["password", "email"]'),
+        ("a.yaml", "db:\n  user: me\n  db_password: HIDE  # mine\n  pooling_token: cls\nlr: 1"),
+        ("a.yaml", "wandb:\r\n  key: HIDE\r\ndata:\r\n  key: image\r\n"),
+        ("a.yaml", "credentials:\n  - HIDE\n  - HIDE\nnext: {password: HIDE, port: 1}"),
+        ("a.yaml", "private_key: |\n  HIDE\n  HIDE\napi_key: ${oc.env:KEY}\n# password: HIDE"),
+        ("a.ini", "[db]\npassword = HIDE\nuser = me"),
+        ("run.sh", 'export DB_PASSWORD=HIDE\nexport HF_TOKEN="$(cat t)"\nserve --api-key $KEY'),
+        ("run.sh", "mysql -u me -pHIDE db\nsshpass -p HIDE ssh\ncurl -u me:HIDE a\nmkdir -p out"),
+    ],
+)
+def test_secrets_in_files(name, text):
+    written = text.replace("HIDE", "correct-horse")
+    assert without(written, Redactor().secrets_in_file(name, written)) == text.replace(
+        "HIDE", "***"
+    )
+
+
 def test_secrets_that_overlap_leave_no_end_showing():
     redactor = Redactor()
     redactor.learn(["abc-123-def", "123-def-456"])
@@ -181,7 +259,21 @@ def test_secrets_that_overlap_leave_no_end_showing():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "unit", ["://a:", "a://a:/", "token", "token=", "sk-", "eyJaaaaaaaa.", "key.", "auth:{"]
+    "unit",
+    [
+        "--token ",
+        "login --a ",
+        "curl -u ",
+        "'--key' ",
+        "://a:",
+        "a://a:/",
+        "token",
+        "token=",
+        "sk-",
+        "eyJaaaaaaaa.",
+        "key.",
+        "auth:{",
+    ],
 )
 def test_long_input_does_not_take_quadratic_time(unit):
     """At this length a quadratic search would run past the suite's time limit."""

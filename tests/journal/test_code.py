@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import burn_telemetry as bt
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._journal import code
 from burn_telemetry._journal.layout import RunFolder
@@ -76,6 +77,33 @@ def test_an_untracked_module_has_a_digest_once_it_is_imported(monkeypatch):
         write({"mine.py": text})
         digests.add(*save()[0]["imported"])
     assert len(digests) == 2
+
+
+def test_an_imported_module_is_stored_also_if_it_is_imported_later(monkeypatch):
+    commit({"a.py": "1\n"})
+    write({"early.py": "E = 1\n", "late.py": 'password = "abc"\n', "never.py": "N = 1\n"})
+    monkeypatch.syspath_prepend(Path("repo").absolute())
+    monkeypatch.setattr("burn_telemetry._process.provenance.app_folder", lambda: sys.path[0])
+    try:
+        __import__("early")
+        with bt.Run(dir="run"):
+            __import__("late")
+    finally:
+        del sys.modules["early"], sys.modules["late"]
+    files = code.read_code(RunFolder(Path("run")), bt.load("run").environment["code"])
+    assert {file.path: file.left_out is None and file.content(b"") for file in files} == {
+        "early.py": b"E = 1\n",
+        "late.py": b'password = "***"\n',
+        "never.py": False,
+    }
+
+
+def test_a_committed_line_says_what_a_new_one_holds():
+    old = "é: 1\r\nwandb:\n  project: p\nlr: 1\n"
+    commit({"a.yaml": old})
+    write({"a.yaml": "new: é\n" + old.replace("lr", "  key: mine\nlr")})
+    stored = save()[1]["a.yaml"].content(old.encode()).decode()
+    assert stored == "new: é\n" + old.replace("lr", "  key: ***\nlr")
 
 
 def test_secrets_stay_out_and_committed_lines_stay_as_they_are():

@@ -13,11 +13,18 @@ from urllib.parse import quote, unquote
 
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact.fingerprints import Fingerprints
-from burn_telemetry._capture.redact.keys import Secrecy, is_harmless, leaf, secrecy
+from burn_telemetry._capture.redact.keys import (
+    Secrecy,
+    describes_its_group,
+    is_harmless,
+    leaf,
+    secrecy,
+)
 from burn_telemetry._capture.redact.patterns import (
     Span,
     secrets_in,
     secrets_in_override,
+    secrets_in_settings,
     url_credentials,
 )
 from burn_telemetry._model.values import Image, Table, Text
@@ -31,6 +38,13 @@ _SHORTEST_SECRET_NUMBER = 8
 _PLAIN = re.compile(r"[A-Za-z]{1,11}|\d{1,11}")
 #: What stands beside the credentials in `auth` or `headers`, and would be missed elsewhere.
 _COMMON = re.compile(r"[A-Za-z]{1,11}|[\d.]{1,7}|(?:application|text)/[\w.+-]+|[~.]?/[\w./-]*")
+#: The passwords that container images come with. They keep nothing secret, and are everywhere.
+_STOCK_PASSWORDS = {
+    *("pytorch", "tensorflow", "jupyter", "python", "docker", "ubuntu", "nvidia", "postgres"),
+    *("mlflow", "airflow", "grafana", "minioadmin", "password", "default", "training"),
+}
+_CODE = (".py", ".pyi", ".pyx", ".ipynb", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs")
+_NO_SETTINGS = (*_CODE, ".js", ".ts", ".json", ".md", ".rst", ".txt")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|apikey) +(\S+)")
 _ASSIGNMENT = re.compile(r"([+~-]*)([\w./@:-]+)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--?(?!no[-_]|use[-_])([A-Za-z][\w.-]*)")
@@ -41,16 +55,16 @@ class Redactor:
     """Hides values by their key, and from then on wherever those values turn up in text."""
 
     def __init__(self, globs: Iterable[str] = ()) -> None:
-        self._globs = tuple(glob.lower() for glob in globs)
+        self._globs = tuple(part.strip().lower() for glob in globs for part in glob.split(","))
         # Replaced, never changed, as other threads may be reading it.
         self._known: frozenset[str] = frozenset()
         self._inherited = Fingerprints()
-        for name, value in os.environ.copy().items():
-            if level := self._own_secrecy(name):
-                self._learn_value(value, level)
+        self._environment: dict[Any, Any] = {}
+        self._learn_environment()
 
     def portable(self) -> str:
         """What another process needs to hide the same things. It holds no secret."""
+        self._learn_environment()
         prints = self._inherited.including(self._known)
         return json.dumps([self._globs, prints.base, prints.known])
 
@@ -64,9 +78,10 @@ class Redactor:
     def __reduce__(self) -> tuple[Any, ...]:
         return Redactor.from_portable, (self.portable(),)
 
-    def is_secret(self, key: str) -> bool:
-        """Whether the value at a dotted key, such as `db.password`, is a secret."""
-        return self._secrecy(key) is not Secrecy.NONE
+    def is_secret(self, key: str, value: object = None) -> bool:
+        """Whether `value` is a secret at a dotted key. Without one, whether a token would be."""
+        level = self._secrecy(key)
+        return level >= Secrecy.AMBIGUOUS if value is None else not is_harmless(value, level)
 
     def learn(self, value: Any) -> None:
         """Treats `value`, or all that is in it, as secret from now on."""
@@ -79,11 +94,14 @@ class Redactor:
     def text(self, text: str) -> str:
         if len(text) < _SHORTEST_LEARNED:
             return text
-        spans = list(secrets_in(text))
-        for secret in self._secrets_for(text):
-            if secret in text:
-                spans += (match.span() for match in re.finditer(_pattern(secret), text))
-        return _without(text, spans)
+        return without(text, self._spans(text))
+
+    def secrets_in_file(self, name: str, text: str) -> list[Span]:
+        """Where the secrets are in the text of a source file or a file of settings."""
+        spans = self._spans(text)
+        if not name.lower().endswith(_NO_SETTINGS):
+            spans += secrets_in_settings(text, self._secrecy)
+        return spans
 
     def logged(self, name: str, value: Any) -> Any:
         """A value in its stored form, without its secrets. Numbers and arrays stay as they are."""
@@ -98,14 +116,15 @@ class Redactor:
             )
         if isinstance(value, Table):
             # A column named `token` holds a model's tokens far more often than credentials.
-            sure = [self._secrecy(column) is Secrecy.SURE for column in value.columns]
-            levels = [Secrecy.SURE if is_sure else Secrecy.NONE for is_sure in sure]
+            levels = [self._secrecy(column) for column in value.columns]
+            levels = [level if level >= Secrecy.TOKEN else Secrecy.NONE for level in levels]
             rows = tuple(tuple(map(self._cell, row, levels)) for row in value.rows)
             return Table(rows, tuple(map(self.text, value.columns)))
         return value
 
     def config(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """A copy in JSON types, without its secrets."""
+        self._learn_environment()
         data, known = plain(config), self._known
         hidden: dict[str, Any] = self._hide(data, "", Secrecy.NONE)
         # What that pass learned may stand under an earlier key too.
@@ -124,6 +143,25 @@ class Redactor:
                 announced = self._secrecy(flag[1]) if flag else Secrecy.NONE
         return [self.text(word) for word in hidden]
 
+    def _spans(self, text: str) -> list[Span]:
+        self._learn_environment()
+        spans = list(secrets_in(text, self._own_secrecy, any_key=bool(self._globs)))
+        for secret in self._secrets_for(text):
+            if secret in text:
+                spans += (match.span() for match in re.finditer(_pattern(secret), text))
+        return spans
+
+    def _learn_environment(self) -> None:
+        """Again whenever it has changed, as after `load_dotenv()`."""
+        # Comparing the dictionary behind `os.environ` is 50 times quicker than reading through it.
+        current = getattr(os.environ, "_data", os.environ)
+        if current == self._environment:
+            return
+        seen = dict(current)
+        for name, value in os.environ.copy().items():
+            self._learn_value(value, self._own_secrecy(name))
+        self._environment = seen
+
     def _secrets_for(self, text: str) -> frozenset[str]:
         """All that may stand in `text`."""
         inherited = self._inherited
@@ -133,26 +171,35 @@ class Redactor:
         if self._globs:
             names = (key.lower(), leaf(key).lower())
             if any(fnmatchcase(name, glob) for glob in self._globs for name in names):
-                return Secrecy.SURE
+                return Secrecy.RULE
         return secrecy(key)
 
     def _secrecy(self, key: str) -> Secrecy:
         """All that is below a secret key is secret."""
-        ends = [dot.start() for dot in re.finditer(r"\.", key[:1000])]
-        return max(self._own_secrecy(key[:end]) for end in (*ends, len(key)))
+        level = Secrecy.NONE
+        for end in (*(dot.start() for dot in re.finditer(r"\.", key[:1000])), len(key)):
+            level = self._secrecy_below(level, key[:end])
+        return level
+
+    def _secrecy_below(self, above: Secrecy, key: str) -> Secrecy:
+        """`above` is that of the mapping which holds the key."""
+        if above is Secrecy.GROUP and describes_its_group(leaf(key)):
+            above = Secrecy.NONE
+        return max(above, self._own_secrecy(key))
 
     def _hide(self, value: Any, path: str, level: Secrecy) -> Any:
         if isinstance(value, dict):
             hidden = {}
             for key, item in value.items():
                 below = f"{path}.{key}" if path else key
-                own = self._secrecy(below) if "." in key else self._own_secrecy(below)
-                hidden[self.text(key)] = self._hide(item, below, max(level, own))
+                own = self._secrecy(below) if "." in key else Secrecy.NONE
+                own = max(own, self._secrecy_below(level, below))
+                hidden[self.text(key)] = self._hide(item, below, own)
             return hidden
         if isinstance(value, list):
             if level is Secrecy.GROUP and _are_column_names(path, value):
                 level = Secrecy.NONE
-            if not level and all(isinstance(item, str) for item in value):
+            if level < Secrecy.GROUP and all(isinstance(item, str) for item in value):
                 value = self.command(value)  # such as the arguments for a launcher
             return [self._hide(item, path, level) for item in value]
         if not is_harmless(value, level):
@@ -164,8 +211,8 @@ class Redactor:
         return REDACTED if long and str(value) in self._secrets_for(str(value)) else value
 
     def _cell(self, value: Any, level: Secrecy = Secrecy.NONE) -> Any:
-        if not isinstance(value, str):
-            return value
+        if not isinstance(value, str):  # a column of numbers may be a score, unless a rule names it
+            return REDACTED if level is Secrecy.RULE and value is not None else value
         return self.text(value) if is_harmless(value, level) else REDACTED
 
     def _hide_value(self, value: Any, level: Secrecy) -> Any:
@@ -178,15 +225,18 @@ class Redactor:
         if match is None:
             return word
         prefix, key, value = match.groups()
-        if level := self._secrecy(key):
-            if value.startswith("[") and level is Secrecy.SURE:
-                self.learn(value.strip("[]").split(","))
-            value = self._hide_value(value, level)
+        level = self._secrecy(key)
+        # A list's items, and a sweep's choices as in `token=a,b`, are judged one by one.
+        items = [] if value.startswith(("{", "[{")) else value.strip("[]").split(",")
+        if level >= Secrecy.GROUP or not all(is_harmless(item, level) for item in items):
+            if value.startswith("[") and level is not Secrecy.GROUP:
+                self.learn(items)
+            value = self._hide_value(value, max(level, Secrecy.GROUP))
         elif value.startswith(("{", "[")):
             spans = list(secrets_in_override(value, lambda inner: self._secrecy(f"{key}.{inner}")))
             for start, end in spans:
                 self._learn_value(value[start:end], Secrecy.GROUP)
-            value = _without(value, spans)
+            value = without(value, spans)
         return f"{prefix}{key}={value}"
 
     def _learn_urls(self, text: str) -> None:
@@ -203,9 +253,14 @@ class Redactor:
             # As in OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20abc,team=vision
             pairs = [pair.partition("=") for pair in re.split("[,;]", text) if "=" in pair]
             parts = {part for part in parts if not _COMMON.fullmatch(part)}
-            parts |= {v.strip() for k, _, v in pairs if secrecy(k) or not _COMMON.fullmatch(v)}
+            parts |= {
+                v.strip()
+                for k, _, v in pairs
+                if secrecy(k) > Secrecy.FAINT or not _COMMON.fullmatch(v)
+            }
         parts |= {unquote(part) for part in parts}
         parts |= {match[1] for part in parts if (match := _SCHEME.fullmatch(part))}
+        parts -= _STOCK_PASSWORDS
         spellings = {
             s for part in parts if len(part) >= _SHORTEST_LEARNED for s in _spellings(part)
         }
@@ -235,7 +290,7 @@ def _are_column_names(path: str, items: list[Any]) -> bool:
     return plain_names and path.lower().endswith("headers")
 
 
-def _without(text: str, spans: list[Span]) -> str:
+def without(text: str, spans: list[Span]) -> str:
     """Spans that overlap are hidden as one, so that no end of a secret is left showing."""
     pieces: list[str] = []
     at = 0

@@ -18,29 +18,39 @@ def _words(text: str) -> frozenset[str]:
 
 
 _PASSWORDS = ("password", "passwd", "passphrase", "passcode")
+#: Words that make a `key` or `token` after them a credential, whatever its value.
 _OWNERS = _words(
-    """api access secret private auth authentication license licence account encryption signing
-    master ssh subscription service app application consumer admin storage ingest ingestion
-    wandb hf huggingface openai anthropic claude gemini google azure aws cohere mistral groq kaggle
-    comet neptune openrouter together dd datadog"""
+    """api access secret private auth authentication license licence encryption signing ssh
+    subscription wandb hf huggingface openai anthropic claude gemini google azure aws cohere
+    mistral groq kaggle comet neptune openrouter dd datadog github gitlab slack bearer oauth"""
+)
+#: Words that do so before `token`. Before `key` they may name an entry of a dictionary.
+_HOLDERS = _words(
+    """account master service app application consumer admin storage ingest ingestion together
+    client hub bot"""
 )
 _GLUED = re.compile(
-    rf"(?:{'|'.join(sorted(_OWNERS))}|client|refresh|session|bearer|github|gh|x)+(?:token|secret)s?"
+    rf"(?:{'|'.join(sorted(_OWNERS | _HOLDERS))}|refresh|session|gh|x)+(?:token|secret)s?"
     r"|(?:x|wandb|openai|aws)?(?:api|access|secret|private|auth)+keys?"
 )
-_GROUPS = _words(
-    "secrets credential credentials creds auth authentication cookie cookies headers dsn webhook"
+_GROUPS = _words("secrets credential credentials creds auth authentication cookie cookies headers")
+_COUNTS = _words("num n max min nb")
+#: Words before `key` that make it the name or the hash of some data.
+_DATA_KEYS = _words(
+    """cache sort primary foreign partition hash shard idempotency dedup object blob public pub
+    rng prng random jax data dataset label group join index row sample run checkpoint"""
 )
 _LOGINS = _words("db database sql mysql pg postgres redis smtp mail user admin root proxy ftp")
 #: Last words that make a name one about a credential, as in `api_key_file`.
 _ABOUT = _words(
     """file files path dir folder name names env var variable length len size type mode policy
-    required enabled prompt field header prefix count dim cmd command provider source"""
+    required enabled prompt field header prefix count dim cmd command provider source method
+    scheme target"""
 )
 #: Words before `token` that make it a piece of a model's input, or a unit.
 _MODEL_TOKENS = _words(
     """pad padding eos bos unk unknown sep cls class mask start end stop per first last next prev
-    previous max min num n special image img video audio vision text blank space newline sos eot
+    previous special image img video audio vision text blank space newline sos eot
     eod eol eow think thinking placeholder initializer instance prefix suffix middle prompt target
     input output predicted pred top sentinel delimiter separator register query latent patch null
     empty oov word lang language answer response sample sampled generated new cost loss time by"""
@@ -49,15 +59,37 @@ _MARKER = re.compile(r"<.{0,40}>|\[.{0,40}\]|\W{0,4}", re.DOTALL)
 _NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?(?:e-?\d+)?")
 _NOTHING = re.compile(r"(?i:null|none|true|false|\?\?\?|\*\*\*|\{\}|\[\]|''|\"\"|)")
 _REFERENCE = re.compile(r"""['"]?\$\{(?:oc\.env:)?[\w.]+\}['"]?""")
+_SMALL_NUMBER = re.compile(r"-?\d{1,3}|-?\d*\.\d+(?:e-?\d+)?|\de-\d+")
+_SCHEMES = _words("basic bearer digest oauth oauth2 token anonymous default auto infer disabled")
+_KEY_ALPHABET = re.compile(r"[\w.~+/=:|%-]+", re.ASCII)
+_PATH = re.compile(r"[~.]{0,2}/[\w./-]*|\w+://[^@?]*|[\w./=-]+\.[a-z][a-z0-9]{1,10}")
+_CHANGE = re.compile(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)")
+_WEDGED_DIGITS = re.compile(r"[A-Za-z]\d+(?=[A-Za-z])")
+#: Small letters that stand alone between capitals or digits, as they do in no word.
+_STRAY_LETTERS = re.compile(r"(?<=[A-Z\d])[a-z]{1,2}(?=[A-Z\d])")
+_UNWORDLY = re.compile(
+    r"""\d{10} | (?<![^\W_])(?=[a-f]{0,12}\d)[\da-f]{12} | [a-z]{24} | [A-Z\d]{16}
+        | (?i:secret|passw) | ^\w+:\S+@""",
+    re.VERBOSE,
+)
+_LONGEST_VALUE = 400
 
 
 class Secrecy(enum.IntEnum):
+    """How much a key says about its value."""
+
     NONE = 0
+    #: Any `*_key`. It is a credential only if its value is long and random, as issued keys are.
+    FAINT = 1
+    #: As `*_token`: a credential if its value looks like one.
+    AMBIGUOUS = 2
     #: It holds credentials among other things, as `headers` does.
-    GROUP = 1
-    #: A credential, unless its value shows it to be a model's token.
-    TOKEN = 2
-    SURE = 3
+    GROUP = 3
+    #: As `hf_token`: a credential, unless its value shows it to be a model's token.
+    TOKEN = 4
+    SURE = 5
+    #: A `redact` rule names it.
+    RULE = 6
 
 
 def secrecy(key: str) -> Secrecy:
@@ -76,37 +108,89 @@ def is_harmless(value: Any, level: Secrecy) -> bool:
     text = str(value)
     if _NOTHING.fullmatch(text) or _REFERENCE.fullmatch(text):
         return True
-    if level is Secrecy.TOKEN:
-        return bool(_NUMBER.fullmatch(text) or _MARKER.fullmatch(text.strip("'\"")))
-    return False
+    if level >= Secrecy.SURE:
+        return False
+    text = text.strip("'\"")
+    if level is Secrecy.GROUP:
+        return bool(_SMALL_NUMBER.fullmatch(text)) or text.lower() in _SCHEMES
+    if _NUMBER.fullmatch(text) or _MARKER.fullmatch(text) or isinstance(value, float):
+        return True
+    if level is Secrecy.FAINT:
+        return not looks_issued(text)
+    return level is Secrecy.AMBIGUOUS and not looks_like_a_credential(text)
+
+
+def looks_like_a_credential(text: str) -> bool:
+    """Whether it is one piece that is not made of words and small numbers, as `layer_12_cls` is."""
+    text = text.removeprefix("Bearer ")[:_LONGEST_VALUE]
+    if len(text) < 8 or not text.isascii() or len(text.split()) > 1:
+        return False
+    if _PATH.fullmatch(text):  # base64 may begin with a slash too
+        return "." not in text and _is_jumbled(text)
+    return (
+        len(_WEDGED_DIGITS.findall(text)) >= 2
+        or (len(text) >= 12 and text.isalnum() and len(_CHANGE.findall(text)) >= 3)
+        or _is_jumbled(text)
+        or bool(_UNWORDLY.search(text))
+    )
+
+
+def looks_issued(text: str) -> bool:
+    """Whether it is as long and random as the keys that services issue."""
+    text = text[:_LONGEST_VALUE]
+    has_long_part = max(map(len, re.split(r"[_./=:-]", text))) >= 12
+    is_long = len(text) >= 20 and (has_long_part or _is_jumbled(text))
+    return is_long and bool(_KEY_ALPHABET.fullmatch(text)) and looks_like_a_credential(text)
+
+
+def _is_jumbled(text: str) -> bool:
+    """Whether capitals and small letters alternate as they do in no words."""
+    return len(_STRAY_LETTERS.findall(text)) >= 3 and not text.islower()
+
+
+def describes_its_group(key: str) -> bool:
+    """As `type` does in `auth: {type: oauth, user: ...}`."""
+    return key.strip("_").lower() in _ABOUT - {"name", "names", "header", "var", "variable"}
 
 
 @functools.lru_cache(4096)
 def _secrecy(key: str) -> Secrecy:
     *parents, name = _SEPARATOR.split(key)
     words = [word.lower() for word in _WORD.findall(name)]
-    if not words or words[-1] in _ABOUT:
+    if not words or words[-1] in _ABOUT or (len(words) > 1 and words[0] in _COUNTS):
         return Secrecy.NONE
-    if words in (["key"], ["pass"]) and parents:  # `wandb.key`, `db.pass`
+    if words in (["key"], ["pass"], ["token"]) and parents:  # `wandb.key`, `db.pass`
         words[:0] = [word.lower() for word in _WORD.findall(parents[-1])]
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if (
         last in ("secret", "authorization", "jwt", "bearer")
-        or any(w.removesuffix("s").endswith(_PASSWORDS) or _GLUED.fullmatch(w) for w in words)
-        or any(
-            a in ("api", "access", "secret", "private") and b == "key" for a, b in pairwise(words)
-        )
+        or _names_a_credential(last)
         or (last in ("key", "keys") and before in _OWNERS)
         or (last in ("pass", "pwd", "pw") and before in _LOGINS)
         or (name == "urls" and parents[-1:] == ["alerts"])  # Apprise's URLs are its credentials
         or (last == "pat" and before in ("github", "gh", "gitlab", "azure"))
     ):
         return Secrecy.SURE
-    owned = any(a in _OWNERS and b == "token" for a, b in pairwise(words))
-    if owned or (last == "tokens" and before in ("api", "access", "auth")):
+    pairs = list(pairwise(words))
+    if any(a in _OWNERS | _HOLDERS and b == "token" for a, b in pairs) or (
+        last == "tokens" and before in ("api", "access", "auth")
+    ):
         return Secrecy.TOKEN
-    if last == "token":
-        return Secrecy.NONE if before in _MODEL_TOKENS else Secrecy.TOKEN
-    if last in _GROUPS or (before, last) in (("connection", "string"), ("webhook", "url")):
+    if (
+        last in _GROUPS
+        or (before, last) in (("connection", "string"), ("webhook", "url"))
+        or last == "webhook"
+        # With a further word, as in `api_key_prod` or `password_epochs`
+        or any(map(_names_a_credential, words))
+        or any(a in ("api", "access", "secret", "private") and b == "key" for a, b in pairs)
+    ):
         return Secrecy.GROUP
-    return Secrecy.NONE
+    if last == "token":
+        return Secrecy.FAINT if before in _MODEL_TOKENS else Secrecy.AMBIGUOUS
+    if last in ("dsn", "pass", "pw") or (last in ("key", "keys") and before in _HOLDERS):
+        return Secrecy.AMBIGUOUS if before not in ("forward", "backward") else Secrecy.NONE
+    return Secrecy.FAINT if last in ("key", "keys") and before not in _DATA_KEYS else Secrecy.NONE
+
+
+def _names_a_credential(word: str) -> bool:
+    return word.removesuffix("s").endswith(_PASSWORDS) or bool(_GLUED.fullmatch(word))

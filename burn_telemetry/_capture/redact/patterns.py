@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from burn_telemetry._capture.redact.keys import Secrecy, is_harmless, leaf, secrecy
+from burn_telemetry._capture.redact.keys import Secrecy, is_harmless, leaf, looks_issued
 
 Span = tuple[int, int]
+SecrecyOf = Callable[[str], Secrecy]
 
 _USER_INFO = re.compile(
     r"""://(?P<user>[^\s/:@?\#\["'<>]*)
@@ -17,39 +18,124 @@ _USER_INFO = re.compile(
 )
 _ISSUED = re.compile(
     r"""(?<![\w-])(?:
-        (?:hf_|gh[pousr]_)[A-Za-z0-9]{30,} | (?:github_pat_|glpat-|xox[abpr]-|wandb_v1_)[\w-]{20,}
-        | sk-(?=[\w-]*[A-Z])(?=[\w-]*\d)[\w-]{32,} | (?:AKIA|ASIA)[A-Z0-9]{16}\b
+        (?:hf_|gh[pousr]_|gsk_|r8_|npm_|pplx-|dapi)(?=[a-z]{0,20}[A-Z\d])[A-Za-z0-9]{30,}
+        | (?:github_pat_|glpat-|xox[abeprs]-|xapp-\d|wandb_v1_|pypi-AgE|dckr_pat_|lsv2_[ps][tk]_
+            | [sr]k_(?:live|test)_|ya29\.|hvs\.|glsa_|glc_|tskey-|GOCSPX-) [\w-]{20,}
+        | (?:sk|nvapi|xai|tvly)-(?=[\w-]{0,40}?(?=[a-z]{0,15}[A-Z\d])[A-Za-z0-9]{16})[\w-]{20,}
+        | (?:sk|nvapi)-(?=[\w-]*[A-Z])(?=[\w-]*\d)[\w-]{32,}
+        | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{30,} | SG\.[\w-]{20,}\.[\w-]{20,}
         | eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*
     )
     | -----BEGIN[ A-Z]{1,20}PRIVATE\ KEY-----[\w\s+/=\\]*(?:-----END[ A-Z]{1,32}-----)?""",
     re.VERBOSE | re.ASCII,
 )
-_ISSUERS = ("hf_", "gh", "glpat-", "xox", "wandb_", "sk-", "akia", "asia", "eyj", "-----")
+#: Addresses that anyone can post to who has their path.
+_WEBHOOK = re.compile(
+    r"""://(?:
+        hooks\.slack\.com/\w+/ | (?:\w{1,20}\.)?discord(?:app)?\.com/api/(?:v\d+/)?webhooks/
+        | [\w-]{1,64}\.webhook\.office\.com/\w+/ | outlook\.office(?:365)?\.com/webhook/
+        | api\.telegram\.org/bot | hooks\.zapier\.com/hooks/ | hc-ping\.com/
+        | open\.(?:feishu\.cn|larksuite\.com)/open-apis/bot/v2/hook/
+        | maker\.ifttt\.com/trigger/ | [\w.:-]{1,100}/hooks/(?=[A-Za-z0-9]{17})
+    )([\w/@:%.-]{8,})""",
+    re.VERBOSE | re.ASCII,
+)
+_WORD = r"""(?:"([^"\n]{1,400})"|'([^'\n]{1,400})'|([^\s"';&|)\]-][^\s"';&|)\]]{0,400}))"""
+_FLAG = re.compile(rf"(?<![\w-])--(?!no[-_]|use[-_])([A-Za-z][\w.-]{{0,80}})[ \t]+(?={_WORD})")
+#: Programs whose flag for a password does not say so.
+_SHORT_FLAG = re.compile(
+    rf"""\b(?: (?:sshpass|(?:docker|podman|helm\ registry)\ login)\b[^\n;&|]{{0,200}}?\ -p\ ?
+        | mysql\w{{0,10}}\ (?:[^\n;&|]{{0,200}}?\ )?-p
+        | (?:curl|wget)\ (?:[^\n;&|]{{0,200}}?\ )?(?:-u|--user)\ ["']?[\w.@-]{{0,80}}:
+    ){_WORD}""",
+    re.VERBOSE,
+)
+#: As in `wandb login KEY` and `huggingface_hub.login("KEY")`.
+_LOGIN = re.compile(
+    r"""login(?:\(\s{0,80}["']|(?: +--[\w=:/.-]{1,80}){0,4} +["']?)([\w.+/=-]{20,})"""
+)
+#: Python that gives a name its value, other than by `=`.
+_DEFAULT = re.compile(
+    r"""(?: (?:setdefault|getenv|putenv|get)\(\s{0,80}["']([\w.-]{1,80})["'],\s{0,80}
+        | ["']--([\w-]{1,80})["'][^()]{0,200}?\bdefault\ ?=\ ?
+        | \b(\w{1,80}):\ (?:str|Optional\[str\]|str\ \|\ None)[ ]=[ ]
+    )(?=b?["'])""",
+    re.VERBOSE,
+)
 _BEARER = re.compile(r"\b[Bb]earer(?: |%20)([\w.~+/=-]{8,})")
-_KEY = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\\?["'])? ?([=:]) ?""")
+_KEY = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\\?["']\]?)? ?([=:]) ?""")
 _HINTS = ("token", "key", "secret", "pass", "pw", "auth", "cred", "cookie", "sig", "headers", "jwt")
+_HINTS += ("dsn", "webhook", "bearer", "_pat")
 _IN_A_QUERY = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 _QUOTED = re.compile(r"""b?(?:\\"([^"\\\n]*)|"((?:[^"\\\n]|\\.)*)|'((?:[^'\\\n]|\\.)*))""")
 _BARE = re.compile(r"""(?i:(?:bearer|basic|token)(?: |%20))?([^\s,;&"'(){}\[\]<>]*)""")
 _BARE_IN_AN_OVERRIDE = re.compile(r"(?:\$\{[\w.:]*\}|\\.|[^,}\]])*")
 _STRUCTURE = re.compile(r""""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|[\[\]{}]""")
+_PROSE = re.compile("is|or|and|to|for|with|instead|when|if|the|a|was|must|flag|option")
 _OBJECTS = ("cfg.", "config.", "self.", "args.")
+_TYPES = re.compile(r"str|bytes|int|bool|Any|SecretStr|[A-Z]\w*\[.*|required|optional")
+#: A line of YAML, INI, TOML, a `.env` file or a shell script: its indent, key and value.
+_SETTING = re.compile(
+    r"""^([ \t]*(?:-[ ]|\#[ ]?)?)
+        (?:(?:export[ ]|ENV[ ])?["']?([\w./-]{1,200})["']?[ ]?(?:=|:(?=\s|$)))?
+        [ \t]*([^\r\n]*)""",
+    re.VERBOSE | re.MULTILINE,
+)
+#: A variable, a comment, or the sign that a block of text follows.
+_NO_LITERAL = re.compile(r"\$(?:\(|[A-Z_][A-Z_\d]*\b(?![^\s\"']))|\$\{[\w.:]+\}|#|[|>][+-]?\s")
+_DEEPEST = 50
+_COMMENT = re.compile(r"\s#")
 _DIGIT, _LETTER = re.compile(r"\d"), re.compile("[A-Za-z]")
 
 
-def secrets_in(text: str) -> Iterator[Span]:
+def secrets_in(text: str, secrecy_of: SecrecyOf, *, any_key: bool) -> Iterator[Span]:
+    """`any_key` says that there are rules, by which a key may be secret whatever its words."""
     lowered = text.lower()
-    if "://" in text and "@" in text:
+    yield from (match.span() for match in _ISSUED.finditer(text))
+    if "://" in text:
         yield from url_credentials(text)
-    if any(issuer in lowered for issuer in _ISSUERS):
-        yield from (match.span() for match in _ISSUED.finditer(text))
     if "bearer" in lowered:
         yield from (m.span(1) for m in _BEARER.finditer(text) if _looks_random(m[1]))
-    if ("=" in text or ":" in text) and any(hint in lowered for hint in _HINTS):
-        yield from _assigned_in_text(text)
+    if "login" in text:
+        yield from (m.span(1) for m in _LOGIN.finditer(text) if looks_issued(m[1]))
+    if " -p" in text or " -u" in text or " --user " in text:
+        yield from (_word(m) for m in _SHORT_FLAG.finditer(text) if text[_word(m)[0]] != "$")
+    if any_key or any(hint in lowered for hint in _HINTS):
+        yield from _assigned_in_text(text, secrecy_of)
+        yield from _given_to_flags(text, secrecy_of)
+        yield from _given_as_defaults(text, secrecy_of)
+
+
+def secrets_in_settings(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
+    """In a file of settings, where keys are for real and values need no quotes.
+
+    It goes by lines and indents, so it also reads YAML that is half edited or a template.
+    """
+    above: list[tuple[int, str]] = []
+    for line in _SETTING.finditer(text):
+        if not (line[2] or line[3]) or (not line[2] and line[1].strip().startswith("#")):
+            continue
+        indent = len(line[1])
+        while above and above[-1][0] >= indent:
+            above.pop()
+        if line[2] and len(above) < _DEEPEST:
+            above.append((indent, line[2]))
+        key = ".".join(name for _, name in above)
+        start = line.start(3)
+        quoted = _QUOTED.match(text, start)
+        value = _COMMENT.split(line[3])[0].rstrip()
+        span = _word(quoted) if quoted else (start, start + len(value))
+        if value.startswith(("{", "[")) and not secrecy_of(key):
+            inner = secrets_in_override(value, lambda name, key=key: secrecy_of(f"{key}.{name}"))  # type: ignore[misc]
+            yield from ((start + a, start + b) for a, b in inner)
+        elif not _NO_LITERAL.match(text, span[0]) and not is_harmless(
+            text[slice(*span)], secrecy_of(key)
+        ):
+            yield span
 
 
 def url_credentials(text: str) -> Iterator[Span]:
+    yield from (match.span(1) for match in _WEBHOOK.finditer(text))
     for match in _USER_INFO.finditer(text):
         user, password = match["user"], match["password"]
         # Over HTTP a token often stands in the user's place. Azure puts a container's name there.
@@ -60,7 +146,7 @@ def url_credentials(text: str) -> Iterator[Span]:
             yield match.span("password")
 
 
-def secrets_in_override(text: str, secrecy_of: Callable[[str], Secrecy]) -> Iterator[Span]:
+def secrets_in_override(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
     """Within the value of an override, such as `{db: {password: x}}`, where keys are for real."""
     at = 0
     while key := _KEY.search(text, at):
@@ -75,27 +161,65 @@ def secrets_in_override(text: str, secrecy_of: Callable[[str], Secrecy]) -> Iter
                 yield start, at
 
 
-def _assigned_in_text(text: str) -> Iterator[Span]:
+def _assigned_in_text(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
     """Prose and source code use the same words, so the value must look the part too."""
     at = 0
     while key := _KEY.search(text, at):
         at, name = key.end(), leaf(key[1]).lower()
         in_query = key[2] == "=" and text.endswith(("?", "&"), 0, key.start())
-        level = Secrecy.SURE if in_query and name in _IN_A_QUERY else secrecy(key[1])
+        level = Secrecy.SURE if in_query and name in _IN_A_QUERY else secrecy_of(key[1])
         if not level or not (found := _QUOTED.match(text, at) or _BARE.match(text, at)):
             continue
         start, at = found.span(found.lastindex or 0)
         value = text[start:at]
         if found.re is _QUOTED:
-            sure = level is Secrecy.SURE
-        elif text.startswith(("(", "["), at) or value.startswith(_OBJECTS) or value == "$":  # code
+            sure = level >= Secrecy.TOKEN
+            if value.startswith("$") and _NO_LITERAL.match(value):
+                continue
+        elif text.startswith(("(", "["), at) or value.startswith(_OBJECTS) or value == "$" or (value.startswith(("|", "$")) and _NO_LITERAL.match(text, start)):  # code
             continue
         else:
             variable = value.lower().endswith(name)
-            tight = key[0].endswith("=") and level is Secrecy.SURE
-            sure = in_query or (tight and not variable) or start > found.start()
+            tight = key[0].endswith("=") and level >= Secrecy.SURE
+            is_setting = level >= Secrecy.TOKEN and _is_a_line_of_yaml(text, key, at)
+            is_ruled = level is Secrecy.RULE and (key[2] == ":" or bool(_DIGIT.search(value)))
+            sure = ((tight or is_setting or is_ruled) and not variable) or start > found.start()
+            sure = in_query or (sure and not _TYPES.fullmatch(value))
         if (sure or _looks_random(value)) and not is_harmless(value, level):
             yield start, at
+
+
+def _is_a_line_of_yaml(text: str, key: re.Match[str], end: int) -> bool:
+    """As `db_password: one-word`, and unlike the sentence `Password: required.`"""
+    before = text[max(0, key.start() - 80) : key.start()].rpartition("\n")[2]
+    is_alone = not before.strip(" \t+-") and text[end : end + 1] in ("", "\n", "\r")
+    return key[2] == ":" and is_alone and not key[1].istitle()
+
+
+def _given_to_flags(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
+    """As in `serve --api-key VALUE`. A message such as `--api-key is missing` stays."""
+    for match in _FLAG.finditer(text):
+        level = max(secrecy_of(match[1]), secrecy_of(match[1].replace("-", "_")))
+        value = match[match.lastindex or 0]
+        is_variable = value.startswith(("$", "{", "<")) or value.replace("_", "").isupper()
+        is_variable &= not _DIGIT.search(value) or not value[0].isalnum()
+        if not (
+            is_variable or _PROSE.fullmatch(value.lower().rstrip(".,")) or is_harmless(value, level)
+        ):
+            yield _word(match)
+
+
+def _given_as_defaults(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
+    for match in _DEFAULT.finditer(text):
+        level = secrecy_of(match[match.lastindex or 0].replace("-", "_"))
+        value = _QUOTED.match(text, match.end())
+        if value and not is_harmless(value[value.lastindex or 0], level):
+            yield _word(value)
+
+
+def _word(match: re.Match[str]) -> Span:
+    """Of a pattern with a group for each way to quote, the one that matched."""
+    return match.span(match.lastindex or 0)
 
 
 def _looks_random(value: str) -> bool:
