@@ -43,6 +43,8 @@ def _lines(rebuilt: Rebuilt, terminal: Terminal) -> list[Text]:
     changes = f", with {counted(len(rebuilt.restored), 'uncommitted file')}: "
     changes = changes + listed(rebuilt.restored, 10) if rebuilt.restored else ""
     lines = [line(f"Rebuilt commit {rebuilt.commit[:10]} in {rebuilt.folder}{changes}")]
+    if rebuilt.linked:
+        lines.append(line(f"Inputs are links to the originals: {listed(rebuilt.linked, 10)}"))
     if rebuilt.not_restored:
         lines += [line(), line("Not restored", "bold")]
         lines += [line(text, "yellow") for text in rebuilt.not_restored]

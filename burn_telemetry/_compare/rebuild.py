@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -14,17 +15,21 @@ from burn_telemetry._capture.redact import REDACTED, Redactor
 from burn_telemetry._compare.diff import packages_of
 from burn_telemetry._compare.entry import code_facts
 from burn_telemetry._compare.keys import override_key
-from burn_telemetry._journal.code import GitError, SavedFile, committed_files, git, read_code
+from burn_telemetry._journal.code import SavedFile, committed_files, read_code
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._process.git import GitError, git, submodules
 from burn_telemetry._process.provenance import describe
 from burn_telemetry._read.attempts import attempts_of
 from burn_telemetry._read.state import RunState
 
 # With these, the new run would be stored in the old one's folder, or not run at all.
-_TIED_TO_THE_FOLDER = {"telemetry.dir", "telemetry.skip_finished", "hydra.run.dir"}
+_TIED_TO_THE_FOLDER = {"telemetry.dir", "telemetry.id", "telemetry.skip_finished", "hydra.run.dir"}
 # A hook in the user's git config or templates would run at the checkout.
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_COMMIT = re.compile("[0-9a-f]{40,64}")
+_MOST_INPUT_FILES = 100_000
 
 
 class Rebuilt(NamedTuple):
@@ -38,6 +43,8 @@ class Rebuilt(NamedTuple):
     packages: dict[str, dict[str, str | None]]
     cwd: str
     arguments: list[str]
+    #: The inputs outside git, to which the new folder has links.
+    linked: list[str]
 
     @property
     def command(self) -> str:
@@ -49,7 +56,7 @@ def rebuild(state: RunState, folder: Path, repository: Path | None = None) -> Re
     info, folder = state.info, Path(os.path.abspath(folder))
     facts = code_facts(info.environment)
     commit = str(facts.get("commit") or "")
-    if not re.fullmatch("[0-9a-f]{40,64}", commit):
+    if not _COMMIT.fullmatch(commit):
         raise TelemetryError(
             f"the code of {info.name} had no git commit, so none of it is stored; "
             f"its command was: {shlex.join(_arguments(info))}"
@@ -61,15 +68,16 @@ def rebuild(state: RunState, folder: Path, repository: Path | None = None) -> Re
     files, not_restored = _saved_files(state, facts)
     existed = folder.exists()
     try:
-        clone = ("clone", "--quiet", "--no-checkout", "--template=", "--", source, str(folder))
-        git(source, *_NO_HOOKS, *clone, timeout=None)
-        git(folder, *_NO_HOOKS, "checkout", "--quiet", "--detach", commit, timeout=None)
+        _check_out(source, commit, folder)
         committed = committed_files(folder, commit, [f.path for f in files if f.pieces])
     except GitError as error:
         shutil.rmtree(folder, ignore_errors=True)
         if existed:
             folder.mkdir(exist_ok=True)
         raise TelemetryError(f"cannot check out {commit[:10]} in {folder}: {error}") from None
+    commits = {file.path: str(file.digest) for file in files if file.submodule}
+    not_restored += _check_out_submodules(Path(source), folder, "", commits)
+    files = [file for file in files if not file.submodule]
     restored = []
     for file in sorted(files, key=lambda file: file.digest is not None):  # deletions make room
         if why := file.left_out or _restore(file, folder, committed.get(file.path, b"")):
@@ -81,16 +89,93 @@ def rebuild(state: RunState, folder: Path, repository: Path | None = None) -> Re
     root = str(facts.get("root") or source)
     cwd = str(info.logging.get("cwd") or facts.get("cwd") or root)
     arguments = [_moved(word, root, folder) for word in _arguments(info)]
+    linked: list[str] = []
     if (start := Path(_moved(cwd, root, folder))).resolve().is_relative_to(folder.resolve()):
         start.mkdir(parents=True, exist_ok=True)
+        arguments, linked = _with_inputs(info, arguments, Path(cwd), start, folder)
     else:  # started from outside the repository, so the script's path leads into the old one
         moved = (_moved(os.path.abspath(Path(cwd, word)), root, folder) for word in arguments)
         pairs = zip(arguments, moved, strict=True)
         arguments = [m if m.startswith(f"{folder}/") and os.path.exists(m) else w for w, m in pairs]
-    not_restored += _caveats(state, folder, arguments)
+    not_restored += _caveats(state, arguments)
     return Rebuilt(
-        str(folder), commit, sorted(restored), not_restored, _packages(info), str(start), arguments
+        str(folder),
+        commit,
+        sorted(restored),
+        not_restored,
+        _packages(info),
+        str(start),
+        arguments,
+        linked,
     )
+
+
+def _check_out(source: str | Path, commit: str, folder: Path) -> None:
+    clone = ("clone", "--quiet", "--no-checkout", "--template=", "--", str(source), str(folder))
+    git(source, *_NO_HOOKS, *clone, timeout=None)
+    git(folder, *_NO_HOOKS, "checkout", "--quiet", "--detach", commit, timeout=None)
+
+
+def _check_out_submodules(
+    source: Path, folder: Path, below: str, commits: Mapping[str, str]
+) -> Iterator[str]:
+    """From their folders in `source`, at the `commits` that the run had. Yields what is missing."""
+    for name in submodules(folder / below):
+        path = below + name
+        try:
+            if not _is_inside(folder, path) or not (source / path / ".git").exists():
+                raise GitError(f"it is not checked out in {source}")
+            committed = git(folder / below, "rev-parse", f"HEAD:{name}").decode().strip()
+            if not _COMMIT.fullmatch(commit := commits.get(path, committed)):
+                raise GitError("its commit is damaged")
+            _check_out((source / path).absolute(), commit, folder / path)
+        except GitError as error:
+            yield f"the submodule {path}: {error}. Run `git submodule update --init` there"
+        else:
+            yield from _check_out_submodules(source, folder, f"{path}/", commits)
+
+
+def _with_inputs(
+    info: RunIdentity, arguments: list[str], old: Path, new: Path, folder: Path
+) -> tuple[list[str], list[str]]:
+    """Makes the run's relative inputs work from `new`. Returns the arguments, and the links made.
+
+    A link leaves the command as it was, and does no harm where a word only happens to name a file.
+    """
+    values = [value for value in flatten(info.config, ".").values() if isinstance(value, str)]
+    words = [word.rpartition("=")[2] for word in arguments]
+    linked = []
+    for path in sorted({*words, *values}, key=len):
+        if not path or os.path.isabs(path) or os.path.lexists(new / path):
+            continue
+        if not _is_older(old / path, info.started):
+            continue
+        inner = os.path.relpath(new / path, folder)
+        if _is_inside(folder, inner):
+            (folder / inner).parent.mkdir(parents=True, exist_ok=True)
+            (folder / inner).symlink_to(os.path.abspath(old / path))
+            linked.append(inner)
+        elif inner.startswith(os.pardir):  # as `../data`, where no link may be put
+            whole = os.path.abspath(old / path)
+            pairs = zip(arguments, words, strict=True)
+            arguments = [a.removesuffix(w) + whole if w == path else a for a, w in pairs]
+    return arguments, linked
+
+
+def _is_older(path: Path, time: float) -> bool:
+    """Whether it exists and nothing in it has changed since, so that it is no output of the run."""
+    try:
+        inner = islice(path.rglob("*"), _MOST_INPUT_FILES)
+        return all(each.lstat().st_mtime <= time for each in chain([path.resolve()], inner))
+    except (OSError, ValueError, RuntimeError):  # no such path, or no path at all
+        return False
+
+
+def _is_inside(folder: Path, path: str) -> bool:
+    """The run may be someone else's, so its paths are not trusted."""
+    parts = PurePosixPath(path).parts
+    is_plain = bool(parts) and not {"/", "..", ".git"} & {part.lower() for part in parts}
+    return is_plain and (folder / path).parent.resolve() == folder.resolve().joinpath(*parts[:-1])
 
 
 def _repository_with(commit: str, places: Sequence[str | Path]) -> str:
@@ -121,11 +206,10 @@ def _saved_files(state: RunState, facts: Mapping[str, Any]) -> tuple[list[SavedF
 
 
 def _restore(file: SavedFile, folder: Path, committed: bytes) -> str | None:
-    """Returns why it could not. The run may be someone else's, so its paths are not trusted."""
-    parts, path = PurePosixPath(file.path).parts, folder / file.path
+    """Returns why it could not."""
+    path = folder / file.path
     try:
-        is_plain = bool(parts) and not {"/", "..", ".git"} & {part.lower() for part in parts}
-        if not is_plain or path.parent.resolve() != folder.resolve().joinpath(*parts[:-1]):
+        if not _is_inside(folder, file.path):
             return "its path leads out of the work tree"
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
@@ -163,11 +247,9 @@ def _moved(word: str, root: str, folder: Path) -> str:
     return f"{key}{'=' * bool(key)}{moved}" if moved.exists() else word
 
 
-def _caveats(state: RunState, folder: Path, arguments: Sequence[str]) -> Iterator[str]:
+def _caveats(state: RunState, arguments: Sequence[str]) -> Iterator[str]:
     if any(REDACTED in word for word in arguments):
         yield f"secrets in the command: put yours in place of {REDACTED}"
-    if (folder / ".gitmodules").exists():
-        yield "submodules: run `git submodule update --init --recursive` there"
     attempts = attempts_of(state)
     if len({(attempt.commit, tuple(attempt.overrides)) for attempt in attempts}) > 1:
         yield "earlier attempts, which had other commits or overrides: `show` lists them"

@@ -73,6 +73,45 @@ def test_every_kind_of_change_is_rebuilt_after_it_is_gone(cli, start):
     cli("reproduce", "all", "-o", "one").assert_refused("not empty")
 
 
+def test_the_code_in_a_submodule_tells_runs_apart_and_is_rebuilt(cli, start):
+    commit({"net.py": "depth = 1\n"}, "lib")
+    commit({"a.py": ""})
+    git("-c", "protocol.file.allow=always", "submodule", "add", "../lib", "third/lib")
+    commit({})
+    start("clean")
+    for name in ("two", "three"):
+        write({"third/lib/net.py": f"depth = '{name}'\n"})
+        start(name)
+    git("commit", "-am", "three", cwd="repo/third/lib")
+    start("moved")
+    git("checkout", "HEAD~", cwd="repo/third/lib")
+    names = {"clean": "1", "two": "'two'", "three": "'three'", "moved": "'three'"}
+    assert len({bt.load(name).environment["code"].get("changes") for name in names}) == 4
+    for name, depth in names.items():
+        assert cli("reproduce", name, "-o", f"{name}-again", "--json").json["not_restored"] == []
+        assert Path(f"{name}-again/third/lib/net.py").read_text() == f"depth = {depth}\n"
+
+
+def test_relative_inputs_are_found_and_outputs_are_left_alone(cli):
+    app = """
+import sys, pathlib, burn_telemetry as bt
+given = dict(word.split("=") for word in sys.argv[1:]) | {"data": "data"}
+with bt.Run(dir="run", config=given):
+    read = [pathlib.Path(path).read_text() for path in (given["start"], given["up"], "data/x")]
+    pathlib.Path(given["out"]).mkdir(exist_ok=True)
+    import time; time.sleep(0.05)  # file times are coarser than the clock
+    pathlib.Path(given["out"], "read").write_text("".join(read))
+"""
+    commit({"app.py": app})
+    write({"sweep/0/weights": "w", "data/x": "x", "../shared": "s", "results/old": ""})
+    python("app.py", "start=sweep/0/weights", "up=../shared", "out=results", cwd="repo")
+    answer = cli("reproduce", "repo/run", "-o", "far/away", "--json").json
+    assert answer["linked"] == ["data", "sweep/0/weights"]
+    program("sh", "-c", answer["command"])
+    assert Path("far/away/results/read").read_text() == "wsx"
+    assert not Path("far/away/results/old").exists()
+
+
 def test_it_says_what_it_lacks(cli, start, monkeypatch):
     Path("repo").mkdir()
     start("no-git")
