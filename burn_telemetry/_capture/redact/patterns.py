@@ -82,7 +82,7 @@ _SETTING = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 #: A variable, a comment, or the sign that a block of text follows.
-_NO_LITERAL = re.compile(r"\$(?:\(|[A-Z_][A-Z_\d]*\b(?![^\s\"']))|\$\{[\w.:]+\}|#|[|>][+-]?\s")
+_NO_LITERAL = re.compile(r"\$(?:\(|[A-Z_][A-Z_\d]*\b(?![^\s\"']))|\$\{[\w.:]+\}|#\s|[|>][+-]?\s")
 _DEEPEST = 50
 _COMMENT = re.compile(r"\s#")
 _DIGIT, _LETTER = re.compile(r"\d"), re.compile("[A-Za-z]")
@@ -176,7 +176,7 @@ def _assigned_in_text(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
             sure = level >= Secrecy.TOKEN
             if value.startswith("$") and _NO_LITERAL.match(value):
                 continue
-        elif text.startswith(("(", "["), at) or value.startswith(_OBJECTS) or value == "$" or (value.startswith(("|", "$")) and _NO_LITERAL.match(text, start)):  # code
+        elif _is_code(text, start, at):
             continue
         else:
             variable = value.lower().endswith(name)
@@ -187,6 +187,13 @@ def _assigned_in_text(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
             sure = in_query or (sure and not _TYPES.fullmatch(value))
         if (sure or _looks_random(value)) and not is_harmless(value, level):
             yield start, at
+
+
+def _is_code(text: str, start: int, end: int) -> bool:
+    """Whether an unquoted value is a call, an attribute or a variable, and so no literal."""
+    if text.startswith(("(", "["), end) or text.startswith(_OBJECTS, start):
+        return True
+    return text[start:end] == "$" or bool(_NO_LITERAL.match(text, start))
 
 
 def _is_a_line_of_yaml(text: str, key: re.Match[str], end: int) -> bool:
