@@ -12,7 +12,7 @@ from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._health import stacks
 from burn_telemetry._health.activity import Activity
 from burn_telemetry._health.job import JobWatch
-from burn_telemetry._health.non_finite import NonFinite, Turn, is_loss
+from burn_telemetry._health.non_finite import NonFinite, Turn
 from burn_telemetry._health.recording import BlackBoxRecorder
 from burn_telemetry._health.skimming import skim
 from burn_telemetry._journal.layout import RunFolder, Segment
@@ -20,6 +20,7 @@ from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.losses import is_loss
 from burn_telemetry._model.records import Alert, Scalars
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.periodic import Periodic

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from burn_telemetry._model.losses import is_loss
 from burn_telemetry._model.records import Scalars
-from burn_telemetry._read.stats import decides_divergence
 
-_RECORD = re.compile(r"(?<![a-z])(?:best|min|max)(?![a-z])", re.IGNORECASE)
 _GRADIENT = re.compile(r"grad|norm|scale", re.IGNORECASE)
 # A loss scale is halved at each overflow, so gradients can overflow for some twenty steps in a row.
 _IN_A_ROW, _GRADIENTS_IN_A_ROW = 3, 30
@@ -27,11 +25,6 @@ class Turn(NamedTuple):
     step: int
     name: str
     value: float
-
-
-@functools.lru_cache(4096)
-def is_loss(name: str) -> bool:
-    return decides_divergence(name, None, None) and not _RECORD.search(name)
 
 
 @dataclass
