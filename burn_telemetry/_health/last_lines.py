@@ -6,9 +6,11 @@ import codecs
 import logging
 import os
 import re
+import sys
 import threading
 import time
 import traceback
+from collections import deque
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._health.black_box import LOG_AT, OUTPUT_AT, TEXT_SIZE, write_text
@@ -24,7 +26,7 @@ _MOVE = re.compile(r"(\r\n|\n|\r|\x1b\[A)")
 
 
 class LogLines:
-    """Stores each message from INFO up before its `logging` call returns."""
+    """Stores each message from INFO up that a handler has shown, before its call returns."""
 
     def __init__(self, descriptor: int, redactor: Redactor) -> None:
         self.text = ""
@@ -32,7 +34,9 @@ class LogLines:
         self._redactor = redactor
         self._pid: int | None = os.getpid()
         self._lock = threading.RLock()
-        self._unhook = patches.hook_log_records(self._add)
+        #: The latest messages, each of which comes once for every handler.
+        self._seen: deque[tuple[object, ...]] = deque(maxlen=32)
+        self._unhook = patches.hook_log_handlers(self._add)
 
     def close(self) -> None:
         self._pid = None
@@ -40,13 +44,15 @@ class LogLines:
         if self._lock.acquire(timeout=1.0):  # a write must not outlast the descriptor
             self._lock.release()
 
-    def _add(self, record: logging.LogRecord) -> None:
-        if self._pid != os.getpid() or (record.levelno or 0) < logging.INFO:
+    def _add(self, handler: logging.Handler, record: logging.LogRecord) -> None:
+        if self._pid != os.getpid() or (record.levelno or 0) < logging.INFO or _passes_on(handler):
             return
+        with self._lock:
+            if (key := (record.created, record.thread, record.name, record.lineno)) in self._seen:
+                return
+            self._seen.append(key)
         try:
-            message = record.getMessage()
-            if record.exc_info and record.exc_info[1]:
-                message += "\n" + "".join(traceback.format_exception_only(record.exc_info[1]))
+            message = _as_shown(handler, record)
         except Exception:
             return  # `logging` reports a message that cannot be formatted
         message = self._redactor.text(message[: _LONGEST_MESSAGE + _MARGIN])[:_LONGEST_MESSAGE]
@@ -56,6 +62,20 @@ class LogLines:
             self.text = text = _last_lines(text, TEXT_SIZE)
             if self._pid is not None:
                 write_text(self._descriptor, LOG_AT, text)
+
+
+def _passes_on(handler: logging.Handler) -> bool:
+    """Whether it only hands records to other handlers, whose filters are still to come."""
+    module = sys.modules.get("logging.handlers")
+    return module is not None and isinstance(handler, module.QueueHandler | module.MemoryHandler)
+
+
+def _as_shown(handler: logging.Handler, record: logging.LogRecord) -> str:
+    """The message and its exception, or the handler's whole line if its formatter changed those."""
+    shown, parts = handler.format(record), [record.getMessage()]
+    if record.exc_info and record.exc_info[1]:
+        parts.append("".join(traceback.format_exception_only(record.exc_info[1])).rstrip())
+    return "\n".join(parts) if all(part in shown for part in parts) else _ESCAPE.sub("", shown)
 
 
 class OutputLines:

@@ -73,22 +73,25 @@ def hook_thread_errors(on_error: Callable[[Any, BaseException], None]) -> Undo:
     return _replace(vars(threading), "excepthook", excepthook)
 
 
-def hook_log_records(on_record: Callable[[logging.LogRecord], None]) -> Undo:
-    """Chains `logging`'s record factory while a run is open, for the black box.
+def hook_log_handlers(on_handled: Callable[[logging.Handler, logging.LogRecord], None]) -> Undo:
+    """Wraps `logging.Handler.handle` while a run is open, for the black box.
 
-    A handler would turn `basicConfig` off, and miss the loggers that do not propagate.
+    A handler of our own would turn `basicConfig` off, miss the loggers that do not propagate, and
+    see the text that the filters of the app's handlers take out.
     """
-    earlier = logging.getLogRecordFactory()
+    earlier = logging.Handler.handle
 
-    def make_record(*args: Any, **options: Any) -> logging.LogRecord:
-        on_record(record := earlier(*args, **options))
-        return record
+    def handle(handler: logging.Handler, record: logging.LogRecord) -> Any:
+        passed: Any = earlier(handler, record)
+        if passed:  # from Python 3.12 on, a filter may return another record
+            on_handled(handler, passed if isinstance(passed, logging.LogRecord) else record)
+        return passed
 
     def undo() -> None:
-        if logging.getLogRecordFactory() is make_record:
-            logging.setLogRecordFactory(earlier)
+        if logging.Handler.handle is handle:
+            logging.Handler.handle = earlier  # type: ignore[method-assign]
 
-    logging.setLogRecordFactory(make_record)
+    logging.Handler.handle = handle  # type: ignore[method-assign, assignment]
     return undo
 
 

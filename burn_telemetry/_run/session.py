@@ -11,6 +11,7 @@ from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.monitor import Monitor
 from burn_telemetry._health.system_metrics import SystemSampler
+from burn_telemetry._journal.code import LateImports
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.settings import Telemetry
@@ -61,7 +62,8 @@ class Session:
             on_failure=self.recorder.fail if settings.strict else None,
         )
         ranks = OtherRanks(self.folder, segment, delivers=bool(served))
-        upkeep = Upkeep(journal, dispatcher, ranks, signals, sampler, settings)
+        imports = LateImports(self.folder, identity.environment.get("code", {}), redactor)
+        upkeep = Upkeep(journal, dispatcher, ranks, signals, sampler, settings, imports)
         monitor = None
         if not journal.attached:
             monitor = Monitor(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._health.system_metrics import SystemSampler
+from burn_telemetry._journal.code import LateImports
 from burn_telemetry._model.records import Level
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL
@@ -23,14 +24,17 @@ class Upkeep:
         signals: SignalWatch,
         sampler: SystemSampler | None,
         settings: Telemetry,
+        imports: LateImports,
     ) -> None:
         self._journal = journal
         self._sampler = sampler
+        self._imports = imports
         recorder = journal.recorder
         tasks: list[PeriodicTask] = [
             (0.25, recorder.poll),
             (0.25, journal.child_logs.collect),
             (1.0, recorder.media.compact),
+            (1.0, imports.save),
             (2.0, journal.retry),
             (5.0, journal.warn_if_gone),
             (300.0, ranks.warn_if_alone),
@@ -58,6 +62,7 @@ class Upkeep:
         """Unless `hurried`, it also does the work that only saves space or time later."""
         if not self._work.stop(timeout):
             return
+        self._imports.save()
         if self._sampler is not None:
             self._sampler.close()
         if not (hurried or self._journal.writer.failing):

@@ -1,5 +1,6 @@
 """What a rank leaves behind, and that recording it changes nothing for the program."""
 
+import io
 import logging
 import os
 import pty
@@ -35,9 +36,9 @@ def rank_zero():
 def test_the_last_log_lines_are_kept_without_secrets_and_without_a_handler(monkeypatch):
     logger = logging.getLogger("loud")
     monkeypatch.setattr(logger, "propagate", False)
-    monkeypatch.setattr(logger, "handlers", [logging.NullHandler()])
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(io.StringIO())])
     logger.setLevel(logging.DEBUG)
-    before = (logging.getLogRecordFactory(), [*logging.root.handlers])
+    before = (logging.Handler.handle, [*logging.root.handlers])
     with bt.Run(dir="run", config={"api_key": SECRET}):
         assert logging.root.handlers == before[1]
         for number in range(1000):
@@ -48,7 +49,7 @@ def test_the_last_log_lines_are_kept_without_secrets_and_without_a_handler(monke
         logger.info("%s%s", "x" * 1995, SECRET)
         logger.error("with \x1b[2J\0%s", SECRET, exc_info=OSError("no data"))
         live = rank_zero()["output"]
-    assert (logging.getLogRecordFactory(), logging.root.handlers) == before
+    assert (logging.Handler.handle, logging.root.handlers) == before
     for output in (live, rank_zero()["output"]):
         assert "INFO loud: line 999 é\n" in output
         assert output.endswith("***\nOSError: no data\n")
