@@ -6,6 +6,7 @@ import contextlib
 import copy
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -154,7 +155,11 @@ class Cursor:
             self._files, self._edited = None, False
 
     def _use(self, by_address: Mapping[str, Any]) -> None:
-        progress = by_address.get(self.address, {})
+        # A later version of a destination may have more address options. Unset, they change nothing.
+        same = (
+            kept for address, kept in by_address.items() if _stem(address) == _stem(self.address)
+        )
+        progress = by_address.get(self.address) or next(same, {})
         bookmark, outputs = Bookmark.parse(progress), Outputs(self.folder, progress)
         refusals = list(map(Refusal.parse, progress.get("refusals", ())))
         if not refusals and (count := int(progress.get("rejected", 0))):
@@ -208,6 +213,10 @@ def served_by(segment: Segment) -> dict[str, Any]:
 
 def damaged_cursors(folder: RunFolder) -> list[Path]:
     return [path for path in _paths(folder) if _read(folder, path) is None]
+
+
+def _stem(address: str) -> str:
+    return re.sub(r"(, null)*\]$", "", address)
 
 
 def _paths(folder: RunFolder) -> list[Path]:

@@ -96,6 +96,9 @@ class Destination:
     needs_own_process: ClassVar[bool] = False
     #: The options that say where records go. When one changes, delivery starts from the beginning.
     address_options: ClassVar[tuple[str, ...]] = ()
+    #: The options that `telemetry.project` stands in for. In a run that has a project, `sync` does
+    #: not fill them from `ambient_options`, since the project wins over the environment.
+    project_options: ClassVar[tuple[str, ...]] = ()
     #: Options whose whole value is a secret, whatever their names are.
     secret_options: ClassVar[tuple[str, ...]] = ()
     #: What it wants beyond `Record` and `kinds`: classes of records and values, or "all".
