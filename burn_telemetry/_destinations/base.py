@@ -39,6 +39,8 @@ class RunInfo(RunIdentity):
     files_edited: bool = False
     #: While `write` has the records of an attached job: its number.
     attached_job: int | None = None
+    #: While `write` has metrics that only another rank logs: that rank. Otherwise None.
+    from_rank: int | None = None
     #: While refused records are sent again: the `part` that their `DeliveryError` named.
     resending: str | None = None
 
@@ -85,7 +87,11 @@ class Destination:
     level: Level | str | int = option("batch", "The most frequent level taken: fit, epoch, batch.")
     include: Sequence[str] = option((), "Globs on names. If any is given, only matches are taken.")
     exclude: Sequence[str] = option((), "Globs on names that are left out.")
-    ranks: Literal["zero", "all"] = option("zero", "Which ranks of a distributed job deliver.")
+    ranks: Literal["zero", "all"] = option(
+        "zero",
+        "`zero` gives one curve a name: rank 0's, or else that of the lowest rank that logs it. "
+        "With `all`, every rank delivers its own.",
+    )
 
     #: The kinds of value it can show. Others are left out, with one notice for each kind.
     kinds: ClassVar[tuple[type[Value], ...]] = KINDS

@@ -167,6 +167,25 @@ Record = (
 # The kinds below reach only a destination that asks for them.
 
 
+class Retract(NamedTuple):
+    """The points so far of these `names`, from `step` to `last_step` inclusive, are void."""
+
+    time: float
+    names: tuple[str, ...]
+    step: int
+    last_step: int
+
+
+class CurveSummary(NamedTuple):
+    """By name, the last, least and greatest value of every curve of numbers, as they are now.
+
+    It comes after points have left the curves. The extremes are None if no value is finite.
+    """
+
+    time: float
+    values: Mapping[str, tuple[Number, Number | None, Number | None]]
+
+
 class ScalarTable(NamedTuple):
     """Many `Scalars` in a row that have the same level, names and counters, as arrays.
 
