@@ -155,7 +155,7 @@ class Cursor:
             self._files, self._edited = None, False
 
     def _use(self, by_address: Mapping[str, Any]) -> None:
-        # A later version of a destination may have more address options. Unset, they change nothing.
+        # A destination may have gained address options since. Unset, they change nothing.
         same = (
             kept for address, kept in by_address.items() if _stem(address) == _stem(self.address)
         )
