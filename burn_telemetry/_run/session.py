@@ -82,6 +82,11 @@ class Session:
         left = None if timeout is None else timeout - (time.monotonic() - started)
         return self._dispatcher.flush(left) and copied
 
+    def before_rewind(self) -> None:
+        """What children have logged so far has to be in the journal, to be taken back too."""
+        self.journal.child_logs.collect()
+        self.journal.redo_notice.dismiss()
+
     def note_signal(self, number: int) -> None:
         self.journal.note_signal(number)
         self.shutdown.note_signal(number)
