@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from burn_telemetry._journal.frames import type_codes
-from burn_telemetry._model.records import Scalars, SideScalars
+from burn_telemetry._model.records import (
+    Media,
+    Rewind,
+    Rollback,
+    Scalars,
+    SideMedia,
+    SideScalars,
+    StartedOver,
+    StaticMedia,
+)
 
 Array = NDArray[Any]
 
@@ -19,6 +28,8 @@ ATTEMPT_BITS = 44
 #: The bits of `Rows.flags`.
 LEVEL, SIDE, STATIC = 3, 4, 8
 FLOAT, SIGNED, UNSIGNED = b"dqQ"
+#: The records that take points back. Each comes after all else in its `Part`.
+GOING_BACK = (Rollback, Rewind, StartedOver)
 _DTYPES = {FLOAT: np.float64, SIGNED: np.int64, UNSIGNED: np.uint64}
 
 
@@ -35,6 +46,13 @@ class Rows(NamedTuple):
     epoch: Array
     time: Array
     flags: Array
+
+    @classmethod
+    def joined(cls, pieces: Iterable[Rows]) -> Rows:
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def at(self, places: Array | slice) -> Rows:
+        return Rows(*(array[places] for array in self))
 
 
 class Cells(NamedTuple):
@@ -89,6 +107,55 @@ class Block:
     def column(self, index: int) -> Cells:
         span = slice(self.starts[index], self.starts[index + 1])
         return Cells(*(array[span] for array in self.cells))
+
+    def rows_in(self, index: int) -> Array:
+        """The rows of `column(index)`, without its numbers."""
+        return self.cells.row[self.starts[index] : self.starts[index + 1]]
+
+    def names_by_rows(self) -> Iterator[tuple[list[str], Rows]]:
+        """Its names in groups that are in the same rows, each group with those rows."""
+        groups: dict[bytes, tuple[list[str], Array]] = {}
+        for index, key in enumerate(self.keys):
+            if not key.is_counter:
+                row = self.rows_in(index)
+                groups.setdefault(row.tobytes(), ([], row))[0].append(key.name)
+        for names, row in groups.values():
+            is_every_row = len(row) == len(self.rows.step)
+            yield names, self.rows if is_every_row else self.rows.at(row)
+
+    def within(self, names: Collection[str] | None, low: int, high: int) -> Block | None:
+        """The part with these names, and all counters, from step `low` to `high`."""
+        inside = (self.rows.step >= low) & (self.rows.step <= high)
+        wanted = [names is None or key.is_counter or key.name in names for key in self.keys]
+        if all(wanted) and inside.all():
+            return self
+        chosen = inside[self.cells.row] & np.repeat(wanted, np.diff(self.starts))
+        counts = np.add.reduceat(chosen, self.starts[:-1], dtype=np.int64)
+        keys = [key for key, count in zip(self.keys, counts.tolist(), strict=True) if count]
+        if all(key.is_counter for key in keys):
+            return None
+        row, bits, types = (array[chosen] for array in self.cells)
+        used = np.zeros(len(inside), bool)
+        used[row] = True
+        row = (np.cumsum(used, dtype=np.int32) - 1)[row]
+        starts = np.r_[0, np.cumsum(counts[counts > 0])]
+        return Block(self.rows.at(used), keys, starts, Cells(row, bits, types))
+
+
+class Part(NamedTuple):
+    """A stretch of one journal: its rows, and its other records with their order."""
+
+    attempt: int
+    block: Block | None
+    events: list[tuple[int, Any]]
+
+
+def rows_of_media(media: Iterable[tuple[int, Media]]) -> Rows:
+    def flags(record: Media) -> int:
+        side, static = isinstance(record, SideMedia), isinstance(record, StaticMedia)
+        return record.level | SIDE * side | STATIC * static
+
+    return rows_of((order, r.step, r.epoch, r.time, flags(r)) for order, r in media)
 
 
 def rows_of(rows: Iterable[tuple[int, int, int, float, int]]) -> Rows:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from burn_telemetry._journal.blocks import ATTEMPT_BITS, Block
+from burn_telemetry._journal.blocks import ATTEMPT_BITS, GOING_BACK, Part
 from burn_telemetry._journal.frames import (
     CHECKSUM,
     KIND_AT,
@@ -22,20 +21,9 @@ from burn_telemetry._journal.frames import (
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.rows import Frames, block_of
 from burn_telemetry._journal.scan import Scanner, are_intact, unaligned
-from burn_telemetry._model.records import Rollback
 
 # A chunk is small enough for the processor's cache, unless that would leave it few rows.
 _CHUNK, _LARGEST_CHUNK, _ROWS = 1 << 20, 8 << 20, 2000
-
-
-class Part(NamedTuple):
-    """A stretch of one journal: its rows, and its other records with their order.
-
-    A `Rollback` comes after all else in its part.
-    """
-
-    block: Block | None
-    events: list[tuple[int, Any]]
 
 
 def read_parts(reader: Reader, attempt: int, end: int | None = None) -> Iterator[Part]:
@@ -96,12 +84,12 @@ def _decode(reader: Reader, frames: Frames, first_order: int) -> list[Part]:
         if (record := reader.decode(data[at : at + size])) is not None
     ]
     parts, first, begin = [], 0, 0
-    stops = [i + 1 for i, (_, record) in enumerate(events) if isinstance(record, Rollback)]
+    stops = [i + 1 for i, (_, record) in enumerate(events) if isinstance(record, GOING_BACK)]
     for stop in [*stops, None]:
         end = int(np.searchsorted(starts, events[stop - 1][0] - first_order)) if stop else None
         index = begin + np.flatnonzero(is_row[begin:end])
         rows, loose = Frames(data, starts[index], sizes[index]), kinds[index] == LOOSE_ROW
         block = block_of(reader, rows, loose, first_order) if len(index) else None
-        parts.append(Part(block, events[first:stop]))
+        parts.append(Part(first_order >> ATTEMPT_BITS, block, events[first:stop]))
         first, begin = stop or 0, end or 0
     return parts

@@ -120,6 +120,8 @@ class Reader:
                 has_room = len(self._shapes) < _SHAPE_WINDOW
                 if shape and (has_room or abs(shape.number - wanted) < _SHAPE_WINDOW):
                     self._shapes[shape.prefix] = shape
+                if shape and shape.prefix == prefix and has_room:
+                    break
             if prefix not in self._shapes:
                 self._searched.add(prefix)
         return self._shapes.get(prefix)

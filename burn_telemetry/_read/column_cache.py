@@ -10,7 +10,6 @@ import contextlib
 import json
 import os
 import struct
-import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +18,8 @@ from zlib import crc32
 
 import numpy as np
 
-from burn_telemetry._journal.blocks import Array, Block, Cells, Key, Rows
-from burn_telemetry._journal.bulk import Part, read_parts
+from burn_telemetry._journal.blocks import Array, Block, Cells, Key, Part, Rows
+from burn_telemetry._journal.bulk import read_parts
 from burn_telemetry._journal.events import event_fields, parse_event
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.frames import MALFORMED
@@ -30,41 +29,42 @@ from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._process.heartbeat import is_alive
 from burn_telemetry._read import cache
+from burn_telemetry._read.cache import Fingerprint
 
 #: A smaller journal is read about as quickly as its cache.
 SMALLEST = 256 << 10
-_VERSION = 1
+_VERSION = 2
 _TRAILER = struct.Struct("<QI")
 _ROW_TYPES = ("<i8", "<i8", "<i4", "<f8", "u1")
 
 
-def whole_journal(folder: RunFolder, segment: Segment, reader: Reader) -> list[Part]:
+def whole_journal(
+    folder: RunFolder, segment: Segment, reader: Reader
+) -> tuple[list[Part], Fingerprint]:
     """What `read_parts` gives for a new `reader`, which it leaves at the same place."""
-    facts = segment.path.stat()
+    facts, scanner = segment.path.stat(), reader.scanner
     size = facts.st_size
-    path = cache.cache_file("columns", segment.path)
-    if path is None or not SMALLEST <= size <= cache.LIMIT // 4:
-        return list(read_parts(reader, segment.attempt))
-    stamp = [_VERSION, facts.st_ino, size, facts.st_mtime_ns, facts.st_ctime_ns]
-    with contextlib.suppress(*MALFORMED, OSError):  # it is missing or damaged, and is made anew
-        if (contents := _contents(path))["stamp"] == stamp:
-            parts = _File(path, folder, segment, size).parts(contents["parts"])
-            reader.scanner.offset, damaged, reader.unreadable = contents["reader"]
-            reader.scanner.damaged = list(map(tuple, damaged))
-            cache.note_use(path)
-            return parts
-    at_rest = _is_at_rest(facts) and not is_alive(read_json(segment.heartbeat) or {})
+    worthwhile = SMALLEST <= size <= cache.LIMIT // 4
+    path = cache.cache_file("columns", segment.path) if worthwhile else None
+    if path is not None:
+        with contextlib.suppress(*MALFORMED, OSError):  # it is missing or damaged, and is made anew
+            contents = _contents(path)
+            seen = Fingerprint(*contents["seen"])
+            if (contents["version"], seen.size) == (_VERSION, size) and seen.renewed(
+                scanner.source, facts
+            ):
+                parts = _File(path, folder, segment, size).parts(contents["parts"])
+                scanner.offset, damaged, reader.unreadable = contents["reader"]
+                scanner.damaged = list(map(tuple, damaged))
+                cache.note_use(path)
+                return parts, seen
+    at_rest = cache.is_at_rest(facts)
     parts = list(read_parts(reader, segment.attempt, size))
-    if at_rest:
-        state = [reader.scanner.offset, reader.scanner.damaged, reader.unreadable]
-        cache.store(path, _dump(parts, {"stamp": stamp, "reader": state}))
-    return parts
-
-
-def _is_at_rest(facts: os.stat_result) -> bool:
-    """Whether a further change would get a later time, given how coarse the file system's are."""
-    tick = 0.02 if facts.st_ctime_ns % 10**9 else 2.0
-    return abs(time.time() - facts.st_ctime) > tick
+    seen = Fingerprint.of(scanner.source, facts, size, [*scanner.damaged, (scanner.offset, size)])
+    if path is not None and at_rest and not is_alive(read_json(segment.heartbeat) or {}):
+        state = [scanner.offset, scanner.damaged, reader.unreadable]
+        cache.store(path, _dump(parts, {"version": _VERSION, "seen": seen, "reader": state}))
+    return parts, seen
 
 
 def _contents(path: Path) -> Any:
@@ -96,7 +96,7 @@ def _dump(parts: list[Part], contents: dict[str, Any]) -> Iterator[Any]:
         return place(array)
 
     listed = []
-    for block, events in parts:
+    for _, block, events in parts:
         entry: dict[str, Any] = {"events": [(at, event_fields(record)) for at, record in events]}
         if block is not None:
             entry |= {"count": len(block.rows.step), "rows": list(map(spaced, block.rows))}
@@ -129,6 +129,7 @@ class _File:
     def parts(self, listed: list[dict[str, Any]]) -> list[Part]:
         return [
             Part(
+                self._segment.attempt,
                 _StoredBlock(self, index, entry) if "rows" in entry else None,
                 [(at, parse_event(fields, self._folder)) for at, fields in entry["events"]],
             )
@@ -186,6 +187,13 @@ class _StoredBlock(Block):
             return Cells(*(self._file.array(at, count, kind) for at, kind in kinds))
         except (ValueError, OSError):
             return self._from_journal().column(index)
+
+    def rows_in(self, index: int) -> Array:
+        _, _, count, place, *_ = self._entry["columns"][index]
+        try:
+            return self._file.array(place, count, "<i4")
+        except (ValueError, OSError):
+            return self._from_journal().rows_in(index)
 
     def _from_journal(self) -> Block:
         return self._file.from_journal(self._index, list(self.keys), self._entry["count"])

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,18 +13,17 @@ import numpy as np
 from burn_telemetry._journal.blocks import (
     ATTEMPT_BITS,
     FLOAT,
-    SIDE,
-    STATIC,
+    GOING_BACK,
     Array,
     Block,
+    Part,
     Rows,
     array_of,
     exact,
     numbers,
     object_array,
-    rows_of,
+    rows_of_media,
 )
-from burn_telemetry._journal.bulk import Part
 from burn_telemetry._journal.layout import ATTACHED
 from burn_telemetry._model.records import (
     Definition,
@@ -34,12 +32,10 @@ from burn_telemetry._model.records import (
     Resumed,
     Rollback,
     Scalars,
-    SideMedia,
     Start,
-    StaticMedia,
 )
 from burn_telemetry._read.facts import Facts
-from burn_telemetry._read.rule import Rule
+from burn_telemetry._read.rule import Arrivals, Cut, Rule, arrivals_in
 
 _Kind = TypeVar("_Kind")
 _NAN_BITS = np.float64(np.nan).view(np.uint64)
@@ -89,23 +85,41 @@ class Points(NamedTuple):
     rows: Rows
     value: Array
     counters: Mapping[str, Array]
-    #: As `Rule.left_at` gives it, and the places of the points on the curve.
-    left_at: Array | None
+    #: The places of the points on the curve.
     curve: Array | slice
 
 
 class Columns:
-    """Gathers the records of one rank. `resolve` turns what a `Media` holds into its value."""
+    """Gathers the records of one rank. `resolve` turns what a `Media` holds into its value.
 
-    def __init__(self, resolve: Callable[[Any], Any] = lambda value: value) -> None:
+    To hold only a range of the run's steps, it must be given the whole run's `rule` and `arrivals`.
+    """
+
+    def __init__(
+        self,
+        resolve: Callable[[Any], Any] = lambda value: value,
+        rule: Rule | None = None,
+        arrivals: Arrivals | None = None,
+    ) -> None:
         self.resolve = resolve
+        self.rank = 0
         self.facts = Facts()
         self.media: dict[str, list[tuple[int, Media]]] = defaultdict(list)
-        self._rule = Rule()
+        #: Names that this rank never logged, each with the columns of the rank that stands for it.
+        self.borrowed: dict[str, Columns] = {}
         self._blocks: list[Block] = []
         #: By name its blocks, each with the name's column there and the counters' columns.
         self._numbers: dict[str, list[tuple[Block, int, dict[str, int]]]] = defaultdict(list)
-        self._rows: list[tuple[int, Scalars]] = []
+        #: All parts, and how many of them the rule has taken.
+        self._parts: list[Part] = []
+        self._taken = 0
+        self._attempts: set[int] = set()
+        self._went_back = False
+        self._given_rule, self._rule = rule, Rule()
+        self._arrivals = arrivals or self._find_arrivals
+        self._found_arrivals: dict[Cut, Mapping[int, int]] = {}
+        #: Decoded records of one journal that are not yet a part.
+        self._waiting: list[tuple[int, Any]] = []
         self._attempt = self._count = 0
 
     @property
@@ -114,51 +128,75 @@ class Columns:
 
     @property
     def definitions(self) -> dict[str, Definition]:
-        return self.facts.definitions().by_name(self.logged_names())
+        found: dict[str, Definition] = {}
+        for lender in dict.fromkeys(self.borrowed.values()):
+            found |= {n: d for n, d in lender.definitions.items() if self.borrowed.get(n) is lender}
+        return found | self.facts.definitions().by_name(self.logged_names())
 
     @property
     def artifacts(self) -> dict[str, Path]:
         return self.facts.artifacts()
 
     @property
-    def was_resumed(self) -> bool:
-        return self._rule.was_resumed
-
-    @property
     def blocks(self) -> list[Block]:
         self._settle()
         return self._blocks
+
+    @property
+    def parts(self) -> list[Part]:
+        self._settle()
+        return self._parts
 
     def events(self, kind: type[_Kind]) -> list[_Kind]:
         """The records of any kind other than numbers and media."""
         return self.facts.events(kind)
 
     def add_part(self, part: Part) -> None:
-        if part.block is not None:
-            self._add_block(part.block)
-        for order, record in part.events:
-            self._add(order, record)
+        self._settle()
+        self._note_events(part.events)
+        self._add_points(part)
 
     def extend(self, records: Sequence[Entry], attempt: int | None = None) -> None:
         """Adds the decoded records of `attempt`; by default, of the one that started last."""
         for record in records:
             if attempt is None and isinstance(record, Start | Resumed):
                 self._attempt = record.attempt
-            elif isinstance(record, Rollback):
+            if isinstance(record, Start | Rollback):  # here, places count records and not bytes
                 record = record._replace(attached=dict.fromkeys(record.attached, self._count + 1))
             self._count += 1
             journal = self._attempt if attempt is None else attempt
-            self._add((journal << ATTEMPT_BITS) + self._count, record)
+            if self._waiting and self._waiting[0][0] >> ATTEMPT_BITS != journal:
+                self._settle()
+            self._waiting.append(((journal << ATTEMPT_BITS) + self._count, record))
+            if not isinstance(record, Scalars):
+                self._note_events(self._waiting[-1:])
+            if isinstance(record, GOING_BACK):
+                self._settle()
 
     def snapshot(self) -> Columns:
         """A copy that later additions do not reach."""
         self._settle()
         frozen = Columns(self.resolve)
-        frozen.facts, frozen._rule = self.facts.copy(), copy.deepcopy(self._rule)
-        frozen._blocks = list(self._blocks)
+        frozen.rank = self.rank
+        frozen.facts, frozen._rule, frozen._taken = (
+            self.facts.copy(),
+            self._rule.copy(),
+            self._taken,
+        )
+        frozen._blocks, frozen._parts = list(self._blocks), list(self._parts)
+        frozen._attempts, frozen._went_back = set(self._attempts), self._went_back
         frozen._numbers.update({name: list(found) for name, found in self._numbers.items()})
         frozen.media.update({name: list(found) for name, found in self.media.items()})
         return frozen
+
+    def borrowing(self, lenders: Mapping[str, Columns]) -> Columns:
+        """A copy that also has the curves of these names, each from another rank's columns."""
+        whole = self.snapshot()
+        whole.borrowed = dict(lenders)
+        whole.media.update(
+            {n: lender.media[n] for n, lender in lenders.items() if n in lender.media}
+        )
+        return whole
 
     def logged_names(self) -> list[str]:
         """Every name, in the order of first use for numbers."""
@@ -166,26 +204,27 @@ class Columns:
 
     def number_names(self) -> list[str]:
         self._settle()
-        return list(self._numbers)
+        borrowed = [name for name, lender in self.borrowed.items() if name in lender._numbers]
+        return list(dict.fromkeys([*self._numbers, *borrowed]))
 
     def names(self, all: bool = False) -> list[str]:
         """The names that have a curve; with `all`, every name ever logged."""
         names = sorted(self.logged_names())
-        if all or not self._rule.can_empty_a_curve:
-            return names
-        return [name for name in names if len(self.unresolved(name))]
+        return names if all else list(filter(self._has_curve, names))
 
     def number_curve(self, name: str) -> tuple[Array, Rows]:
         """The numbers on the curve of `name`."""
-        rows, values, _, _, keep = self.points(name)
+        rows, values, _, keep = self.points(name)
         if values.dtype != object:
-            return values[keep], Rows(*(array[keep] for array in rows))
+            return values[keep], rows.at(keep)
         places = np.arange(len(values))[keep]
         places = places[np.array([isinstance(v, int | float) for v in values[keep]], bool)]
-        return values[places].astype(float), Rows(*(array[places] for array in rows))
+        return values[places].astype(float), rows.at(places)
 
     def unresolved(self, name: str, all: bool = False) -> Series:
         """The series of `name`, with its media not yet read."""
+        if name in self.borrowed:
+            return self.borrowed[name].unresolved(name, all)
         points = self.points(name)
         rows, keep = points.rows, slice(None) if all else points.curve
         attempt = rows.order[keep] >> ATTEMPT_BITS
@@ -195,13 +234,15 @@ class Columns:
         return Series(name, points.value[keep], *clocks, counters, attempt)
 
     def points(self, name: str) -> Points:
+        if name in self.borrowed:
+            return self.borrowed[name].points(name)
         self._settle()
         pieces = [_Piece.of(*found) for found in self._numbers.get(name, ())]
         media = self.media.get(name, [])
         parts = [piece.rows for piece in pieces]
         if media or not pieces:
-            parts.append(rows_of((at, r.step, r.epoch, r.time, media_flags(r)) for at, r in media))
-        rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(rows_of_media(media))
+        rows = Rows.joined(parts)
         value = _joined([piece.value for piece in pieces], [r.value for _, r in media], True)
         holders = [*(piece.counters for piece in pieces), *(r.counters for _, r in media)]
         counters = {
@@ -214,20 +255,62 @@ class Columns:
         }
         if (rows.order[1:] < rows.order[:-1]).any():
             order = np.argsort(rows.order, kind="stable")
-            rows, value = Rows(*(array[order] for array in rows)), value[order]
+            rows, value = rows.at(order), value[order]
             counters = {counter: column[order] for counter, column in counters.items()}
-        left_at = self._rule.left_at(name, rows)
-        curve = slice(None) if left_at is None else self._rule.curve(rows, left_at)
-        return Points(rows, value, counters, left_at, curve)
+        rule = self._present_rule()
+        curve = rule.curve(name, rows, self._arrivals) if rule else slice(None)
+        return Points(rows, value, counters, curve)
 
-    def _add(self, order: int, record: Entry) -> None:
-        if isinstance(record, Scalars):
-            self._rows.append((order, record))
-        elif isinstance(record, Media):
-            self.media[record.name].append((order, record))
-        else:
-            self.facts.add(order, record)
-            self._rule.note(order, record)
+    def _has_curve(self, name: str) -> bool:
+        if name in self.borrowed:
+            return self.borrowed[name]._has_curve(name)
+        rule = self._present_rule()
+        cuts = [cut for cut in rule.cuts() if cut.is_for(name)] if rule else []
+        if rule is None or not cuts:
+            return True
+        reach = rule.reaches.get(name)
+        if reach and all(cut.low > reach.lowest for cut in cuts):
+            return True
+        return len(self.unresolved(name)) > 0
+
+    def _present_rule(self) -> Rule | None:
+        """None for a run of one journal that never went back, as all its points are on curves."""
+        self._settle()
+        if self._given_rule or (len(self._attempts) < 2 and not self._went_back):
+            return self._given_rule
+        if self._taken < len(self._parts):
+            if any(part.attempt < self._rule.attempt for part in self._parts[self._taken :]):
+                self._rule, self._taken = Rule(), 0  # an earlier attempt's journal has grown
+            for part in sorted(self._parts[self._taken :], key=lambda part: part.attempt):
+                self._rule.add(part)
+            self._taken, self._found_arrivals = len(self._parts), {}
+        return self._rule
+
+    def _find_arrivals(self, cut: Cut) -> Mapping[int, int]:
+        if cut not in self._found_arrivals:
+            self._found_arrivals[cut] = arrivals_in(self.rows_of(cut.leader or ""), cut)
+        return self._found_arrivals[cut]
+
+    def rows_of(self, name: str) -> Iterator[Rows]:
+        """When `name` was logged, in pieces and without its values."""
+        for block, index, _ in self._numbers.get(name, ()):
+            yield block.rows.at(block.rows_in(index))
+        if name in self.media:
+            yield rows_of_media(self.media[name])
+
+    def _note_events(self, events: Iterable[tuple[int, Any]]) -> None:
+        for order, record in events:
+            if isinstance(record, Media):
+                self.media[record.name].append((order, record))
+            else:
+                self.facts.add(order, record)
+                self._went_back |= isinstance(record, GOING_BACK)
+
+    def _add_points(self, part: Part) -> None:
+        if part.block is not None:
+            self._add_block(part.block)
+        self._parts.append(part)
+        self._attempts.add(part.attempt)
 
     def _add_block(self, block: Block) -> None:
         self._blocks.append(block)
@@ -237,14 +320,12 @@ class Columns:
                 self._numbers[key.name].append((block, index, counters))
 
     def _settle(self) -> None:
-        if self._rows:
-            self._add_block(Block.of(self._rows))
-            self._rows = []
-
-
-def media_flags(record: Media) -> int:
-    side, static = isinstance(record, SideMedia), isinstance(record, StaticMedia)
-    return record.level | SIDE * side | STATIC * static
+        if self._waiting:
+            waiting, self._waiting = self._waiting, []
+            rows = [pair for pair in waiting if isinstance(pair[1], Scalars)]
+            events = [pair for pair in waiting if not isinstance(pair[1], Scalars)]
+            block = Block.of(rows) if rows else None
+            self._add_points(Part(waiting[0][0] >> ATTEMPT_BITS, block, events))
 
 
 class _Piece(NamedTuple):
@@ -259,7 +340,7 @@ class _Piece(NamedTuple):
         row, bits, types = block.column(index)
         rows = block.rows
         if len(row) < len(rows.step):
-            rows = Rows(*(array[row] for array in rows))
+            rows = rows.at(row)
         counters = {}
         for name, column in counter_columns.items():
             cells = block.column(column)

@@ -77,6 +77,8 @@ class History:
         self.artifacts = {name: Path(realpath(path)) for name, path in columns.artifacts.items()}
         #: Damage found while reading; everything intact around it is here.
         self.problems = list(problems)
+        #: The names that rank 0 never logged, each with the rank whose curve stands for it.
+        self.ranks = {name: lender.rank for name, lender in columns.borrowed.items()}
         self._columns = columns
         self._run = run
         self._state = _state
@@ -108,7 +110,7 @@ class History:
         for name in self._columns.number_names():
             if decides_divergence(name, self.definitions.get(name), objective):
                 values, rows = self._columns.number_curve(name)
-                if not np.isfinite(values[-1:]).all():
+                if len(values):
                     metrics[name] = stats_of_curve(values, rows)
         return divergence(metrics, self.definitions, objective)
 

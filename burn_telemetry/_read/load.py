@@ -10,14 +10,17 @@ from burn_telemetry._read.history import History
 from burn_telemetry._read.journals import read_columns
 from burn_telemetry._read.state import read_state
 
-__all__ = ["load", "read_columns"]
 
+def load(run_dir: str | os.PathLike[str], *, rank: int | None = None) -> History:
+    """Everything that the run in `run_dir` has logged. The run may still be going.
 
-def load(run_dir: str | os.PathLike[str], *, rank: int = 0) -> History:
-    """Everything that one rank of the run in `run_dir` has logged. The run may still be going."""
-    state = read_state(Path(os.path.expanduser(run_dir)), rank)
-    own = [segment for segment in state.segments if segment.rank == rank]
-    if state.segments and not own:
+    Args:
+        run_dir: The run's folder.
+        rank: Read only this rank. By default, each name comes from the lowest rank that logged it.
+    """
+    state = read_state(Path(os.path.expanduser(run_dir)), rank or 0)
+    own = [segment for segment in state.segments if rank in (None, segment.rank)]
+    if state.segments and state.segments[0].rank and not rank:
         warn(f"rank 0 has not opened the run in {run_dir}: try rank={state.segments[0].rank}.")
     columns, problems = read_columns(state.folder, own)
     problems = [*state.problems, *problems]

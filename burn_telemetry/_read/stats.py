@@ -46,11 +46,10 @@ class Stats(NamedTuple):
     non_finite_since: int | None = None
     #: The step of its last point that has the trainer's step.
     trainer_step: int | None = None
-    #: Whether that extreme is an earlier attempt's, from steps that a later one did again.
-    min_redone: bool = False
-    max_redone: bool = False
     #: The step of its first value that is not finite, whether or not it recovered.
     first_non_finite: int | None = None
+
+    min_redone = max_redone = property(lambda self: False)  # type: ignore[misc]
 
     def then(self, new: Stats) -> Stats:
         """For this curve with another after it."""
@@ -65,8 +64,6 @@ class Stats(NamedTuple):
             min(self.first_step, new.first_step),
             (self if stayed else new).non_finite_since,
             (self if new.trainer_step is None else new).trainer_step,
-            low.min_redone,
-            high.max_redone,
             (new if self.first_non_finite is None else self).first_non_finite,
         )
 
@@ -124,10 +121,9 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in _WORDS.findall(name)}
 
 
-def stats_of_curve(values: Array, rows: Rows, redone: Array | None = None) -> Stats:
-    """`redone` marks the points that a later attempt has redone the steps of."""
+def stats_of_curve(values: Array, rows: Rows) -> Stats:
     starts, row = np.array([0, len(values)]), np.arange(len(values))
-    return _stats(values, lambda at: values[at].tolist(), starts, rows, row, redone)[0]
+    return _stats(values, lambda at: values[at].tolist(), starts, rows, row)[0]
 
 
 def stats_of_block(block: Block) -> list[Stats]:
@@ -147,7 +143,6 @@ def _stats(
     starts: Array,
     rows: Rows,
     row: Array,
-    redone: Array | None = None,
 ) -> list[Stats]:
     """For all curves at once, which lie end to end in `values`."""
     firsts, lasts, counts = starts[:-1], starts[1:] - 1, np.diff(starts)
@@ -165,13 +160,12 @@ def _stats(
         return latest
 
     last_finite, last_own = last_where(finite), last_where((rows.flags & SIDE == 0)[row])
-    extremes, flags = [], []
+    extremes = []
     for pick, worst in ((np.minimum, np.inf), (np.maximum, -np.inf)):
         usable = values if finite.all() else np.where(finite, values, worst)
         places = np.flatnonzero(usable == pick.reduceat(usable, firsts).repeat(counts))
         at, found = places[np.searchsorted(places, firsts)], last_finite >= firsts
         extremes += [where(found, logged(at)), where(found, step[at].tolist())]
-        flags.append((found & (False if redone is None else redone[at])).tolist())
     bad = np.r_[np.flatnonzero(~finite), len(values)]
     first_bad = bad[np.searchsorted(bad, firsts)]
     fields = [
@@ -183,7 +177,6 @@ def _stats(
         np.minimum.reduceat(step, firsts).tolist(),
         where(last_finite < lasts, step[np.minimum(last_finite + 1, lasts)].tolist()),
         where(last_own >= firsts, step[last_own].tolist()),
-        *flags,
         where(first_bad <= lasts, step[np.minimum(first_bad, lasts)].tolist()),
     ]
     return list(map(Stats._make, zip(*fields, strict=True)))

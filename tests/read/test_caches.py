@@ -33,7 +33,7 @@ def wide(step):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BURN_TELEMETRY_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(column_cache, "_is_at_rest", lambda facts: True)
+    monkeypatch.setattr(cache, "is_at_rest", lambda facts: True)
 
 
 @pytest.fixture

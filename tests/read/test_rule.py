@@ -33,7 +33,6 @@ def test_what_a_restart_logs_at_start_up_hides_nothing(early):
     attempt("finished", ({early: 0.2}, [0]), (both, range(1000, 1100)))
     assert steps_of("train/loss") == steps_of(early) == list(range(1100))
     assert bt.load("run").series(early)[0].value == 0.2
-    assert not any(stats.min_redone or stats.max_redone for stats in summary().metrics.values())
 
 
 def test_a_sample_from_before_training_adds_no_step():
@@ -97,15 +96,16 @@ def test_a_static_value_outlives_a_rewind():
     assert bt.load("run").last == {"legend": "cats"}
 
 
-@pytest.mark.parametrize(("best_at", "flagged"), [(45, False), (75, True), (95, True)])
-def test_a_best_from_steps_that_were_done_again_is_flagged(best_at, flagged):
+@pytest.mark.parametrize(("best_at", "stays"), [(45, True), (60, False), (75, False), (95, False)])
+def test_a_score_from_steps_that_were_trained_again_leaves(best_at, stays):
     attempt("killed", ({"loss": 1.0}, range(100)), ({"val": 0.1}, [best_at]))
     attempt("finished", ({"loss": 1.0}, [0, *range(60, 90)]), ({"val": 0.5}, [89]))
-    stats = summary().metrics["val"]
-    assert (stats.min, stats.min_redone, stats.max_redone) == (0.1, flagged, False)
+    assert steps_of("val") == [best_at] * stays + [89]
+    assert steps_of("val", all=True) == [best_at, 89]
+    assert summary().metrics["val"].min == (0.1 if stays else 0.5)
 
 
-def test_attached_scores_change_no_own_point_and_no_step_count():
+def test_the_latest_attached_score_counts_and_changes_no_step_count():
     attempt("finished", ({"loss": 1.0}, range(3)))
     for value in (2.0, 3.0):
         with bt.attach("run") as job:
@@ -113,7 +113,7 @@ def test_attached_scores_change_no_own_point_and_no_step_count():
             job.log({"score": value}, 500)
             job.define("score", goal="max")
     history = bt.load("run")
-    assert curve(history, "loss") == [(0, 1.0), (1, 1.0), (2, 1.0)]
+    assert curve(history, "loss") == [(0, 1.0), (1, 3.0), (2, 1.0)]
     assert curve(history, "score") == [(1, 3.0), (500, 3.0)]
     assert (len(history.attempts), history.series("score").attempt.tolist()) == (1, [-1, -1])
     assert (summary().steps, summary().definitions["score"].goal) == (3, "max")
