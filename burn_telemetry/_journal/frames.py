@@ -15,7 +15,7 @@ from zlib import crc32
 from burn_telemetry._model.records import Level
 from burn_telemetry._model.values import Number
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # 0xFF occurs in no JSON text, so nothing a user logs as text can pass for a frame.
 MAGIC = b"\xff\xb7"

@@ -73,7 +73,7 @@ def test_the_documented_format_is_enough_to_read_a_journal():
             events.append(json.loads(payload))
     assert rows == [(7, 3, {"loss": 0.25, "count": 2**64 - 1, "token": -5})]
     assert [event["type"] for event in events] == ["start", "end"]
-    assert (events[0]["name"], events[0]["format"]) == ("plain", 2)
+    assert (events[0]["name"], events[0]["format"]) == ("plain", 3)
     assert events[1]["status"] == "finished"
 
 
@@ -108,8 +108,8 @@ def test_a_point_is_stored_when_log_returns():
 def test_a_newer_format_is_refused_by_name():
     bt.Run(dir="run").close()
     identity = Path("run/journal/run.json")
-    identity.write_text(json.dumps({**json.loads(identity.read_text()), "format": 3}))
-    with pytest.raises(bt.TelemetryError, match=r"format version 3.*upgrade"):
+    identity.write_text(json.dumps({**json.loads(identity.read_text()), "format": 4}))
+    with pytest.raises(bt.TelemetryError, match=r"format version 4.*upgrade"):
         bt.load("run")
 
 
