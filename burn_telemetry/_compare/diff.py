@@ -11,9 +11,11 @@ from typing import Any
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._compare.entry import Entry, code_facts
 from burn_telemetry._compare.keys import differences, is_about_logging, text_of
-from burn_telemetry._journal.code import GitError, SavedFile, committed_files, git, read_code
+from burn_telemetry._journal.code import SavedFile, committed_files, read_code
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.site_files import site_rules
+from burn_telemetry._process.git import GitError, git
 from burn_telemetry._read.state import read_state
 
 #: By section, each run's values for the keys that are not the same in all.
@@ -98,7 +100,7 @@ def source_diff(one: Entry, other: Entry) -> list[str]:
         bases = [committed_files(root, commit, paths[:_MOST_FILES]) for commit in commits]
     except (GitError, ValueError) as error:
         return [f"The lines that differ cannot be shown: {error}"]
-    lines, hidden = list[str](), Redactor().text
+    lines, hidden = list[str](), Redactor(site_rules()).text
     for path in paths[:_MOST_FILES]:
         sides = [_text(path, files, base) for files, base in zip(saved, bases, strict=True)]
         if sides[0] is not None and sides[1] is not None:
@@ -114,7 +116,7 @@ def _text(path: str, saved: Mapping[str, SavedFile], base: Mapping[str, bytes]) 
     """None for a file that was not stored, is no text, or is too long to compare quickly."""
     content = base.get(path, b"")
     if file := saved.get(path):
-        if file.left_out:
+        if file.left_out or file.submodule:
             return None
         content = file.content(content)
     lines = content.decode(errors="replace").expandtabs(4).splitlines()

@@ -12,6 +12,7 @@ from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.notes import add_note
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Label
+from burn_telemetry._model.site_files import site_rules
 from burn_telemetry._read.state import read_state
 
 _LONGEST = {"tag": 255, "name": 255, "note": 100_000}
@@ -28,7 +29,7 @@ def edit(
     completed: bool | None = None,
 ) -> list[Entry]:
     """Adds one label to each entry that has a run, and returns those. All is checked first."""
-    runs, redactor = [entry for entry in entries if entry.id], Redactor()
+    runs, redactor = [entry for entry in entries if entry.id], Redactor(site_rules())
     label = Label(
         time.time(),
         tag=[redactor.text(_checked("tag", text)) for text in tag],
