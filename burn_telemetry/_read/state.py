@@ -176,6 +176,14 @@ def _read_state(path: Path, rank: int) -> RunState:
     )
 
 
+def identity_of_rank(state: RunState, journals: Sequence[Segment]) -> RunIdentity:
+    """`read_state(path, rank).info`, from that rank's `journals` and without reading the others."""
+    start = next(filter(None, map(start_of, reversed(journals))), {})
+    shared = {"id": state.info.id, "name": state.info.name, "started": state.info.started}
+    identity = load_json(state.folder.identity) or shared
+    return _info(state.folder, {**start, **identity}, journals[0].rank)
+
+
 def _unstored(segments: list[Segment], files: set[str]) -> Iterator[Problem]:
     """The losses of writers whose end record is only in their heartbeat's file."""
     for segment in segments:
