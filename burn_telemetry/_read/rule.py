@@ -1,4 +1,4 @@
-"""The one rule for which points are on a run's curves. It looks at no clock and no spelling.
+"""The one rule for which points are on a run's curves. It never looks at how a name is spelled.
 
 A point leaves its curve when
 - a later attempt or an attached job logs the same name at the same step;
@@ -93,6 +93,8 @@ class Rule:
         self._formats: dict[int, int] = {}
         self._attached_then: dict[int, tuple[tuple[int, int], ...]] = {}
         self._finished: set[int] = set()
+        #: By attached journal, the order that the run's own had reached when that job opened.
+        self._own_then: dict[int, int] = {}
         self._before: dict[str, Reach] = {}
         self._laps: dict[str, Lap] = {}
         self._roles = Roles({})
@@ -180,6 +182,7 @@ class Rule:
             ],
             "formats": list(self._formats.items()),
             "attached_then": list(self._attached_then.items()),
+            "own_then": list(self._own_then.items()),
             "finished": sorted(self._finished),
         }
 
@@ -195,6 +198,7 @@ class Rule:
             rule._cuts.append(Cut(before, low, high, None if place is None else sets[place], *rest))
         rule._formats = dict(stored["formats"])
         rule._attached_then = dict(_tuples(stored["attached_then"]))
+        rule._own_then = dict(stored["own_then"])
         rule._finished = set(stored["finished"])
         return rule
 
@@ -252,6 +256,9 @@ class Rule:
         return self._formats[self.attempt] != 1 and self._roles.leads(before)
 
     def _add_attached(self, attempt: int, part: Part, changed: _Changed) -> None:
+        for _, record in part.events:
+            if isinstance(record, Start):
+                self._own_then[attempt] = _own_order(record.attached)
         for names, rows in names_by_rows(part):
             step = rows.step
             low, high = int(step.min()), int(step.max())
@@ -368,7 +375,15 @@ class Rule:
             gone[own:] |= again & _within(order[own:], journals)
         rest = own + np.flatnonzero(~gone[own:])
         gone[rest] = _logged_again(attempt[rest], step[rest])
-        gone[:own] |= np.isin(step[:own], step[rest])
+        rest = rest[~gone[rest]]
+        rivals = np.flatnonzero(~gone[:own] & np.isin(step[:own], step[rest]))
+        last_at = dict(zip(step[rivals].tolist(), rivals.tolist(), strict=True))
+        for place in rest.tolist() if last_at else ():
+            rival = last_at.get(step.item(place))
+            # If both were logged while both jobs were open, only their times tell which is later.
+            if rival is not None and order[rival] >= self._own_then.get(attempt.item(place), 0):
+                gone[place] = rows.time[rival] > rows.time[place]
+        gone[:own] |= np.isin(step[:own], step[rest[~gone[rest]]])
 
 
 def arrivals_in(pieces: Iterable[Rows], cut: Cut) -> dict[int, int]:
@@ -411,6 +426,15 @@ def _journals(sizes: Mapping[str, int]) -> tuple[tuple[int, int], ...]:
         for number, size in sizes.items()
         if number.isdecimal() and len(number) <= 5 and size > 0
     )
+
+
+def _own_order(sizes: Mapping[str, int]) -> int:
+    """From the size of the run's latest journal in the start record of an attached job."""
+    for stem, size in sizes.items():
+        number = stem.removeprefix("r0-a")
+        if number != stem and number.isdecimal() and len(number) <= 5:
+            return (int(number) << ATTEMPT_BITS) + min(max(size, 0), 1 << ATTEMPT_BITS)
+    return 0
 
 
 def _logged_again(attempt: Array, step: Array) -> Array:

@@ -15,6 +15,16 @@ from burn_telemetry._read.tally import sources_of
 from burn_telemetry._run.recorder import Recorder
 
 
+def other_journals(folder: RunFolder, segment: Segment, earlier: list[Segment]) -> dict[str, int]:
+    """For `Start.attached`: which points were there before this job, with no need of a clock."""
+    try:
+        if segment.attempt < ATTACHED:
+            return folder.attached_sizes() if earlier else {}
+        return {own.path.stem: own.path.stat().st_size for own in folder.segments(0)[-1:]}
+    except OSError:
+        return {}  # which takes no point from a curve
+
+
 class Redoing:
     """Watches the calls of a restart or an attached job.
 

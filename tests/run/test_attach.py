@@ -42,7 +42,7 @@ def test_scores_are_added_to_an_ended_run_and_sync_delivers_them():
     history = bt.load("run")
     assert (history.status, unchanged(history)) == ("finished", True)
     assert (curve(history, "eval/x"), curve(history, "eval/last")) == ([(2, 0.5)], [(9, 0.9)])
-    assert history.series("tokens").value.tolist() == list(range(10))
+    assert history.series("tokens").value.tolist() == [0, 1, -1, *range(3, 10)]
     assert not main(["sync", "run"])
     assert jsonl.read(Path("run")).points["eval/x"] == [(2, 0.5)]
 
