@@ -33,7 +33,7 @@ from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.attempts import store_identity
 from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
-from burn_telemetry._run.redoing import RedoNotice
+from burn_telemetry._run.redoing import Redoing, other_journals
 from burn_telemetry._run.retrying import retried
 
 # As JSON a character takes up to 12 bytes.
@@ -65,17 +65,17 @@ class OpenJournal:
                 adopt_orphans(folder, ended)
         described = describe(served, folder, redactor)
         self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
-        writer.append(
-            start_frame(identity, segment.attempt, destinations=described, redact=settings.redact)
-        )
+        more = {"redact": settings.redact, "attached": other_journals(folder, segment, earlier)}
+        writer.append(start_frame(identity, segment.attempt, destinations=described, **more))
         self.recorder = recorder = Recorder(writer, MediaStore(folder), redactor, settings.strict)
         self.past = past = Past(folder, earlier) if earlier else None
-        self.redo_notice = RedoNotice(past.highest if past and not segment.rank else {})
+        self.redo_notice = Redoing(
+            folder, segment, recorder, past, changed_code=identity.changed_code
+        )
         if past and self.attached:  # its first point is at the run's last step
             recorder.resume(max(past.step, 0) - 1, past.epoch, past.epoch_at)
         elif past:
             recorder.resume(past.step, past.epoch, past.epoch_at)
-            recorder.clock.observers.append(self.redo_notice)
         self.lineage = Lineage(folder, recorder, background=True)
         self.child_logs = Merger(folder, segment, writer)
         #: This rank's journals by attempt.
@@ -133,6 +133,7 @@ class OpenJournal:
             try:
                 self.recorder.settle(timeout, give_up=True)
                 self.child_logs.close()
+                self.redo_notice.finish(ending.status)
                 self.retry()
             finally:
                 self._write_end(ending)
