@@ -27,6 +27,7 @@ from burn_telemetry._journal.blocks import (
 from burn_telemetry._journal.layout import ATTACHED
 from burn_telemetry._model.records import (
     Definition,
+    End,
     Entry,
     Media,
     Resumed,
@@ -34,6 +35,7 @@ from burn_telemetry._model.records import (
     Scalars,
     Start,
 )
+from burn_telemetry._read.clocks import Clocks
 from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.rule import Arrivals, Cut, Rule, arrivals_in
 
@@ -55,7 +57,9 @@ class Point(NamedTuple):
 class Series:
     """All values of one name in the order they were logged; `series[-1]` is the most recent.
 
-    `value` has dtype object unless all are numbers. A counter is NaN where it was not given.
+    `value` has dtype object unless all are numbers. A point that was logged without a counter has
+    the run's at its step, and NaN before the run first counted. `elapsed` is the run's running time
+    in seconds, without the waits between its attempts.
     `attempt` numbers the attempt that logged each point, and is -1 for an attached job.
     """
 
@@ -66,6 +70,7 @@ class Series:
     time: Array
     counters: Mapping[str, Array]
     attempt: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    elapsed: Array = field(default_factory=lambda: np.empty(0))
 
     def __len__(self) -> int:
         return len(self.step)
@@ -121,6 +126,7 @@ class Columns:
         #: Decoded records of one journal that are not yet a part.
         self._waiting: list[tuple[int, Any]] = []
         self._attempt = self._count = 0
+        self._clocks: tuple[object, Clocks] | None = None
 
     @property
     def params(self) -> dict[str, Any]:
@@ -146,6 +152,13 @@ class Columns:
     def parts(self) -> list[Part]:
         self._settle()
         return self._parts
+
+    @property
+    def clocks(self) -> Clocks:
+        extent = len(self.blocks), len(self.facts.ordered(Start, End))
+        if self._clocks is None or self._clocks[0] != extent:
+            self._clocks = extent, Clocks(self.blocks, self.facts)
+        return self._clocks[1]
 
     def events(self, kind: type[_Kind]) -> list[_Kind]:
         """The records of any kind other than numbers and media."""
@@ -230,8 +243,10 @@ class Columns:
         attempt = rows.order[keep] >> ATTEMPT_BITS
         attempt[attempt >= ATTACHED] = -1
         counters = {counter: column[keep] for counter, column in points.counters.items()}
-        clocks = (rows.step[keep], rows.epoch[keep].astype(np.int64), rows.time[keep])
-        return Series(name, points.value[keep], *clocks, counters, attempt)
+        kept = rows.at(keep)
+        counters, elapsed = self.clocks.counters(kept, counters), self.clocks.elapsed(kept)
+        clocks = (kept.step, kept.epoch.astype(np.int64), kept.time)
+        return Series(name, points.value[keep], *clocks, counters, attempt, elapsed)
 
     def points(self, name: str) -> Points:
         if name in self.borrowed:

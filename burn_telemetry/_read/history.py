@@ -175,4 +175,11 @@ def numbers_only(series: Series) -> Series:
     counters = {name: column[keep] for name, column in series.counters.items()}
     attempt = series.attempt[keep]
     clocks = (series.step[keep], series.epoch[keep], series.time[keep])
-    return Series(series.name, series.value[keep].astype(float), *clocks, counters, attempt)
+    return Series(
+        series.name,
+        series.value[keep].astype(float),
+        *clocks,
+        counters,
+        attempt,
+        series.elapsed[keep],
+    )
