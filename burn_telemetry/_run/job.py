@@ -15,13 +15,11 @@ from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.naming import fresh_name
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import SweepJob
-from burn_telemetry._process.ranks import Launch, detect
+from burn_telemetry._process.ranks import OPEN_RUNS, Launch, detect
 from burn_telemetry._run import attempts
 from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.rendezvous import Agreement
-
-#: Set while a run is open, for ranks that its process starts itself, as Lightning's DDP does.
-_OPEN_RUNS = "BURN_TELEMETRY_PARENT_RUN"
+from burn_telemetry._run.srun_tasks import sort_out
 
 
 def fingerprint(*parts: Any) -> str:
@@ -72,6 +70,7 @@ class Job:
             return earlier.name if earlier else fresh_name()
 
         if self._name is None:
+            self._sort_out_tasks(folder)
             shared = self._published().get(self.role)
             self._name = shared["name"] if shared else self._agree("name", decide, resume)
         return self._name
@@ -86,9 +85,10 @@ class Job:
                 or self._create(folder, name, resume, config)
             )
 
+        self._sort_out_tasks(folder)
         published = self._published()
         if taken := published.pop(self.role, None):
-            os.environ[_OPEN_RUNS] = json.dumps(published)  # later runs meet as any ranks do
+            os.environ[OPEN_RUNS] = json.dumps(published)  # later runs meet as any ranks do
         attempt = RunAttempt(**(taken or self._agree("place", decide, resume)))
         self.siblings.append(attempt)
         self._agreement = self._searched = None  # a further run of this job starts afresh
@@ -98,6 +98,14 @@ class Job:
         """The `value` of whichever rank asks first."""
         return str(self._agree("value", lambda _: value, "never")) if self.launch.group else value
 
+    def _sort_out_tasks(self, folder: Path | None) -> None:
+        """Tasks of one srun are ranks only if they have the same settings and chosen folder."""
+        if self.launch.presumed:
+            where = str(folder) if self.fixed_dir else None
+            self.launch = sort_out(
+                self.launch, fingerprint(self.meeting or self.fingerprint, where)
+            )
+
     def _agree(self, topic: str, decide: Callable[[Any], Any], resume: str) -> Any:
         if self._agreement is None:
             self._agreement = Agreement(
@@ -106,9 +114,8 @@ class Job:
         return self._agreement.reach(topic, lambda noted: decide(resume != "never" and noted))
 
     def _published(self) -> dict[str, Any]:
-        """The open runs of the rank zero that started this process, by role."""
-        started_by_zero = self.launch.rank and not self.launch.managed
-        return dict(json.loads(os.environ.get(_OPEN_RUNS, "{}"))) if started_by_zero else {}
+        """The open runs of the rank that started this process, by role."""
+        return dict(json.loads(os.environ.get(OPEN_RUNS, "{}"))) if self.launch.has_parent else {}
 
     def _resumable(self, folder: Path, resume: str) -> RunAttempt | None:
         if self.is_child:  # its fingerprint has the parent's id, so the parent was continued
@@ -143,9 +150,9 @@ def publish_to_ranks(open_runs: Sequence[tuple[str | None, RunIdentity, int]]) -
         for role, run, attempt in open_runs
     }
     if published:
-        os.environ[_OPEN_RUNS] = json.dumps(published)
+        os.environ[OPEN_RUNS] = json.dumps(published)
     else:
-        os.environ.pop(_OPEN_RUNS, None)
+        os.environ.pop(OPEN_RUNS, None)
 
 
 def _advice(folder: Path, config: Mapping[str, Any]) -> str:

@@ -23,7 +23,7 @@ from burn_telemetry._model.naming import path_part, sweep_name
 from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
-from burn_telemetry._process import provenance
+from burn_telemetry._process import gpus, provenance
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._run import registry
@@ -32,6 +32,7 @@ from burn_telemetry._run.job import Job, fingerprint
 from burn_telemetry._run.journal import segments_of
 from burn_telemetry._run.retrying import retried
 from burn_telemetry._run.session import Session
+from burn_telemetry._run.srun_tasks import sort_out
 
 #: While there is one, the last gives the destinations and settings for any run that is opened.
 diversions: list[Callable[[Telemetry], tuple[Mapping[str, Destination], Telemetry]]] = []
@@ -88,6 +89,7 @@ def open_run(
         # A config made by hand may differ from rank to rank, so ranks meet by name alone.
         root = folder or Path("runs").absolute()
         job = Job(fingerprint(settings.name, config), root, meeting=f"name {settings.name}")
+        job.launch = sort_out(job.launch, fingerprint(job.fingerprint, str(root)))
     name = redactor.text(settings.name or job.default_name(folder, settings.resume))
     folder = folder or _encodable(Path("runs", path_part(name)).absolute())
     first = job.siblings[0] if job.start and job.siblings else None
@@ -175,8 +177,8 @@ def _open(
     for key, destination in destinations.items():
         require_modules(key, destination.requires, load=not destination.needs_own_process)
     sampler = SystemSampler() if settings.system_metrics else None
-    launch = job.launch
     attempt = job.claim(wanted.dir, wanted.name, settings.resume, wanted.config)
+    launch = job.launch  # a task of srun knows its rank only now
     if attempt.number and not launch.rank:
         logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
     folder, environment = RunFolder(Path(attempt.dir)), provenance.describe(redactor)
@@ -195,10 +197,10 @@ def _open(
         rank=launch.rank,
         world_size=launch.world_size,
         host=environment["host"],
-        device=provenance.device(launch.local_rank),
+        device=gpus.device(launch.local_rank),
     )
     segment = _free_segment(folder, launch.rank, attempt.number)
-    role = None if launch.rank else job.role
+    role = job.role if launch.may_start_ranks else None
     return Session(
         identity, role, segment, destinations, settings, redactor, registry.signals, sampler
     )

@@ -67,7 +67,7 @@ class Rendezvous:
     """
 
     def __init__(self, root: Path, launch: Launch, meeting: str) -> None:
-        folder = _folder(root, f"ranks {launch.group} {meeting}")
+        folder = shared_folder(root, f"ranks {launch.group} {meeting}")
         for number in itertools.count():
             self._stem = folder / str(number)
             if not (launch.reusable and self._is_stale()) and _take(self._stem, f"r{launch.rank}"):
@@ -110,7 +110,7 @@ class RestartNotes:
 
     def __init__(self, root: Path, launch: Launch, fingerprint: str) -> None:
         def next_path(scope: str, restart: object) -> str:
-            folder = _folder(root, f"starts {scope} {fingerprint} {launch.rank}")
+            folder = shared_folder(root, f"starts {scope} {fingerprint} {launch.task}")
             number = next(n for n in itertools.count() if _take(folder / str(n), str(restart)))
             return str(folder / f"{number}.notes")
 
@@ -149,7 +149,7 @@ def _take(stem: Path, taker: str) -> bool:
     return not os.path.exists(path) and create_first(path, {})
 
 
-def _folder(root: Path, key: str) -> Path:
+def shared_folder(root: Path, key: str) -> Path:
     home = root / ".burn-telemetry"
     folder = home / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
     _remove_old(home)
