@@ -38,7 +38,7 @@ def files_of(defaults: list[ResultDefault], repo: IConfigRepository) -> Iterator
 
 def describe(config: DictConfig) -> dict[str, Any]:
     """What a run stores as `logging`."""
-    from burn_telemetry._process.provenance import git_state
+    from burn_telemetry._process.git import git_state
 
     shared = [{"name": site.VARIABLE, "path": p, "digest": d} for p, d in site.defaults().files]
     files = [*shared, *map(dict, composition_of(config).get("files", ()))]

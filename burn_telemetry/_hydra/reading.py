@@ -90,7 +90,7 @@ def hide_variables(raw: Any, value: Any, redactor: Redactor, found: list[str]) -
     if isinstance(raw, list) and isinstance(value, list) and len(raw) == len(value):
         return [hide_variables(*pair, redactor, found) for pair in zip(raw, value, strict=True)]
     for name in _VARIABLE.findall(raw) if isinstance(raw, str) else ():
-        if (secret := os.environ.get(name)) and redactor.is_secret(name):
+        if (secret := os.environ.get(name)) and redactor.is_secret(name, secret):
             found.append(secret)
             value = value.replace(secret, REDACTED) if isinstance(value, str) else REDACTED
     return value

@@ -23,6 +23,7 @@ from burn_telemetry._model.naming import path_part, sweep_name
 from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._model.site_files import site_rules
 from burn_telemetry._process import gpus, provenance
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import RunState, read_state
@@ -72,6 +73,8 @@ def by_key(given: Iterable[Destination] | Mapping[str, Destination]) -> dict[str
 def open_run(
     destinations: Mapping[str, Destination], settings: Telemetry, config: Any, job: Job | None
 ) -> Session:
+    if job is None:  # under Hydra, the settings have the site's rules already
+        settings = dataclasses.replace(settings, redact=[*settings.redact, *site_rules()])
     attach_to = None
     if settings.attach is not None and not diversions:
         attach_to = retried(read_state, _encodable(settings.attach))
