@@ -31,6 +31,8 @@ class Clock:
         self.steps_since_signal: set[int] | None = None
         #: Told the step and the names of each call that has a new name or goes back.
         self.observers: list[Callable[[int, Sequence[str]], None]] = []
+        #: While it is set, it is shown each call first: the step that it names, and its names.
+        self.watcher: Callable[[int | None, Sequence[str]], None] | None = None
         #: Told each name before its first value is stored.
         self.on_new_name: Callable[[str], None] | None = None
         self._in_order = in_order
@@ -42,7 +44,7 @@ class Clock:
 
     @property
     def needs_every_call(self) -> bool:
-        return self._redoing or self.steps_since_signal is not None
+        return self._redoing or self.steps_since_signal is not None or self.watcher is not None
 
     def resume(self, step: int, epoch: int, epoch_at: Callable[[int], int]) -> None:
         """Goes on from earlier attempts. Steps that are done again get the epochs that they had."""
@@ -53,6 +55,8 @@ class Clock:
         self, step: int | None, epoch: int | None, level: Level, names: list[str]
     ) -> Moment:
         """Moves on for a call that logs `names`."""
+        if self.watcher is not None:
+            self.watcher(step, names)
         at = min(self.step + 1, LARGEST["step"]) if step is None else step
         behind = next((name for name in names if at < self.reached.get(name, at)), None)
         if behind is not None and self._in_order:
