@@ -86,7 +86,7 @@ class MediaFiles:
         """`from_raw` of the array that `put_raw` stored, or else `parse` of what it has become."""
         try:
             raw = self.get(where)
-        except _Missing:
+        except ValueError:  # removed, or cut short in a copy that was made while the run was live
             owner = where["in"].partition("-")[0]
             slot = self.read(f"{owner}.index", where["slot"] * _SLOT.size, _SLOT.size)
             return parse(self.read(f"{owner}.shrunk", *_SLOT.unpack(slot)))
@@ -101,7 +101,7 @@ class MediaFiles:
         while self._complete:
             try:
                 self._shrink(self._complete[0])
-            except OSError:
+            except (OSError, MemoryError):
                 return  # the raw file still holds the values, and the next call tries again
             except ValueError:
                 pass  # the raw file is damaged, which reading its values reports
@@ -115,7 +115,7 @@ class MediaFiles:
                 file.seek(max(at, 0))
                 count = file.readinto(data)
         except FileNotFoundError:
-            raise _Missing(f"the file media/{name} is missing") from None
+            raise ValueError(f"the file media/{name} is missing") from None
         if size not in (None, count) or (crc is not None and crc32(data) != crc):
             raise ValueError(f"the file media/{name} is damaged after byte {at}")
         return data
@@ -165,10 +165,6 @@ class MediaFiles:
         if not _FILE_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not the name of a media file")
         return self._folder.media / name
-
-
-class _Missing(ValueError):
-    pass
 
 
 def _bytes_of(array: Any) -> memoryview:
