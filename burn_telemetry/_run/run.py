@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import math
 import os
 import sys
@@ -16,6 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.plain import plain
+from burn_telemetry._capture.torch_compile import no_span, no_timing, traced_as, untraced
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan, Rollback
@@ -35,17 +35,7 @@ _ALERT_LEVELS = ("info", "warning", "error")
 _LONGEST_ALERT = 10_000
 
 
-class _Default(str):
-    """Equal to its text, yet told apart from the same text given on purpose."""
-
-
-_UNSAID = _Default("finished")
-
-
-def _as_unsaid(default: object) -> object:
-    return _UNSAID if isinstance(default, str) and default == _UNSAID else default
-
-
+@untraced
 class Run:
     """An open run. Use it as a context manager, or call `close`.
 
@@ -83,15 +73,6 @@ class Run:
         given = locals()
         settings = Telemetry(**{field.name: given[field.name] for field in fields(Telemetry)})
         self._begin(open_run(by_key(destinations), settings, config, _job))
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """An override of `close` passes its own default on, which must still count as unsaid."""
-        super().__init_subclass__(**options)
-        close = inspect.unwrap(vars(cls).get("close", object))
-        if inspect.isfunction(close):
-            defaults, named = close.__defaults__ or (), close.__kwdefaults__ or {}
-            close.__defaults__ = tuple(map(_as_unsaid, defaults))
-            close.__kwdefaults__ = {key: _as_unsaid(value) for key, value in named.items()}
 
     @staticmethod
     def _of(session: Session | ChildProcess) -> Run:
@@ -175,7 +156,7 @@ class Run:
     def end_epoch(self, *, across_ranks: bool = False) -> None:
         """Logs each meter's aggregate over the epoch, at the last step, and starts the next epoch.
 
-        The aggregate of a meter that `report` also logs is named `<name>_epoch`.
+        The aggregate of a meter that `report` has logged before is named `<name>_epoch`.
         """
         self._session.metering.end_epoch(across_ranks)
 
@@ -195,17 +176,21 @@ class Run:
             warn("an attached job never takes points from its run, so rewind does nothing here.")
             return
         if isinstance(session, Session):
-            session.journal.child_logs.collect()
-            session.journal.redo_notice.dismiss()
+            session.before_rewind()
         attached: dict[str, int] = {}
         with contextlib.suppress(OSError):  # attached scores then stay, which hides nothing
             attached = session.folder.attached_sizes()
         session.recorder.rewind(Rollback(time.time(), step, globs, attached))
 
+    @traced_as(no_span)
     def span(self, name: str) -> OpenSpan:
-        """Times a phase on the host, not on the device: a context manager, or a decorator."""
+        """Times a phase on the host, not on the device: a context manager, or a decorator.
+
+        Inside code that `torch.compile` compiles it does nothing, and the graph stays whole.
+        """
         return self._session.recorder.spans.span(name)
 
+    @traced_as(no_timing)
     def timed(self, iterable: Iterable[_Item], name: str) -> Iterable[_Item]:
         """The same items, with a span around each wait for the next."""
         return self._session.recorder.spans.timed(iterable, name)
@@ -214,7 +199,9 @@ class Run:
         """Says how long training will be, so that the console can show the time left."""
         totals = {"steps": steps, "epochs": epochs}
         counts = [None if v is None else whole_number(k, v) for k, v in totals.items()]
-        self._recorder.write(Plan(time.time(), *counts))
+        plan = Plan(time.time(), *counts)
+        self._recorder.write(plan)
+        self._recorder.plan = plan
 
     def log_params(self, mapping: Mapping[str, Any]) -> None:
         """Stores facts that have no step, such as hyperparameters. A later value replaces one."""
@@ -277,15 +264,15 @@ class Run:
         self._recorder.raise_failure()
         return taken
 
-    def close(self, status: str = _UNSAID) -> None:
+    def close(self, status: str | None = None) -> None:
         """Stores the status and closes the destinations. Calling it again does nothing.
 
-        Left to its default, "finished" yields to a signal or to an exception that is being handled,
-        so that `finally: run.close()` tells the truth.
+        Without `status` it is "finished", unless a signal has come or an exception is being
+        handled, so that `finally: run.close()` tells the truth.
         """
-        if status not in END_STATUSES:
+        if status is not None and status not in END_STATUSES:
             raise ValueError(f"unknown status {status!r}: use one of {', '.join(END_STATUSES)}")
-        if status is _UNSAID:
+        if status is None:
             error = sys.exc_info()[1] or registry.error_at_exit()
             registry.end(self, None if error is self._handled_at_start else error)
         else:

@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, Generic, TypeVar, cast
 
 from burn_telemetry._capture.entries import check_name
+from burn_telemetry._capture.torch_compile import no_span, see_through, traced_as, untraced
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import Entry, Span, SpanTotals
 
@@ -33,11 +34,12 @@ innermost: ContextVar[OpenSpan | None] = ContextVar("burn_telemetry_span", defau
 
 
 class _Totals:
-    __slots__ = ("count", "due", "errors", "longest", "name", "seconds", "stored")
+    __slots__ = ("begun", "count", "due", "errors", "longest", "name", "seconds", "stored")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.count = self.due = self.errors = 0
+        #: `count` is of the spans that have ended, and the one begun as number `due` is sampled.
+        self.begun = self.count = self.due = self.errors = 0
         self.seconds = self.longest = 0.0
         self.stored = (0, 0.0)
 
@@ -95,6 +97,7 @@ class Spans:
         return self._totals.setdefault(name, _Totals(name))
 
 
+@untraced
 class OpenSpan:
     """A context manager, or a decorator that makes a span of each call."""
 
@@ -104,6 +107,7 @@ class OpenSpan:
     #: How many more spans the sampled trace that this one belongs to has room for.
     _room: list[int] | None = None
     _kept = False
+    _started: float | None = None
 
     def __init__(self, spans: Spans, totals: _Totals) -> None:
         self._spans, self._totals = spans, totals
@@ -130,33 +134,35 @@ class OpenSpan:
             self.end(error=kind.__name__)
 
     def __call__(self, function: _Function) -> _Function:
-        span = functools.partial(OpenSpan, self._spans, self._totals)
-
         def timed(*args: Any, **options: Any) -> Any:
-            with span():
+            with self._another():
                 return function(*args, **options)
 
         async def awaited(*args: Any, **options: Any) -> Any:
-            with span():
+            with self._another():
                 return await function(*args, **options)
 
         wrapper = awaited if inspect.iscoroutinefunction(function) else timed
+        see_through(wrapper)
         return cast("_Function", functools.wraps(function)(wrapper))
+
+    @traced_as(lambda self: no_span(self, ""))
+    def _another(self) -> OpenSpan:
+        return OpenSpan(self._spans, self._totals)
 
     def begin(self, parent: OpenSpan | None) -> None:
         totals = self._totals
         if parent is not None and (parent._spans is not self._spans or parent is self):
             parent = None
         self.parent, room = parent, parent and parent._room
-        if totals.count >= totals.due:
-            totals.due = (
-                totals.count + 1 if totals.count < KEPT_AT_FIRST else int(totals.count * _THINNING)
-            )
+        totals.begun = number = totals.begun + 1
+        if number >= totals.due:
+            totals.due = number + 1 if number <= KEPT_AT_FIRST else int(number * _THINNING)
             self._room, self._kept = [_ROOM], True
         elif room and room[0] > 0:
             room[0] -= 1
             self._room, self._kept = room, True
-        self._started: float | None = _clock()
+        self._started = _clock()
 
     def end(self, seconds: float | None = None, error: str | None = None) -> None:
         """`seconds` is how long it took, if that was measured elsewhere."""

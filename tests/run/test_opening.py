@@ -17,17 +17,12 @@ from burn_telemetry._run.rendezvous import Rendezvous
 from tests.probes import python
 
 
-class Positional(bt.Run):
-    def close(self, status="finished"):
+class Subclass(bt.Run):
+    def close(self, status=None):
         super().close(status)
 
 
-class Named(Positional):
-    def close(self, *, status="finished"):
-        super().close(status=status)
-
-
-@pytest.mark.parametrize("kind", [bt.Run, Positional, Named])
+@pytest.mark.parametrize("kind", [bt.Run, Subclass])
 @pytest.mark.parametrize(
     ("given", "status"), [({}, "failed"), ({"status": "finished"}, "finished")]
 )

@@ -89,7 +89,8 @@ def test_one_long_span_does_not_keep_all_inside_it(clock):
     assert 200 < len(traces.spans) < 600
 
 
-def test_threads_and_tasks_have_their_own_parents():
+def test_threads_and_tasks_have_their_own_parents(clock):
+    """The clock stands still, so no span is kept merely for being slower than those before."""
     traces = Traces()
     with bt.Run([traces], dir="run") as run:
 
