@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from burn_telemetry._capture.archetypes import capture_archetype, is_archetype
+from burn_telemetry._capture.devices import LostOnDevice, Transfer
 from burn_telemetry._capture.entries import entries
 from burn_telemetry._capture.failures import Failures
 from burn_telemetry._capture.images import darkness, with_overlays
@@ -14,7 +15,7 @@ from burn_telemetry._capture.media import advice_for, capture_media
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._capture.transfer import Transfer
+from burn_telemetry._capture.tables import is_frame
 from burn_telemetry._model.values import Image, Number, Value
 
 MAX_COUNTERS = 1000
@@ -46,14 +47,17 @@ class Call:
 
     def detach(self) -> None:
         """Stops sharing memory with the caller, for a call that is stored after it has returned."""
-        for name, value in self._values.items():
+        for name, value in list(self._values.items()):
             if type(value) not in (float, int, _Later):
-                self._values[name] = copy.deepcopy(value)
+                try:
+                    self._values[name] = copy.deepcopy(value)
+                except MemoryError as error:
+                    self._skip(name, self._values.pop(name), reason_of(error))
 
-    def result(self) -> tuple[dict[str, Number | Value], dict[str, Number]]:
-        """The values and the counters."""
-        values = self._finished(self._values, self._stored_form)
-        return values, self._finished(self._counters, _counter)
+    def result(self, step: int) -> tuple[dict[str, Number | Value], dict[str, Number]]:
+        """The values and the counters. `step` is for the problem that a lost value gives."""
+        values = self._finished(self._values, self._stored_form, step)
+        return values, self._finished(self._counters, _counter, step)
 
     def _entries(self, label: str, mapping: Any) -> dict[str, Any]:
         try:
@@ -79,19 +83,22 @@ class Call:
                 self._skip(name, value, reason_of(error))
         return started
 
-    def _finished(self, values: dict[str, Any], convert: _Convert) -> dict[str, Any]:
+    def _finished(self, values: dict[str, Any], convert: _Convert, step: int) -> dict[str, Any]:
         finished = {}
         for name, value in values.items():
             try:
                 if type(value) is _Later:
                     value = convert(name, self.transfer.result(value.stand_in))
                 finished[name] = value
+            except LostOnDevice as error:
+                self._failures.lose_on_device(name, step, str(error))
             except Exception as error:
                 self._skip(name, values[name].given, reason_of(error))
         return finished
 
     def _stored_form(self, name: str, value: Any) -> Any:
-        if (number := as_number(value)) is not None:
+        number = as_number(value)
+        if number is not None and not (is_frame(value) and len(value.shape) > 1):
             return number
         if is_archetype(value):
             return capture_archetype(value, self._redactor.text)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from burn_telemetry._capture.nesting import MAX_ENTRIES, TOO_MANY, BoundedCopy, Refused
+from burn_telemetry._capture.nesting import MAX_ENTRIES, TOO_MANY, BoundedCopy, Refused, size_of
 
 MAX_NAME = 1000
+_MOST_RATES = 10_000
+_LEARNING_RATE = re.compile(r"(?<![a-z])(lrs?|learning[ _-]?rates?)(?![a-z])", re.IGNORECASE)
 
 #: Told the name, the value and the reason for each value that is left out.
 Skip = Callable[[str, Any, str], None]
@@ -31,10 +35,9 @@ def are_plain_names(names: Iterable[object]) -> bool:
 
 def entries(data: Mapping[Any, Any], skip: Skip) -> dict[str, Any]:
     """`data` with nested mappings flattened."""
-    if len(data) > MAX_ENTRIES:
-        skip(
-            _key_text(next(islice(data, MAX_ENTRIES, None)))[:60] + " and the rest", data, TOO_MANY
-        )
+    if size_of(data) > MAX_ENTRIES:
+        first_left_out = next(islice(data.keys(), MAX_ENTRIES, None))
+        skip(f"{_key_text(first_left_out)[:60]} and the rest", data, TOO_MANY)
         data = dict(islice(data.items(), MAX_ENTRIES))
     copy = BoundedCopy(lambda value: value if isinstance(value, Mapping) else None, _key_text)
     tree, flat = copy.of(data), dict[str, Any]()
@@ -55,8 +58,26 @@ def _flatten(tree: dict[str, Any], prefix: str, flat: dict[str, Any], skip: Skip
             skip(name, value.value, value.reason)
         elif type(value) is dict:
             _flatten(value, name + "/", flat, skip)
+        elif type(value) in (list, tuple) and (curves := curves_in(name, value)):
+            _flatten(curves, "", flat, skip)
         else:
             flat[name if name.isascii() else check_name(name)] = value
+
+
+def curves_in(name: str, items: Sequence[Any]) -> dict[str, Any]:
+    """The numbers of a list that is no tensor, such as a scheduler's `get_last_lr()`, by name."""
+    if len(items) > 1 and not (len(items) <= _MOST_RATES and _LEARNING_RATE.search(name)):
+        return {}
+    if not all(map(_is_one_number, items)):
+        return {}
+    if len(items) == 1:
+        return {name: items[0]}
+    return {f"{name}/{index}": item for index, item in enumerate(items)}
+
+
+def _is_one_number(value: object) -> bool:
+    """Whether `value` is a number or an array without axes. No device is asked."""
+    return isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
 
 
 def _key_text(key: object) -> str:

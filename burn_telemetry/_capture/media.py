@@ -13,7 +13,7 @@ from burn_telemetry._capture.histograms import capture_histogram
 from burn_telemetry._capture.images import capture_image
 from burn_telemetry._capture.numbers import as_number, is_instance, whole_number
 from burn_telemetry._capture.pixels import is_picture, video_pixels
-from burn_telemetry._capture.tables import capture_table, encodable, is_pandas
+from burn_telemetry._capture.tables import capture_table, encodable, is_frame
 from burn_telemetry._model.values import (
     KINDS,
     Audio,
@@ -69,7 +69,7 @@ def _wrapped(value: Any) -> Value:
     if is_picture(value) or is_picture(first):
         return Image(value)
     strings = isinstance(value, np.ndarray) and value.dtype.kind in "UT" and value.ndim in (1, 2)
-    if is_pandas(value) or strings or isinstance(first, str | Mapping):
+    if is_frame(value) or strings or isinstance(first, str | Mapping):
         return Table(value)
     if is_array(value) or is_list(value):
         return Tensor(value)
@@ -111,7 +111,17 @@ def _audio(audio: Audio) -> Audio:
             bits = 16 if np.abs(floats).max() <= 1 << 15 else 32
         floats /= 1 << (bits - 1)
         floats -= samples.dtype.kind == "u"
+    else:
+        floats /= _full_scale(floats)
     return Audio(np.clip(np.nan_to_num(floats, copy=False), -1, 1, out=floats), rate)
+
+
+def _full_scale(floats: Any) -> float:
+    """Floats beyond -1..1 are scaled to fit, since clipping would distort them."""
+    finite = floats[np.isfinite(floats)]
+    peak = float(np.abs(finite).max(initial=1.0))
+    is_16_bit_pcm = 1 << 8 <= peak <= 1 << 15 and (finite == finite.round()).all()
+    return 1 << 15 if is_16_bit_pcm else peak
 
 
 _CAPTURE: dict[type, Callable[[Any], Value]] = {

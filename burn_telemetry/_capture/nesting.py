@@ -23,7 +23,14 @@ class Refused(NamedTuple):
     placeholder: str
 
 
+def size_of(container: Collection[Any]) -> int:
+    """A TensorDict's `len` and iteration are over its batch, so a mapping is asked for its keys."""
+    return len(container.keys() if isinstance(container, Mapping) else container)
+
+
 def reason_of(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to copy it"
     try:
         return str(error) or type(error).__name__
     except Exception:  # an exception of the user's whose own __str__ fails
@@ -59,7 +66,7 @@ class BoundedCopy:
             if len(parents) >= MAX_DEPTH:
                 depth = f"nested deeper than {MAX_DEPTH} levels"
                 return Refused(value, f"it is {depth}", f"<{depth}>"), 1
-            if len(container) > MAX_ENTRIES:
+            if size_of(container) > MAX_ENTRIES:
                 return _too_large(value), 1
             key = (id(value), len(parents))
             if key not in self._seen:
@@ -94,7 +101,8 @@ class BoundedCopy:
 
     def _items(self, container: Collection[Any]) -> Iterator[tuple[Any, Any]]:
         if isinstance(container, Mapping):
-            return ((self._key_text(key), _item(container, key)) for key in container)
+            keys = container.keys()
+            return ((self._key_text(key), _item(container, key)) for key in keys)
         if isinstance(container, Sequence) and not hasattr(container, "popleft"):
             return ((index, _item(container, index)) for index in range(len(container)))
         return enumerate(container)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from burn_telemetry._capture.entries import Skip
+from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._model.flatten import flatten
@@ -26,8 +27,8 @@ def write_params(
         pairs = parts.pop()
         try:
             write(Params(time.time(), dict(pairs)))
-        except ValueError as error:
+        except (ValueError, MemoryError) as error:
             if len(pairs) == 1:
-                skip(*pairs[0], str(error))
-            else:
+                skip(*pairs[0], reason_of(error))
+            elif pairs:
                 parts += (pairs[len(pairs) // 2 :], pairs[: len(pairs) // 2])

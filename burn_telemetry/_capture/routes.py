@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from burn_telemetry._capture.entries import MAX_NAME, curves_in
+from burn_telemetry._capture.nesting import MAX_ENTRIES, size_of
 from burn_telemetry._capture.numbers import is_dtensor, is_torch_tensor
 
 Unwrap = Callable[[Any], Any]
 
-#: With the longest names and the most counters, the names of such a row still fit in one frame.
-WIDEST_ROW = 4096
+# The names of a row are declared in one frame, as JSON, where a character takes up to 12 bytes.
+# This leaves room for the names of the counters.
+_NAMES_OF_A_ROW = 4_000_000
 _DEEPEST = 8
 _EXACT: dict[type, Callable[[Any], Any]] = {
     **dict.fromkeys((float, np.float16, np.float32, np.float64), float),
@@ -23,6 +27,24 @@ _EXACT: dict[type, Callable[[Any], Any]] = {
 _on_cpu = operator.attrgetter("is_cpu")
 # It returns a float as it is and refuses an int, which packing as a float would round.
 _only_float = float.conjugate
+
+
+def row_width(names: Sequence[str]) -> int:
+    """How many of these names one row can hold."""
+    always = _NAMES_OF_A_ROW // MAX_NAME
+    if len(names) > always and sum(map(len, names)) <= _NAMES_OF_A_ROW:
+        return len(names)
+    return always
+
+
+def as_dict(data: Any) -> dict[Any, Any] | None:
+    """Another kind of mapping as a dict; None if it needs a closer look."""
+    try:
+        if isinstance(data, Mapping) and size_of(data) <= MAX_ENTRIES:
+            return dict(islice(data.items(), MAX_ENTRIES))
+    except Exception:  # the careful path says what is wrong
+        return None
+    return None
 
 
 def plain_numbers(data: Any) -> dict[str, Any] | None:
@@ -36,7 +58,7 @@ def plain_numbers(data: Any) -> dict[str, Any] | None:
 
 
 def _add_numbers(data: Any, prefix: str, flat: dict[str, Any], depth: int) -> None:
-    if not depth or len(data) + len(flat) > WIDEST_ROW:
+    if not depth or len(data) + len(flat) > MAX_ENTRIES:
         raise OverflowError
     for key, value in data.items():
         kind, name = type(value), prefix + key
@@ -44,6 +66,8 @@ def _add_numbers(data: Any, prefix: str, flat: dict[str, Any], depth: int) -> No
             flat[name] = value
         elif kind is dict and value:
             _add_numbers(value, name + "/", flat, depth - 1)
+        elif kind is list and (curves := curves_in(name, value)):
+            _add_numbers(curves, "", flat, depth - 1)
         elif kind is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu:
             flat[name] = _EXACT[type(number := value.item())](number)
         else:

@@ -8,7 +8,7 @@ import numbers
 from typing import Any
 
 from burn_telemetry._capture.arrays import is_array
-from burn_telemetry._capture.copies import is_capturing
+from burn_telemetry._capture.devices import is_capturing
 from burn_telemetry._capture.entries import Skip
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number, is_torch_tensor

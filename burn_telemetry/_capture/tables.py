@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from burn_telemetry._capture.arrays import as_array, check_size, is_array, is_list
+from burn_telemetry._capture.nesting import size_of
 from burn_telemetry._capture.numbers import as_number, is_instance, is_torch_tensor
 from burn_telemetry._capture.pixels import is_picture
 from burn_telemetry._capture.plain import MAX_CHARACTERS
@@ -24,6 +25,14 @@ _short.maxlevel = 3
 _short.maxlist = _short.maxtuple = _short.maxdict = _short.maxset = 32
 _short.maxstring = _short.maxother = 200
 
+_FRAME_PROTOCOLS = (
+    "__arrow_c_stream__",
+    "__dataframe__",
+    "__narwhals_dataframe__",
+    "__narwhals_lazyframe__",
+    "collect_schema",
+)
+
 _Parts = tuple[list[Any], list[Any]]
 
 
@@ -33,7 +42,12 @@ def encodable(text: str) -> str:
     return str.__str__(text) if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def is_pandas(value: object) -> bool:
+def is_frame(value: object) -> bool:
+    """Whether it is a data frame or a series. Most values are told without importing narwhals."""
+    return any(hasattr(type(value), name) for name in _FRAME_PROTOCOLS) or _is_pandas(value)
+
+
+def _is_pandas(value: object) -> bool:
     return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
 
 
@@ -44,8 +58,10 @@ def capture_table(data: Any, columns: Any = None) -> Table:
             raise TypeError(f"columns must be a list of names, not {type(columns).__name__}")
         check_size(len(columns), MAX_CELLS, "columns")
         columns = columns.tolist() if hasattr(columns, "tolist") else list(columns)
-    if is_pandas(data):
+    if _is_pandas(data):
         names, rows = _from_pandas(data, columns)
+    elif is_frame(data):
+        names, rows = _from_frame(data, columns)
     elif isinstance(data, Mapping):
         names, rows = _from_columns(data, columns)
     else:
@@ -54,7 +70,25 @@ def capture_table(data: Any, columns: Any = None) -> Table:
     return Table(cells, tuple(map(_heading, names)))
 
 
+def _from_frame(data: Any, columns: list[Any] | None) -> _Parts:
+    import narwhals as nw
+
+    frame = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("it is a query that has not run: collect its rows first")
+    if isinstance(frame, nw.Series):
+        frame = frame.alias(frame.name or "value").to_frame()
+    elif not isinstance(frame, nw.DataFrame):
+        frame = nw.from_arrow(data, backend="pyarrow")
+    if columns is not None:
+        _check_present(columns, frame.columns)
+        frame = frame[:, columns]
+    check_size(math.prod(frame.shape), MAX_CELLS, "cells")
+    return frame.columns, frame.rows()
+
+
 def _from_pandas(data: Any, columns: list[Any] | None) -> _Parts:
+    """pandas has what narwhals leaves out: an index, and names that repeat or have levels."""
     if data.ndim == 1:
         data = data.to_frame("value" if data.name is None else data.name)
     if columns is not None:
@@ -73,8 +107,9 @@ def _from_pandas(data: Any, columns: list[Any] | None) -> _Parts:
 
 
 def _from_columns(data: Mapping[Any, Any], columns: list[Any] | None) -> _Parts:
-    names = list(data) if columns is None else columns
-    _check_present(names, data)
+    keys = data.keys()  # not `data`: a TensorDict iterates over its batch
+    names = list(keys) if columns is None else columns
+    _check_present(names, keys)
     lists: list[list[Any]] = []
     for name in names:
         lists.append(_items(data[name]) if _is_series(data[name]) else [data[name]])
@@ -91,7 +126,8 @@ def _from_rows(rows: list[Any], columns: list[Any] | None) -> _Parts:
     if not rows:
         return columns or [], []
     if all(isinstance(row, Mapping) for row in rows):
-        check_size(sum(map(len, rows)), MAX_CELLS, "cells")
+        check_size(sum(map(size_of, rows)), MAX_CELLS, "cells")
+        rows = [dict(row.items()) for row in rows]
         names = columns or list(dict.fromkeys(name for row in rows for name in row))
         check_size(len(rows) * len(names), MAX_CELLS, "cells")
         return names, [[row.get(name) for name in names] for row in rows] if names else []
@@ -116,11 +152,16 @@ def _check_present(wanted: list[Any], present: Any) -> None:
 
 
 def _is_series(value: object) -> bool:
-    return is_list(value) or (is_array(value) and len(getattr(value, "shape", ())) > 0)
+    if is_list(value) or hasattr(value, "to_pylist"):
+        return True
+    return is_array(value) and len(getattr(value, "shape", ())) > 0
 
 
 def _items(value: Any) -> list[Any]:
-    if is_array(value) and _is_series(value):
+    if hasattr(value, "to_pylist"):  # an Arrow column, whose items are Arrow's own scalars
+        check_size(len(value), MAX_CELLS, "cells")
+        value = value.to_pylist()
+    elif is_array(value) and _is_series(value):
         check_size(math.prod(value.shape), MAX_CELLS, "cells")
         if is_torch_tensor(value) or hasattr(value, "toarray"):
             value = as_array(value)

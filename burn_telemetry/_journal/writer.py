@@ -252,7 +252,7 @@ class Writer:
             sightings[mark] = count = sightings.get(mark, 0) + 1
             if count < _OFTEN:
                 return None
-        return self._declare_shape(key) if len(key[2]) <= _NAMES_IN_A_FRAME else None
+        return self._declare_shape(key)
 
     def _declare_shape(self, key: tuple[Any, ...]) -> Shape:
         shape = Shape(None, *key)

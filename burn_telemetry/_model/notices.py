@@ -6,12 +6,20 @@ import contextlib
 import logging
 import re
 import sys
+from collections.abc import Iterable
 
 # Not `warnings`: under `-W error` a warning would end the training.
 logger = logging.getLogger("burn_telemetry")
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_TOPICS = 1000
+#: How a run's problem begins if it is about a value that the run could not take.
+SKIPPED = "skipped: "
+
+
+def damage_in(problems: Iterable[str]) -> list[str]:
+    """The problems other than skipped values, which leave all that the run stored intact."""
+    return [problem for problem in problems if not problem.startswith(SKIPPED)]
 
 
 def printable(text: str) -> str:

@@ -1,22 +1,23 @@
-"""A run's definitions and meters."""
+"""Meters, which gather values between reports and over an epoch, and their definitions."""
 
 from __future__ import annotations
 
+import math
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from burn_telemetry._capture.clock import Moment
+from burn_telemetry._capture.devices import LostOnDevice, Transfer
 from burn_telemetry._capture.entries import check_name
 from burn_telemetry._capture.media import advice_for
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.steps import LARGEST
-from burn_telemetry._capture.transfer import Transfer
 from burn_telemetry._model.definitions import Definitions, is_glob, matches
 from burn_telemetry._model.metrics import check_facts, check_metrics
-from burn_telemetry._model.notices import warn_of_loss
 from burn_telemetry._model.records import (
     ConfiguredDefinition,
     Definition,
@@ -24,11 +25,87 @@ from burn_telemetry._model.records import (
     Level,
     Rollback,
 )
-from burn_telemetry._run.meters import Meter, Window, combine
+from burn_telemetry._model.values import Number
 from burn_telemetry._run.recorder import Recorder
 
 _DEVICE_TIMEOUT = 600.0
 _ONE_NUMBER = "a meter takes one number, and an n of 0 or more"
+#: Reports are at the level BATCH and aggregates at EPOCH. Whichever of the two a meter gives first
+#: keeps the meter's name, and the other is a second curve with its suffix.
+_SUFFIXES = {Level.BATCH: "_step", Level.EPOCH: "_epoch"}
+
+
+@dataclass
+class Window:
+    """What a meter has gathered. `weight` is the samples of a mean, or the seconds of a rate."""
+
+    reduce: str
+    value: Number = 0
+    weight: float = 0.0
+    updates: int = 0
+
+    def add(self, value: Number, weight: float) -> None:
+        if self.reduce == "mean":
+            self.value += value * weight
+        elif self.reduce in ("sum", "rate"):
+            self.value += value
+        elif self.reduce == "last" or not self.updates or math.isnan(value):
+            self.value = value
+        elif not math.isnan(self.value):
+            self.value = (min if self.reduce == "min" else max)(self.value, value)
+        self.weight += weight
+        self.updates += 1
+
+    def result(self) -> Number:
+        if self.reduce in ("mean", "rate"):
+            return self.value / self.weight if self.weight else math.nan
+        return self.value
+
+
+def combine(windows: Iterable[Window]) -> Number:
+    """One result from the windows of all ranks. Their rates add up."""
+    first, *others = windows
+    if not others or first.reduce == "last":
+        return first.result()
+    total = Window("sum" if first.reduce == "rate" else first.reduce)
+    for window in (first, *others):
+        total.add(window.result(), window.weight)
+    return total.result()
+
+
+class Meter:
+    """Times are from a monotonic clock. A rate's clock starts `now`, or after the warm-up."""
+
+    def __init__(self, reduce: str, warmup: int, now: float) -> None:
+        self.reduce = reduce
+        self.was_fed = False
+        self._warmup = warmup
+        self._since = now
+        self._recent = Window(reduce)
+        self._epoch = Window(reduce)
+
+    def update(self, value: Number, n: float, now: float) -> None:
+        weight = now - self._since if self.reduce == "rate" else n
+        self._since = now
+        if self._warmup:
+            self._warmup -= 1
+        elif n or self.reduce != "mean":
+            self._recent.add(value, weight)
+            self._epoch.add(value, weight)
+
+    @property
+    def holds_values(self) -> bool:
+        """Whether it was fed since its last report or aggregate."""
+        return bool(self._recent.updates)
+
+    def take_recent(self) -> Window | None:
+        window, self._recent = self._recent, Window(self.reduce)
+        return window if window.updates else None
+
+    def take_epoch(self, now: float) -> Window | None:
+        window, self._epoch = self._epoch, Window(self.reduce)
+        self._recent, self._since = Window(self.reduce), now
+        return window if window.updates else None
 
 
 class Metering:
@@ -40,7 +117,9 @@ class Metering:
         logged_before: Collection[str],
         metrics: Mapping[str, Any] | None = None,
         in_child: bool = False,
+        world_size: int = 1,
     ) -> None:
+        self._world_size = world_size
         self._recorder = recorder
         self._logged_before = logged_before
         self._definitions = Definitions()
@@ -49,9 +128,13 @@ class Metering:
         self._warmups: dict[str, int] = {}
         self._stored: dict[str, Definition] = {}
         self._meters: dict[str, Meter] = {}
-        self._epoch_ended_at = recorder.step
+        #: By meter, the levels at which it has been logged, the first one first.
+        self._levels: dict[str, list[Level]] = {}
+        #: The meters whose curves are of all ranks, and the step of each curve's latest point.
+        self._combined: set[str] = set()
+        self._latest: dict[str, int] = {}
+        self._first_step = self._epoch_ended_at = recorder.step
         self._fed = False
-        self._unreported = in_child
         recorder.on_rewind = self._rewind
         for name, facts in check_metrics(metrics or {}).items():
             # The run's own process has stored them.
@@ -86,6 +169,10 @@ class Metering:
                 self._store_definition(one, only_new=False)
             meter = self._meters.get(one)
             if meter and (warmup or meter.reduce != self._reduction(one)):
+                if meter.holds_values:
+                    why = "a new reduce or warmup starts it afresh, so call define before update"
+                    what = f"cannot keep what was fed to {one!r}"
+                    self._recorder.failures.report(what, meter, why, "It is skipped")
                 self._meters[one] = Meter(self._reduction(one), warmup, time.monotonic())
             elif not meter and one == name:
                 self._add_meter(one)
@@ -118,6 +205,8 @@ class Metering:
         recorder, now = self._recorder, time.monotonic()
         name = name if type(name) is str and name in self._meters else check_name(name)
         transfer, kind = Transfer(), type(value)
+        if kind is list and len(value) == 1:  # as from a scheduler's `get_last_lr`
+            value = value[0]
         try:
             pair = [_number_or_stand_in(given, transfer) for given in (value, n)]
             transfer.start()
@@ -128,7 +217,11 @@ class Metering:
             return recorder.raise_failure()
 
         def feed() -> None:
-            number, weight = map(as_number, transfer.result(pair))
+            try:
+                number, weight = map(as_number, transfer.result(pair))
+            except LostOnDevice as error:
+                recorder.failures.lose_on_device(name, max(recorder.step, 0), str(error))
+                return
             if number is None or weight is None or not weight >= 0:
                 recorder.skip(name, kind, _ONE_NUMBER)
             else:
@@ -138,12 +231,6 @@ class Metering:
             recorder.check_open()
             meter = self._meters.get(name) or self._add_meter(name)
             self._fed = meter.was_fed = True
-            if self._unreported:
-                self._unreported = False
-                warn_of_loss(
-                    f"the meter {name!r} is fed in a child process, whose meters the parent does "
-                    "not see. Call report() in the child too, or use run.log there."
-                )
             recorder.submit(feed, transfer)
         return recorder.raise_failure()
 
@@ -172,29 +259,70 @@ class Metering:
             recorder.write(EpochEnd(moment.time, moment.step, moment.epoch))
             recorder.clock.end_epoch(moment)
 
+    def unreported(self) -> list[str]:
+        """The meters that were fed since their last report or aggregate."""
+        return [name for name, meter in self._meters.copy().items() if meter.holds_values]
+
+    def report_pending(self, complete: bool) -> None:
+        """Logs what no report or aggregate holds yet, as the run closes. It asks no other rank.
+
+        `complete` says that the program came to its end, and was not cut off within an epoch.
+        """
+        with self._recorder.lock:
+            if self._meters and not self._recorder.closed:
+                self._recorder.submit(lambda: self._store_pending(complete))
+
+    def _store_pending(self, complete: bool) -> None:
+        clock = self._recorder.clock
+        points: dict[tuple[int, Level], dict[str, Any]] = {}
+        for name, window in self._take_recent().items():
+            level = Level.EPOCH if self._levels_of(name) == [Level.EPOCH] else Level.BATCH
+            # Among the scores of whole epochs or of all ranks, a lucky part of one could win.
+            suffix = "_partial" * (level is Level.EPOCH and not complete)
+            curve = self._curve(name, level, suffix + "_local" * (name in self._combined))
+            # At the last step, unless that is an earlier attempt's or has a point already.
+            taken = clock.step in (self._first_step, self._latest.get(curve))
+            step = min(clock.step + taken, LARGEST["step"])
+            points.setdefault((step, level), {})[curve] = as_number(window.result())
+        for step, level in sorted(points):
+            self._store(clock.here(level, step), points[step, level], {})
+
     # These walk over a copy, as a signal handler may add a meter at any moment.
     def _take_recent(self) -> dict[str, Window]:
-        return {n: w for n, meter in self._meters.copy().items() if (w := meter.take_recent())}
+        taken = {name: meter.take_recent() for name, meter in self._meters.copy().items()}
+        return {name: window for name, window in taken.items() if window}
 
     def _take_epoch(self, now: float) -> dict[str, Window]:
-        windows = {}
-        for name, meter in self._meters.copy().items():
-            if window := meter.take_epoch(now):
-                # Reports and epoch aggregates of one meter are different curves.
-                apart = meter.reported or f"{name}_epoch" in self._logged_before
-                windows[self._epoch_name(name) if apart else name] = window
-        return windows
+        taken = {name: meter.take_epoch(now) for name, meter in self._meters.copy().items()}
+        return {name: window for name, window in taken.items() if window}
 
-    def _epoch_name(self, name: str) -> str:
-        own = f"{name}_epoch"
-        if name in self._stored and own not in self._stored:
+    def _levels_of(self, name: str) -> list[Level]:
+        if name not in self._levels:
+            self._levels[name] = []
+            # A restart keeps the names that earlier attempts have settled.
+            if name + _SUFFIXES[Level.EPOCH] in self._logged_before:
+                self._levels[name] = [Level.BATCH, Level.EPOCH]
+            elif name + _SUFFIXES[Level.BATCH] in self._logged_before:
+                self._levels[name] = [Level.EPOCH, Level.BATCH]
+        return self._levels[name]
+
+    def _curve(self, name: str, level: Level, suffix: str) -> str:
+        """The name under which the meter's report or aggregate is logged."""
+        levels = self._levels_of(name)
+        if level not in levels:
+            levels.append(level)
+            if levels == [Level.EPOCH, Level.BATCH]:
+                advice = f"has logged its epochs under that name, so its reports are '{name}_step'"
+                self._recorder.failures.advise(f"the meter {name!r}", advice)
+        curve = name + ("" if level is levels[0] else _SUFFIXES[level]) + suffix
+        if name in self._stored and curve not in self._stored:
             # It is described as its meter is, except that the goal is for the meter's own curve.
-            inherited = self._stored[name]._replace(name=own, goal=None)
-            said = self._definitions.of(own)
+            inherited = self._stored[name]._replace(name=curve, goal=None)
+            said = self._definitions.of(curve)
             given = {k: v for k, v in said._asdict().items() if v is not None} if said else {}
-            self._stored[own] = inherited._replace(**given)
-            self._recorder.write(self._stored[own])
-        return own
+            self._stored[curve] = inherited._replace(**given)
+            self._recorder.write(self._stored[curve])
+        return curve
 
     def _log(
         self,
@@ -210,18 +338,34 @@ class Metering:
             with recorder.lock:
                 own = take()
             gathered = _gather(own)
+        alone = len(gathered) == 1 and self._world_size > 1
+        if alone:
+            recorder.failures.report(
+                f"cannot combine {self._world_size} ranks for across_ranks=True",
+                Meter,
+                "it needs a torch.distributed process group. Start one, or combine the values "
+                "yourself and log the result",
+                "Each rank's own value is logged as '<name>_local'",
+            )
 
         def store() -> None:
-            ranks = gathered or [take()]
-            names = dict.fromkeys(name for windows in ranks for name in windows)
-            results = {n: as_number(combine(w[n] for w in ranks if n in w)) for n in names}
-            recorder.clock.meet(list(results))
-            recorder.store(moment, results, counters or {})
+            ranks, results = gathered or [take()], {}
+            for name in dict.fromkeys(name for windows in ranks for name in windows):
+                if alone or len(ranks) > 1:
+                    self._combined.add(name)
+                result = combine(windows[name] for windows in ranks if name in windows)
+                results[self._curve(name, moment.level, "_local" * alone)] = as_number(result)
+            self._store(moment, results, counters or {})
 
         with recorder.lock:
             recorder.check_open()
             recorder.submit(store)
         recorder.raise_failure()
+
+    def _store(self, moment: Moment, results: dict[str, Any], counters: Any) -> None:
+        self._latest.update(dict.fromkeys(results, moment.step))
+        self._recorder.clock.meet(list(results))
+        self._recorder.store(moment, results, counters)
 
 
 def _number_or_stand_in(value: Any, transfer: Transfer) -> Any:

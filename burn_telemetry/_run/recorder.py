@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any
 from zlib import crc32
 
-from burn_telemetry._capture.backlog import Backlog
 from burn_telemetry._capture.call import MAX_COUNTERS, Call
 from burn_telemetry._capture.clock import Clock, Moment
+from burn_telemetry._capture.devices import Backlog, Transfer
 from burn_telemetry._capture.entries import are_plain_names
 from burn_telemetry._capture.failures import Failures
+from burn_telemetry._capture.nesting import MAX_ENTRIES, reason_of
 from burn_telemetry._capture.params import write_params
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._capture.routes import WIDEST_ROW, plain_numbers, route_for
+from burn_telemetry._capture.routes import as_dict, plain_numbers, route_for, row_width
 from burn_telemetry._capture.steps import StepReader
-from burn_telemetry._capture.transfer import Transfer
 from burn_telemetry._journal.events import event_frame
 from burn_telemetry._journal.frames import CHECKSUM, Shape
 from burn_telemetry._journal.media import MediaStore
@@ -28,6 +28,7 @@ from burn_telemetry._model.records import (
     Entry,
     Level,
     Media,
+    Plan,
     Problem,
     Rollback,
     SideMedia,
@@ -57,16 +58,20 @@ class Recorder:
         self.redactor = redactor
         self.closed = False
         self.clock = Clock(in_order=not writer.side)
-        self.observers, self.resume = self.clock.observers, self.clock.resume
+        self.resume = self.clock.resume
+        #: What `run.expect` said last.
+        self.plan: Plan | None = None
         self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer.side)
         self.on_rewind: Callable[[Rollback], None] | None = None
         #: By a call's level, names and, unless all are floats, types: its packer, its prefix, what
         #: unwraps its tensors, and its last step.
         self._routes: dict[object, list[Any]] = {}
         self._loose_streak = 0
-        self._backlog = Backlog(self.lock, self._note_loss)
+        self._backlog = Backlog(self.lock)
         self.wait_for_devices = self._backlog.settle
-        self._failures = failures = Failures(redactor, strict, self._routes.clear)
+        self.failures = failures = Failures(
+            redactor, strict, self._routes.clear, self._store_problem
+        )
         self.skip = failures.skip
         self.fail, self.raise_failure = failures.fail, failures.raise_failure
         self.read_clock = StepReader(failures.refuse_clock).read
@@ -79,10 +84,6 @@ class Recorder:
     def epoch(self) -> int:
         return self.clock.epoch
 
-    @property
-    def steps_since_signal(self) -> set[int] | None:
-        return self.clock.steps_since_signal
-
     def log(
         self, data: Any, step: Any, epoch: Any, level: Any, counters: Any, static: bool = False
     ) -> None:
@@ -90,6 +91,13 @@ class Recorder:
             epoch is not None and type(epoch) is not int
         ):
             step, epoch, counters = self.read_clock(step, epoch, counters)
+        if type(data) is not dict or (counters is not None and type(counters) is not dict):
+            # The quick paths iterate over keys, which not every mapping does.
+            dicts = as_dict(data), None if counters is None else as_dict(counters)
+            if dicts[0] is None or (dicts[1] is None and counters is not None):
+                self._log_carefully(data, step, epoch, level, counters, static)
+                return
+            data, counters = dicts
         # The fast path, for names and types seen before. Anything unusual misses or raises here,
         # and whatever needs to see every call empties `_routes`.
         with self.lock:
@@ -148,7 +156,7 @@ class Recorder:
             names, values, clocks = tuple(data), tuple(data.values()), ()
             if counters is not None:
                 clocks, values = tuple(counters), (*values, *counters.values())
-            if len(values) > WIDEST_ROW or len(clocks) > MAX_COUNTERS:
+            if len(names) > min(row_width(names), MAX_ENTRIES) or len(clocks) > MAX_COUNTERS:
                 return False
             if not writer.names.issuperset(names + clocks):
                 if not (are_plain_names(names + clocks) and _PLAIN.issuperset(map(type, values))):
@@ -177,7 +185,7 @@ class Recorder:
         self.check_open()
         known_level = Level(level)
         step, epoch, counters = self.read_clock(step, epoch, counters)
-        call = Call(data, counters, self.redactor, self._failures)
+        call = Call(data, counters, self.redactor, self.failures)
         with self.lock:
             self.check_open()
             if static:
@@ -187,7 +195,7 @@ class Recorder:
                 moment = self.clock.advance(step, epoch, known_level, call.names)
                 if call.transfer or self._backlog:
                     self._store_later(moment, call, Media)
-                elif shape := self.store(moment, *call.result()):
+                elif shape := self.store(moment, *call.result(moment.step)):
                     self._learn(shape, data, level, counters)
         self.raise_failure()
 
@@ -203,7 +211,7 @@ class Recorder:
 
         A closed run ignores it.
         """
-        call = Call(values, counters, self.redactor, self._failures)
+        call = Call(values, counters, self.redactor, self.failures)
         with self.lock:
             if not self.closed:
                 self.clock.meet(call.names)
@@ -234,8 +242,9 @@ class Recorder:
         """Writes captured values now, and returns the shape of the numbers if they have one."""
         numbers = {n: v for n, v in values.items() if type(v) is float or type(v) is int}
         names, cells, shape = tuple(numbers), tuple(numbers.values()), None
-        for start in range(0, len(names), WIDEST_ROW):
-            part = slice(start, start + WIDEST_ROW)
+        width = row_width(names)
+        for start in range(0, len(names), width):
+            part = slice(start, start + width)
             row = (*cells[part], *counters.values())
             shape = self.writer.append_numbers(
                 *moment, names[part], tuple(counters), row, kind is SideMedia
@@ -269,7 +278,7 @@ class Recorder:
         """Stores what has become due. It calls no device from a thread that did not log to it."""
         self.spans.flush(only_if_due=True)
         if self._backlog:
-            self._backlog.poll()
+            self._backlog.catch_up()
 
     def settle(self, timeout: float, *, give_up: bool = False) -> bool:
         """Stores all that is waiting; returns whether the devices delivered in time."""
@@ -290,7 +299,7 @@ class Recorder:
 
     def _is_watched(self) -> bool:
         """Whether every call has to take the careful path."""
-        waiting = self._backlog or self._failures.waiting
+        waiting = self._backlog or self.failures.waiting
         return bool(waiting or self.closed or self.clock.needs_every_call)
 
     def _write_if_open(self, record: Entry) -> None:
@@ -301,20 +310,22 @@ class Recorder:
     def _store_later(self, moment: Moment, call: Call, kind: type[Media]) -> None:
         if call.transfer or self._backlog:
             call.detach()
-        self.submit(lambda: self.store(moment, *call.result(), kind), call.transfer)
+        self.submit(lambda: self.store(moment, *call.result(moment.step), kind), call.transfer)
 
     def _store_media(self, record: Media) -> None:
         name, value = record.name, record.value
         try:
             self.writer.append(event_frame(record, self.media))
-        except ValueError as error:
-            self.skip(name, value, str(error))
+        except (ValueError, MemoryError) as error:
+            self.skip(name, value, reason_of(error))
         except OSError as error:
-            self.skip(name, value, str(error))
-            self._note_loss(f"{name!r} at step {record.step} is not stored: {error.strerror}")
+            self.failures.lose_to_disk(name, value, record.step, error)
 
-    def _note_loss(self, text: str) -> None:
-        self.writer.append(event_frame(Problem(_now(), self.redactor.text(text), dropped=1)))
+    def _store_problem(self, text: str, dropped: int) -> None:
+        """It does not wait for the devices, so that a kill does not lose it."""
+        with self.lock:
+            if not self.closed:
+                self.writer.append(event_frame(Problem(_now(), self.redactor.text(text), dropped)))
 
     def _learn(self, shape: Shape, data: Any, level: Any, counters: Any) -> None:
         """Lets later calls like this one take the fast path."""

@@ -18,6 +18,8 @@ class Device:
         self.breaches = []
         self.capturing = self.failed = False
         self.started = self.finished = self.pinned = 0
+        #: The size of each pinned block that is in use, and the most that they took together.
+        self.blocks, self.most_pinned = [], 0
         self._queue = []
         self._pid = os.getpid()
         device, full = self, torch.full
@@ -40,12 +42,12 @@ class Device:
         class Event:
             def record(self, stream):
                 device.called("record")
+                device.check()
                 self.after = device.started
 
             def query(self):
                 device.called("query")
-                if device.failed:
-                    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+                device.check()
                 return device.finished >= self.after
 
             def __del__(self):
@@ -67,9 +69,16 @@ class Device:
         if self.capturing:
             self.breaches.append(f"{name} during a capture")
 
+    def check(self):
+        """CUDA's errors are sticky: every later call reports them."""
+        if self.failed:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
     def freed(self, what):
         if os.getpid() != self._pid:
             os._exit(134)
+        if self.failed and what == "pinned memory":
+            self.breaches.append("freeing pinned memory after an error aborts the process")
         self.called(f"freeing {what}")
 
     def finish(self):
@@ -88,13 +97,17 @@ class Device:
             source = tensor.clone()
         # The array lives for as long as any view of the tensor's memory does.
         memory = torch.ones(source.numel() * source.itemsize, dtype=torch.uint8).numpy().copy()
-        weakref.finalize(memory, self._unpin)
+        block = 1 << (memory.nbytes - 1).bit_length()
+        self.blocks.append(block)
+        self.most_pinned = max(self.most_pinned, sum(self.blocks))
+        weakref.finalize(memory, self._unpin, block).atexit = False
         target = torch.from_numpy(memory).view(source.dtype).reshape(source.shape)
         self._queue.append((source, target))
         self.started += 1
         self.pinned += 1
         return target
 
-    def _unpin(self):
+    def _unpin(self, block):
+        self.blocks.remove(block)
         self.pinned -= 1
         self.freed("pinned memory")

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -12,16 +13,17 @@ import pytest
 import torch
 
 import burn_telemetry as bt
-from burn_telemetry._capture import copies
+from burn_telemetry._capture import devices
+from burn_telemetry._model.notices import Once
 from burn_telemetry.integrations.logging import TelemetryHandler
 from tests.capture.stand_ins import Device
-from tests.probes import notices, wait_for
+from tests.probes import ROOT, notices, wait_for
 from tests.programs import python
 
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(copies, "_held", {})
+    monkeypatch.setattr(devices, "_pinned", devices._PinnedMemory())
     device = Device(monkeypatch)
     yield device
     assert device.breaches == []
@@ -123,7 +125,7 @@ def test_a_forked_child_frees_nothing_pinned(device):
         assert device.pinned
         if not (child := os.fork()):
             run.log({"child": 3.0})
-            vars(copies).clear()  # as when an interpreter shuts down
+            vars(devices).clear()  # as when an interpreter shuts down
             gc.collect()
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
@@ -164,6 +166,122 @@ def test_a_hung_or_failed_device_does_not_hold_up_the_close(device, caplog, fail
     assert history.last == {"lr": 0.1}
     assert said in notices(caplog)[0]
     assert said in history.problems[0]
+
+
+def test_all_that_has_arrived_is_stored_together_however_many_wait(device, monkeypatch):
+    looks = []
+    real = devices.Backlog.catch_up
+    with bt.Run(dir="run") as run:
+        for layer in range(300):
+            run.log({f"norm/{layer}": device.tensor(1.0)}, step=0)
+        with run._recorder.lock:
+            device.finish()
+            monkeypatch.setattr(
+                devices.Backlog, "catch_up", lambda self: looks.append(len(self)) or real(self)
+            )
+        wait_for(lambda: len(bt.load("run").names) == 300)
+        assert len(looks) <= 2  # one sees the marks, and the next stores the values
+
+
+def test_a_close_from_another_thread_keeps_all_that_has_arrived(device):
+    run = bt.Run(dir="run", close_timeout=0.01)
+    for step in range(300):
+        run.log({"loss": device.tensor(float(step))})
+    device.finish()
+    run.log({"loss": device.tensor(300.0), "lr": 0.1})
+    closer = threading.Thread(target=run.close)
+    closer.start()
+    closer.join()
+    assert (values("loss"), values("lr")) == (list(range(300)), [0.1])
+    assert bt.load("run").problems == [
+        "'loss' at step 300 is not stored: it was on a device that does not answer"
+    ]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_device_error_keeps_what_arrived_before_it_and_what_was_on_the_host(device, strict):
+    with bt.Run(dir="run", strict=strict) as run:
+        run.update("mean", device.tensor(2.0))
+        run.log({"norm": device.tensor(float("inf")), "w": device.tensor([1.0, 2.0])}, step=7)
+        arrived = device._queue.copy()
+        run.log({"norm": device.tensor(1.0), "lr": 0.1}, 8, counters={"token": device.tensor(9)})
+        run.update("mean", device.tensor(4.0))
+        device._queue, device.failed = arrived, True
+        device.finish()
+        run.report(8)
+    history = bt.load("run")
+    assert (values("norm"), values("lr"), values("mean")) == ([float("inf")], [0.1], [2.0])
+    assert history.last["w"].data.tolist() == [1, 2]
+    assert [problem.split(" is not stored")[0] for problem in history.problems] == [
+        "'norm' at step 8",
+        "'token' at step 8",
+        "'mean' at step 8",
+    ]
+    assert "illegal memory access" in history.problems[0]
+
+
+def test_logging_after_a_device_error_frees_no_pinned_memory(device):
+    with bt.Run(dir="run") as run:
+        run.log({"loss": device.tensor(1.0), "w": device.tensor([1.0, 2.0])})
+        device.finish()
+        run.flush()
+        device.failed = True
+        for _ in range(3):
+            run.log({"loss": device.tensor(2.0), "lr": 0.1})
+    gc.collect()
+    assert (values("loss"), values("lr")) == ([1.0], [0.1] * 3)
+
+
+EXIT_AFTER_AN_ERROR = """
+import os, pytest
+import burn_telemetry as bt
+from tests.capture.stand_ins import Device
+
+class Abort:
+    def __del__(self, exit=os._exit):
+        exit(134)
+
+device = Device(pytest.MonkeyPatch())
+real = device._copy
+
+def copy(tensor):
+    pinned = real(tensor)
+    if pinned.is_floating_point():
+        pinned.abort = Abort()
+    return pinned
+
+device._copy = copy
+with bt.Run(dir="run") as run:
+    run.log({"w": device.tensor([1.0, 2.0])})
+    device.finish()
+    device.failed = True
+    raise SystemExit(3)
+"""
+
+
+@pytest.mark.slow
+def test_a_device_error_keeps_the_exit_code():
+    command = [sys.executable, "-c", EXIT_AFTER_AN_ERROR]
+    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert (done.returncode, bt.load("run").names) == (3, ["w"])
+
+
+def test_pinned_memory_is_bounded_and_what_does_not_fit_waits(device, monkeypatch, caplog):
+    monkeypatch.setattr(devices, "MAX_PINNED", 1 << 16)
+    monkeypatch.setattr(devices, "_SMALL_BLOCK", 1 << 8)
+    monkeypatch.setattr(devices, "_once", Once())
+    layers = [device.tensor(np.ones(size, np.float32)) for size in range(300, 3000, 100)]
+    with bt.Run(dir="run") as run:
+        for _ in range(3):
+            run.log({"weights": bt.Histogram(layers)})
+            assert set(device.breaches) == {"cpu waits for the device"}
+            device.breaches.clear()
+            run.log({"small": device.tensor([1.0, 2.0])})
+            assert device.breaches == []
+            device.finish()
+    assert 1 << 14 < device.most_pinned <= 1 << 15
+    assert [histogram.sum for histogram in values("weights")] == [sum(range(300, 3000, 100))] * 3
+    assert ["waits for its device" in notice for notice in notices(caplog)] == [True]
 
 
 def test_a_device_without_streams_is_waited_for_with_a_notice(monkeypatch, caplog):

@@ -2,6 +2,8 @@
 
 import gc
 import statistics
+import subprocess
+import sys
 import time
 
 import pytest
@@ -9,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import burn_telemetry as bt
+from burn_telemetry._capture.devices import MAX_PINNED
 from tests.probes import notices, wait_for
 
 pytestmark = [
@@ -72,6 +75,57 @@ def test_forked_workers_survive():
             for (item,) in DataLoader(range(4), **options):
                 run.log({"loss": torch.full((), float(item), device="cuda")})
     assert values("loss") == [0, 1, 2, 3] * 3
+
+
+def test_many_values_that_have_arrived_are_stored_within_a_second():
+    one = torch.ones((), device="cuda")
+    with bt.Run(dir="run") as run:
+        torch.cuda._sleep(2_000_000_000)
+        for layer in range(200):
+            run.log({f"norm/{layer}": one}, step=0)
+        torch.cuda.synchronize()
+        time.sleep(1)
+        assert len(bt.load("run").names) == 200
+
+
+DEVICE_ERROR = """
+import torch, burn_telemetry as bt
+
+x, beyond = torch.ones(4, device="cuda"), torch.tensor([99], device="cuda")
+with bt.Run(dir="run") as run:
+    for _ in range(2):  # loads the kernels, which waits for the device
+        run.log({"norm": x.sum() / 1, "w": x}, step=6)
+        x[beyond * 0].sum()
+    torch.cuda._sleep(500_000_000)
+    run.log({"norm": x.sum() / 0, "w": x, "lr": 0.1}, step=7)
+    try:
+        x[beyond].sum()
+        torch.cuda.synchronize()
+    finally:
+        run.log({"after": x, "lr": 0.2}, step=8)
+"""
+
+
+def test_a_device_error_keeps_the_values_before_it_and_the_exit_code():
+    done = subprocess.run([sys.executable, "-c", DEVICE_ERROR], capture_output=True, text=True)
+    history = bt.load("run")
+    assert (done.returncode, history.status) == (1, "failed"), done.stderr
+    assert (history.last["norm"], values("lr")) == (float("inf"), [0.1, 0.2])
+    assert "'after'" in history.problems[0]
+
+
+def test_pinned_memory_stays_within_its_bound():
+    def pinned():
+        return torch.cuda.host_memory_stats().get("allocated_bytes.current", 0)
+
+    layers = [torch.ones(3_000_000 + n, device="cuda") for n in range(60)]
+    before = most = pinned()
+    with bt.Run(dir="run") as run:
+        for _ in range(3):
+            run.log({f"w/{n}": bt.Histogram(layer) for n, layer in enumerate(layers)})
+            most = max(most, pinned())
+    assert 0 < most - before <= MAX_PINNED
+    assert [histogram.sum for histogram in values("w/59")] == [3_000_059] * 3
 
 
 def test_a_call_costs_less_than_waiting_for_the_device():

@@ -21,7 +21,7 @@ from omegaconf import OmegaConf
 
 import burn_telemetry as bt
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._run import meters
+from burn_telemetry._run import metering
 from tests.probes import notices
 
 
@@ -125,7 +125,8 @@ def log_everywhere(value, step=None, epoch=None):
             run.end_epoch()
         history = bt.load(folder)
         assert history.series("good").value.tolist() == [1.0] * 3
-        assert (history.status, history.params["good"], history.problems) == ("finished", 2, [])
+        assert (history.status, history.params["good"]) == ("finished", 2)
+        assert all(problem.startswith("skipped: ") for problem in history.problems)
         assert set(history.last) == set(history.names)
 
 
@@ -219,9 +220,9 @@ def test_a_call_of_99_000_long_names_is_stored():
     ("call", "taking"), [("report", "take_recent"), ("end_epoch", "take_epoch")]
 )
 def test_a_signal_handler_may_feed_a_new_meter_during_a_report(monkeypatch, call, taking):
-    take = getattr(meters.Meter, taking)
+    take = getattr(metering.Meter, taking)
     monkeypatch.setattr(
-        meters.Meter, taking, lambda *a: signal.raise_signal(signal.SIGURG) or take(*a)
+        metering.Meter, taking, lambda *a: signal.raise_signal(signal.SIGURG) or take(*a)
     )
     before = signal.signal(signal.SIGURG, lambda *_: run.update("late", 2.0))
     try:

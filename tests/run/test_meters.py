@@ -162,7 +162,7 @@ def test_a_rewind_takes_the_clock_and_the_meters_back(run, caplog):
     assert (points("loss"), notices(caplog)) == ([(3, 1.0)], [])
 
 
-def test_a_childs_meters_are_its_own_and_it_says_so():
+def test_a_child_reports_its_own_meters():
     code = """
         with bt.Run(dir="run") as run:
             if not os.fork():
@@ -171,5 +171,43 @@ def test_a_childs_meters_are_its_own_and_it_says_so():
                 os._exit(0)
             os.wait()
     """
-    assert "'reported' is fed in a child process" in python(code).stderr
-    assert points("reported") == [(7, 2.0)]
+    python(code)
+    assert (points("reported"), bt.load("run").problems) == ([(7, 2.0)], [])
+
+
+def test_an_aggregate_keeps_its_name_when_the_first_report_comes_later(caplog):
+    for attempt in range(2):
+        with bt.Run(dir="run") as run:
+            for step in range(4 * attempt, 4 * attempt + 4):
+                run.log({"lr": 0.1}, step)
+                run.update("loss", float(step))
+                if step in (2, 4):
+                    run.report(step)
+                if step % 2:
+                    run.end_epoch()
+            run.close("preempted")
+    assert points("loss") == [(1, 0.5), (3, 2.5), (5, 4.5), (7, 6.5)]
+    assert points("loss_step") == [(2, 2.0), (4, 4.0)]
+    assert ["'loss_step'" in notice for notice in notices(caplog)] == [True]
+
+
+def test_a_definition_that_discards_values_says_so(run):
+    run.update("x", 1.0)
+    run.define("x", reduce="sum")
+    assert "cannot keep what was fed to 'x'" in bt.load("run").problems[0]
+
+
+def test_across_ranks_without_a_group_does_not_pass_one_rank_off_as_all(run, caplog):
+    meters = metering.Metering(run._recorder, (), world_size=2)
+    meters.update("val/accuracy", 0.9, 1)
+    meters.end_epoch(across_ranks=True)
+    history = bt.load("run")
+    assert history.last == {"val/accuracy_local": 0.9}
+    assert "across_ranks" in history.problems[0]
+    assert "process group" in notices(caplog)[0]
+
+
+def test_across_ranks_in_one_process_is_a_plain_report(run):
+    run.update("x", 1.0)
+    run.report(across_ranks=True)
+    assert (points("x"), bt.load("run").problems) == ([(0, 1.0)], [])
