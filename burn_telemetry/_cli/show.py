@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
+from burn_telemetry._cli.cleaning import removed_outputs
 from burn_telemetry._cli.curves import draw
 from burn_telemetry._compare.criterion import matching, metric_names
 from burn_telemetry._compare.details import Details, RunReader
@@ -19,13 +21,13 @@ from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import numbers_of
 from burn_telemetry._compare.keys import is_about_logging, name_of, text_of
 from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, line
-from burn_telemetry._compare.wording import format_of, last_step
+from burn_telemetry._compare.wording import format_of, last_step, listed
 from burn_telemetry._delivery.backlog import Delivery, deliveries
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.formatting import byte_size, clock, local_time, number
 from burn_telemetry._read.state import RunState
 
-_CURVES = 4
+_CURVES = _SCORES = 4
 _TEXTS, _TEXTS_ASKED_FOR, _TEXT_LINES = 3, 50, 10
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _PACKAGES = ("torch", "jax", "tensorflow", "lightning", "transformers", "numpy", "hydra-core")
@@ -79,7 +81,7 @@ def _lines(details: Details, names: list[str], asked: bool, terminal: Terminal) 
         ("Phases", terminal.table(_phases(details.spans()))),
         ("Text", list(_texts(details.texts(names, _TEXTS_ASKED_FOR if asked else _TEXTS)))),
         ("Media", _pairs({name: f"{count} logged" for name, count in details.media.items()})),
-        ("Artifacts", _pairs({name: _artifact(a) for name, a in details.artifacts().items()})),
+        ("Artifacts", _artifacts(details)),
         ("Inputs", list(_inputs(details.inputs()))),
         ("Config", _pairs({k: v for k, v in config.items() if k not in logging})),
         ("Parameters", _pairs(entry.summary.params)),
@@ -175,12 +177,33 @@ def _texts(texts: Mapping[str, Sequence[Mapping[str, Any]]]) -> Iterator[Text]:
                 yield line(f"  and {len(rest) - _TEXT_LINES} more lines (--json has them)", "dim")
 
 
-def _artifact(facts: Mapping[str, Any]) -> str:
+def _artifacts(details: Details) -> list[Text]:
+    entry = details.entry
+
+    def weight(name: str) -> tuple[bool, int]:
+        """What runs are ranked by comes first, and then what is logged rarely, as scores are."""
+        definition, stats = entry.summary.definitions.get(name), entry.summary.metrics.get(name)
+        has_goal = name == entry.objective or bool(definition and definition.goal)
+        return not has_goal, stats.points if stats else 0
+
+    def scores(values: Mapping[str, Any]) -> str:
+        names = sorted((name for name in values if not name.startswith("system/")), key=weight)
+        shown = names[:_SCORES]
+        return " ".join(f"{n}={number(values[n], format_of([entry], n))}" for n in shown)
+
+    return _pairs({n: _artifact(a, scores(a["scores"])) for n, a in details.artifacts.items()})
+
+
+def _artifact(facts: Mapping[str, Any], scores: str) -> str:
     parts = [
-        f"by reference: {facts['reference']}" if facts.get("reference") else facts["path"],
-        "" if facts["size"] is None else byte_size(facts["size"]),
-        _digest(facts.get("digest")),
-        name_of(facts.get("metadata") or {}),
+        "missing" * facts["missing"],
+        facts["alias_of"] and f"is {facts['alias_of']}",
+        facts["step"] is not None and f"step {facts['step']}" + " (rewound)" * facts["abandoned"],
+        scores,
+        facts["size"] is not None and byte_size(facts["size"]),
+        _digest(facts["digest"]),
+        name_of(facts["metadata"] or {}),
+        f"by reference: {facts['reference']}" if facts["reference"] else facts["path"],
     ]
     return "  ".join(filter(None, parts))
 
@@ -192,10 +215,11 @@ def _digest(digest: str | None) -> str:
 def _inputs(inputs: Sequence[Mapping[str, Any]], indent: str = "") -> Iterator[Text]:
     for used in inputs:
         what = used["path"]
+        name = used["name"] or os.path.basename(what)
         if used["run"]:
-            what = f"{used['name']} of {used['run']} ({used['run_id']}, in {used['dir']})"
+            what = f"{name} of {used['run']} ({used['run_id']}, in {used['dir']})"
         elif used["run_id"]:
-            what = f"{used['name']} of the run {used['run_id']}, which is no longer at {what}"
+            what = f"{name} of the run {used['run_id']}, which is no longer at {what}"
         yield line(f"{indent}{what}  {_digest(used['digest'])}".rstrip())
         yield from _inputs(used["inputs"], f"  {indent or 'from '}")
 
@@ -263,6 +287,8 @@ def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
         Column("state", [_in_short(d, state.live) for d in found]),
     ]
     lines = terminal.table(columns)
+    if removed := removed_outputs(state):
+        lines.append(line(f"clean removed {listed(removed, 3)}; sync writes them again", "dim"))
     for each in found:  # not in the table, which would cut a backend's reason
         if (words := each.describe(state.live)) != _in_short(each, state.live):
             lines.append(line(f"{each.cursor.key}: {words}", "yellow"))

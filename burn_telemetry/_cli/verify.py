@@ -10,17 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._cli import viewing
+from burn_telemetry._cli.cleaning import removed_outputs
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import damaged_output
 from burn_telemetry._journal.bulk import read_parts
 from burn_telemetry._journal.code import read_code
 from burn_telemetry._journal.frames import MALFORMED
+from burn_telemetry._journal.ledger import Ledger
+from burn_telemetry._journal.ledger_files import read_ledger
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import printable
-from burn_telemetry._model.records import Media
+from burn_telemetry._model.records import Media, Problem
 from burn_telemetry._read.checkpoint import Checkpoint
 from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.journals import could_not_read
@@ -62,9 +65,14 @@ def _report(path: Path) -> dict[str, Any]:
         state = read_state(path)
         report |= {"id": state.info.id, "name": state.labels.name, "status": state.status}
         problems += state.problems
-        for rank in sorted({0, *(segment.rank for segment in state.segments)}):
-            problems.extend(_damage_of_rank(state, rank))
-        problems += [*damaged_output(state), *_damaged_code(state)]
+        facts = {rank: Facts() for rank in sorted({0, *(s.rank for s in state.segments)})}
+        for rank in facts:
+            problems.extend(_damage_of_rank(state, rank, facts[rank]))
+        records = (each for rank in facts for each in facts[rank].artifact_records(rank))
+        problems += _damaged_artifacts(read_ledger(state.folder, records), state.live)
+        cleaned = tuple(f"{name}, " for name in removed_outputs(state))
+        problems += [each for each in damaged_output(state) if not each.startswith(cleaned)]
+        problems += _damaged_code(state)
     except TelemetryError as error:
         problems.append(str(error))
     except OSError as error:
@@ -72,9 +80,9 @@ def _report(path: Path) -> dict[str, Any]:
     return report | {"problems": list(dict.fromkeys(problems))}
 
 
-def _damage_of_rank(state: RunState, rank: int) -> Iterator[str]:
-    """It trusts no summary and no cache."""
-    folder, facts = state.folder, Facts()
+def _damage_of_rank(state: RunState, rank: int, facts: Facts) -> Iterator[str]:
+    """It trusts no summary and no cache, and adds the rank's events to `facts`."""
+    folder = state.folder
     media = MediaStore(folder)
     unreadable: dict[str, list[str]] = defaultdict(list)
     stored = Checkpoint.stored(folder, folder.summary_of(rank))
@@ -96,9 +104,7 @@ def _damage_of_rank(state: RunState, rank: int) -> Iterator[str]:
             yield f"{segment.label} is cut short: it once had {mark.offset} bytes"
     for name, reasons in unreadable.items():
         yield f"{len(reasons)} of the values of {name!r} cannot be read, the first {reasons[0]}"
-    yield from facts.problems()
-    if not state.live:  # a live run may be replacing one
-        yield from _changed_artifacts(facts)
+    yield from (problem.text for problem in facts.events(Problem))
 
 
 def _damaged_code(state: RunState) -> Iterator[str]:
@@ -110,17 +116,15 @@ def _damaged_code(state: RunState) -> Iterator[str]:
             yield f"its uncommitted code is lost: {error}"
 
 
-def _changed_artifacts(facts: Facts) -> Iterator[str]:
-    known = facts.artifact_facts()
-    digests: dict[Path, str] = {}
-    for name, path in facts.artifacts().items():
-        recorded = known.get(name)
-        if not path.exists() or (recorded and recorded.reference):
-            continue
-        if (real := path.resolve()) not in digests:
-            digests[real] = digest_of(real).sha256
-        if recorded and recorded.digest not in (None, digests[real]):
-            yield f"the artifact {name!r} has changed since it was stored"
+def _damaged_artifacts(ledger: Ledger, live: bool) -> Iterator[str]:
+    """A live run may be replacing one, so its digests are not compared."""
+    for item in ledger.items.values():
+        path = ledger.path(item)
+        if damage := ledger.damage(item, thorough=not live):
+            yield damage
+        elif item.digest and not (live or item.reference):
+            if digest_of(path, item.files).sha256 != item.digest:
+                yield f"the artifact {item.name!r} has changed since it was stored"
 
 
 def _flag_copies(reports: list[dict[str, Any]]) -> None:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from burn_telemetry._compare.discovery import one_run
 from burn_telemetry._compare.entry import STATUSES, Entry
 from burn_telemetry._compare.lineage import lineage
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import deliveries
+from burn_telemetry._journal.ledger import Stored
 from burn_telemetry._model.notices import last_words
+from burn_telemetry._model.records import Rollback
+from burn_telemetry._model.values import Number
 from burn_telemetry._read.attempts import attempts_of
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.history import History
@@ -20,7 +26,7 @@ from burn_telemetry._read.journals import ColumnsFollower
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.summary import Follower, summary_of
 
-_FACTS = ("digest", "size", "metadata", "reference")
+_FACTS = ("digest", "size", "metadata", "reference", "abandoned")
 
 
 class RunReader:
@@ -77,8 +83,8 @@ class Details:
             "spans": self.spans(),
             "text": self.texts(names, most_texts),
             "media": self.media,
-            "artifacts": {name: each["path"] for name, each in self.artifacts().items()},
-            "artifact_facts": self.artifacts(),
+            "artifacts": {name: each["path"] for name, each in self.artifacts.items()},
+            "artifact_facts": self.artifacts,
             "inputs": self.inputs(),
             "destinations": [
                 {"key": d.cursor.key, "rank": d.cursor.rank, "complete": d.complete}
@@ -132,15 +138,55 @@ class Details:
     def spans(self) -> dict[str, dict[str, float]]:
         return {name: span._asdict() for name, span in self.columns.facts.spans().items()}
 
+    @cached_property
     def artifacts(self) -> dict[str, dict[str, Any]]:
-        known = self.columns.facts.artifact_facts()
-        return {
-            name: {"path": str(path)} | _picked(known.get(name), *_FACTS)
-            for name, path in self.columns.artifacts.items()
-        }
+        """Those of all ranks, each with its step and the scores that were logged there."""
+        ledger = self.columns.facts.ledger(self.state.folder, self.state.info.rank)
+        items = [ledger.content(item) for item in ledger.items.values()]
+        scores = self._scores_at([item for item in items if item.has_step])
+        found = {}
+        for item in items:
+            path = ledger.path(item)
+            found[item.name] = {
+                "path": str(path),
+                **_picked(item, *_FACTS),
+                "step": item.step if item.has_step else None,
+                "scores": scores.get(item, {}),
+                "rank": item.author.rank,
+                "alias_of": item.target if item.is_alias else None,
+                "missing": not (item.reference or os.path.exists(path)),
+            }
+        return found
+
+    def _scores_at(self, items: Sequence[Stored]) -> dict[Stored, dict[str, Number]]:
+        """Where steps were trained twice, each checkpoint gets the scores of its own weights."""
+        scores: dict[Stored, dict[str, Number]] = {item: {} for item in items}
+        at_step: dict[int, list[Stored]] = {}
+        for item in items:
+            at_step.setdefault(item.step or 0, []).append(item)
+        rewinds = self.columns.events(Rollback)
+        steps = list(at_step)
+        for name in self.columns.number_names() if items else ():
+            series, curve = self.columns.unresolved(name, all=True), self.columns.unresolved(name)
+            on_curve = set(curve.time[np.isin(curve.step, steps)].tolist())
+            for index in np.flatnonzero(np.isin(series.step, steps)).tolist():
+                point, attempt = series[index], series.attempt.item(index)
+                for item in at_step[point.step] if isinstance(point.value, int | float) else ():
+                    counts = attempt == item.author.attempt or point.time in on_curve
+                    if counts and _is_score_of(item, point.time, attempt, rewinds):
+                        scores[item][name] = point.value
+        return scores
 
     def inputs(self) -> list[dict[str, Any]]:
         return lineage(self.state, self.columns.facts.inputs())
+
+
+def _is_score_of(item: Stored, time: float, attempt: int, rewinds: Sequence[Rollback]) -> bool:
+    """For a point at the item's step. `attempt` is -1 if an attached job logged it."""
+    if attempt > item.author.attempt or (attempt < 0 and item.abandoned):
+        return False
+    first, last = sorted((time, item.time))
+    return not any(first < r.time < last and r.step <= (item.step or 0) for r in rewinds)
 
 
 def _picked(source: object, *names: str) -> dict[str, Any]:

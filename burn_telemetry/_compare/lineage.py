@@ -55,7 +55,8 @@ def _source(use: ArtifactUse, user: Path) -> RunState | None:
 
 def _places(used: Path, user: Path) -> Iterator[Path]:
     """Where the run was, and where it would be if it had moved together with the one at `user`."""
-    folders = [parent.parent for parent in used.parents if parent.name == "artifacts"]
+    # Lightning saves in `checkpoints/` in the run's folder.
+    folders = [above.parent for above in used.parents if above.name in ("artifacts", "checkpoints")]
     yield from used.parents
     for folder in folders:
         for start in range(1, len(folder.parts)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -75,6 +76,21 @@ def json_object(text: bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return data if isinstance(data, dict) else None
+
+
+def sync(path: Path) -> None:
+    """Returns once a file's content, or the names in a folder, would outlive a power cut."""
+    # Windows syncs no folder, and a file only through a handle that may write.
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # its file system has no such call
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from itertools import accumulate
@@ -110,6 +111,11 @@ class RunFolder:
         """Reserves a journal for one more attached job."""
         number = create_numbered(self.journal / "attached", "claim", this_process())
         return self.segment(0, ATTACHED + number)
+
+    def replaced_artifact(self, name: str) -> Path:
+        """Where the old files of a folder are while it is overwritten."""
+        key = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
+        return self.ledger / f"{key}.replaced"
 
     def artifact(self, name: str) -> Path:
         """Where the artifact `name` is. Raises `ValueError` for a name that leads elsewhere."""

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from burn_telemetry._journal.blocks import ATTEMPT_BITS
-from burn_telemetry._journal.layout import ATTACHED
+from burn_telemetry._journal.layout import ATTACHED, RunFolder
+from burn_telemetry._journal.ledger import Author, Ledger
+from burn_telemetry._journal.ledger_files import Stream, read_ledger
 from burn_telemetry._model.definitions import Definitions
 from burn_telemetry._model.records import (
     Alias,
@@ -77,6 +79,21 @@ class Facts:
             for name, (count, total) in whole.totals.items()
         }
 
+    def artifact_records(self, rank: int) -> list[Stream]:
+        """What the journals of `rank` say about artifacts: the run's own, and each attached job's."""
+        kinds = (Artifact, Alias, ArtifactFacts, ArtifactKept, ArtifactRemoved)
+        return [
+            [(Author(rank, order >> ATTEMPT_BITS), record) for order, record in pairs]
+            for _, pairs in groupby(self.ordered(*kinds), lambda pair: _writer(pair[0]))
+        ]
+
+    def ledger(self, folder: RunFolder, rank: int = 0, *, stored: bool = True) -> Ledger:
+        """The artifacts of all ranks of the run in `folder`. These are the facts of `rank`.
+
+        Unless they are of a `stored` run, as a destination's are not, only they count.
+        """
+        return read_ledger(folder, self.artifact_records(rank), with_files=stored)
+
     def artifacts(self) -> dict[str, Path]:
         """Each artifact or alias that should be there, and its file or folder."""
         return self._artifacts()[0]
@@ -84,8 +101,11 @@ class Facts:
     def artifact_facts(self) -> dict[str, ArtifactFacts]:
         return self._artifacts()[1]
 
-    def problems(self) -> list[str]:
-        """What the run recorded, and the artifacts that have gone since."""
+    def problems(self, folder: RunFolder | None = None) -> list[str]:
+        """What the run recorded, and the artifacts that have gone from its `folder` since."""
+        if folder is not None:
+            recorded = dict.fromkeys(problem.text for problem in self.events(Problem))
+            return [*recorded, *self.ledger(folder).problems()]
         paths, facts = self._artifacts()
         missing = [
             f"the artifact {name!r} is missing"

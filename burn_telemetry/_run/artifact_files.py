@@ -1,17 +1,23 @@
-"""Putting files and folders in place whole, so that a kill or a full disk leaves no half."""
+"""Putting artifacts in place and removing them, so that a kill or a power cut leaves no half."""
 
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
 import shutil
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from burn_telemetry._journal.child_logs import new_draft, remove
-from burn_telemetry._journal.files import link_or_copy
-from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.files import link_or_copy, sync
+from burn_telemetry._journal.layout import RunFolder, Segment, on_disk
+from burn_telemetry._journal.ledger import Ledger, Stored, files_in, folders_of
+
+# Linux's request to share the blocks of one file with another, which Python names only from 3.12.
+_FICLONE = 0x40049409
 
 
 class ArtifactFiles:
@@ -20,73 +26,172 @@ class ArtifactFiles:
     def __init__(self, folder: RunFolder, segment: Segment) -> None:
         self._folder = folder
         self._segment = segment
+        #: The folders in `artifacts/` whose new entries may not be on the disk yet.
+        self._unsynced: set[str] = set()
 
-    def copy(self, source: Path, target: Path, keep_as: Path | None = None) -> None:
-        """A real copy: a hard link would change when the user rewrites the file in place.
+    def copy_of(self, source: Path) -> contextlib.AbstractContextManager[Path]:
+        """A real copy: a hard link would change when the user rewrites the file in place."""
+        return self._draft(partial(_copy, source))
 
-        What was at `target` goes to `keep_as`. Either way, its aliases keep their files.
-        """
-        copy: Callable[[Path, Path], object] = shutil.copyfile
-        if source.is_dir():
-            copy = partial(shutil.copytree, ignore_dangling_symlinks=True)
-        self._put(partial(copy, source), target, keep_as)
+    def link_to(self, existing: str, name: str) -> contextlib.AbstractContextManager[Path]:
+        """A link that leads to the artifact `existing` once it is put at `name`."""
 
-    def link(self, existing: Path, target: Path, keep_as: Path | None = None) -> None:
         def make(draft: Path) -> None:
+            source, place = self._folder.artifact(existing), self._folder.artifact(name).parent
             try:
-                draft.symlink_to(os.path.relpath(existing, target.parent.resolve()))
+                draft.symlink_to(os.path.relpath(source.resolve(), place.resolve()))
             except OSError:  # a file system without links
-                _share(existing, draft)
+                _share(source, draft)
 
-        self._put(make, target, keep_as)
+        return self._draft(make)
 
-    def vacate(self, target: Path, keep_as: Path | None = None) -> None:
-        self._set_aside(target, keep_as)
-        remove(target)
-
-    def aliases(self) -> dict[Path, Path]:
-        """Each alias that is a link, to the real path that it names."""
-        links = filter(Path.is_symlink, self._folder.artifacts.rglob("*"))
-        return {link: link.resolve() for link in links if link.exists()}
-
-    def _put(self, make: Callable[[Path], object], target: Path, keep_as: Path | None) -> None:
-        draft = new_draft(self._folder, self._segment)
-        old = draft.with_suffix(".old.draft")
+    def put(self, ready: Path, name: str) -> None:
+        """Renames `ready` to the artifact `name`, in place of what is there."""
+        folder = self._folder.now()
+        target, old = folder.artifact(name), folder.replaced_artifact(name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self.note_new(name)
+        if not (os.path.lexists(target) and (is_folder(target) or is_folder(ready))):
+            os.replace(ready, target)
+            return
+        # A folder takes two renames. After a kill between them, `restore` finds the old files.
+        remove(old)
+        target.rename(old)
         try:
-            make(draft)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            self._set_aside(target, keep_as)
-            if os.path.lexists(target) and (_is_folder(target) or _is_folder(draft)):
-                target.rename(old)
-            os.replace(draft, target)
+            ready.rename(target)
         except BaseException:
-            if os.path.lexists(old) and not os.path.lexists(target):
+            if not os.path.lexists(target):
                 old.rename(target)
             raise
-        finally:
-            for leftover in (draft, old):
-                with contextlib.suppress(OSError):  # closing the run removes it
-                    remove(leftover)
 
-    def _set_aside(self, target: Path, keep_as: Path | None) -> None:
-        if target.is_symlink() or not target.exists():
+    def restore(self, name: str) -> None:
+        """Ends a replacement of `name`: its old files go, or go back if nothing took their place."""
+        folder = self._folder.now()
+        target, old = folder.artifact(name), folder.replaced_artifact(name)
+        if os.path.lexists(old) and os.path.lexists(target):
+            remove(old)
+        elif os.path.lexists(old):
+            old.rename(target)
+
+    def link(self, existing: str, name: str) -> None:
+        with self.link_to(existing, name) as link:
+            self.put(link, name)
+
+    def duplicate(self, existing: str, name: str) -> None:
+        """Gives the files of `existing` a second name, which keeps them when it is replaced."""
+        with self._draft(partial(_share, self._folder.artifact(existing))) as draft:
+            self.put(draft, name)
+
+    def share_equal_files(self, existing: str, name: str) -> None:
+        """Frees the room of the files that the two have in common."""
+        theirs, ours = self._folder.artifact(existing), self._folder.artifact(name)
+        sizes, own_sizes = files_in(theirs), files_in(ours)
+        for inside in (on_disk(n) for n, size in own_sizes.items() if sizes.get(n) == size):
+            # Compared through a link, as the other rank may replace its file at any moment.
+            with self._draft(partial(os.link, theirs / inside)) as link:
+                filecmp.clear_cache()
+                if filecmp.cmp(link, ours / inside, shallow=False):
+                    os.replace(link, ours / inside)
+
+    def note_new(self, name: str) -> None:
+        self._unsynced.update(("..", ".", *folders_of(name)))
+
+    def sync(self) -> None:
+        """Returns once all names so far would outlive a power cut."""
+        root = self._folder.artifacts
+        for name in sorted(self._unsynced, reverse=True):
+            with contextlib.suppress(FileNotFoundError):  # it has been removed since
+                sync(root / on_disk(name))
+            self._unsynced.remove(name)
+
+    @contextlib.contextmanager
+    def _draft(self, make: Callable[[Path], object]) -> Iterator[Path]:
+        draft = new_draft(self._folder, self._segment)
+        try:
+            make(draft)
+            if not draft.is_symlink():
+                sync_all(draft)
+            yield draft
+        finally:
+            with contextlib.suppress(OSError):  # closing the run removes it
+                remove(draft)
+
+
+def own_files(ledger: Ledger, item: Stored) -> dict[Path, int]:
+    """The files that go when `item` is removed, with their sizes."""
+    try:
+        path = ledger.folder.artifact(item.name)
+    except ValueError:  # a link that leaves the run has taken its place
+        return {}
+    if item.reference:
+        return {}
+    if path.is_symlink():
+        return {path: 0} if item.is_alias else {}
+    files = ledger.files(item) if os.path.lexists(path) else {}
+    has_grown = item.files is None and item.size is not None and sum(files.values()) > item.size
+    return {} if has_grown else files  # then someone else has written there
+
+
+def delete(ledger: Ledger, item: Stored) -> None:
+    """Removes its own files, and the folders that this leaves empty."""
+    for file in own_files(ledger, item):
+        file.unlink(missing_ok=True)
+    with contextlib.suppress(ValueError):  # as in `own_files`
+        remove_empty_folders(ledger.folder.artifact(item.name))
+        for folder in folders_of(item.name):
+            with contextlib.suppress(OSError):  # it holds more
+                ledger.folder.artifact(folder).rmdir()
+
+
+def remove_empty_folders(path: Path) -> None:
+    for folder, _, _ in os.walk(path, topdown=False) if is_folder(path) else ():
+        with contextlib.suppress(OSError):  # it holds more
+            os.rmdir(folder)
+
+
+def sync_all(path: Path) -> None:
+    """Returns once a file, or all in a folder, would outlive a power cut."""
+    for name in files_in(path):
+        sync(path / on_disk(name))
+    for folder, _, _ in os.walk(path):
+        sync(Path(folder))
+
+
+def can_be_renamed(path: Path, into: Path) -> bool:
+    """Not across file systems, and not with links, which would lead elsewhere afterwards."""
+    has_links = path.is_symlink() or any(each.is_symlink() for each in path.rglob("*"))
+    return not has_links and path.stat().st_dev == into.stat().st_dev
+
+
+def is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _copy(source: Path, draft: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, draft, copy_function=_copy_with_mode, ignore_dangling_symlinks=True)
+    else:
+        _clone_or_copy(source, draft)
+
+
+def _copy_with_mode(source: str, target: str) -> None:
+    _clone_or_copy(Path(source), Path(target))
+    shutil.copystat(source, target)
+
+
+def _clone_or_copy(source: Path, target: Path) -> None:
+    """A clone, as on XFS and Btrfs, takes no room and no time until one of the two is changed."""
+    if sys.platform == "linux" and source.is_file():
+        import fcntl
+
+        with contextlib.suppress(OSError), source.open("rb") as old, target.open("wb") as new:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
             return
-        if keep_as is not None:
-            self._put(partial(_share, target), keep_as, None)
-        real = target.resolve()
-        for link, named in self.aliases().items():
-            if named.is_relative_to(real) and keep_as is not None:
-                self.link(keep_as.resolve() / named.relative_to(real), link)
-            elif named.is_relative_to(real):
-                self._put(partial(_share, named), link, None)
+    shutil.copyfile(source, target)
 
 
 def _share(stored: Path, draft: Path) -> None:
     if stored.is_dir():
-        shutil.copytree(stored, draft, copy_function=link_or_copy)
+        shutil.copytree(stored, draft, symlinks=True, copy_function=link_or_copy)
     else:
         link_or_copy(stored, draft)
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()

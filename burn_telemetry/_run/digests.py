@@ -7,9 +7,11 @@ import hashlib
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import NamedTuple
+
+from burn_telemetry._journal.layout import as_name
 
 _CHUNK = 1 << 20
 
@@ -19,8 +21,11 @@ class Digest(NamedTuple):
     size: int
 
 
-def digest_of(path: Path) -> Digest:
-    """A file's SHA-256. A folder's is that of the lines `<SHA-256>  <relative path>`, by path."""
+def digest_of(path: Path, only: Container[str] | None = None) -> Digest:
+    """A file's SHA-256. A folder's is that of the lines `<SHA-256>  <relative path>`, by path.
+
+    `only` limits a folder to the files of those names.
+    """
     whole, size = hashlib.sha256(), 0
     if not path.is_dir():
         with path.open("rb", buffering=0) as file:
@@ -30,6 +35,8 @@ def digest_of(path: Path) -> Digest:
         return Digest(whole.hexdigest(), size)
     files = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
     for name in sorted(file.relative_to(path).as_posix() for file in files if file.is_file()):
+        if only is not None and as_name(name) not in only:
+            continue
         part = digest_of(path / name)
         whole.update(os.fsencode(f"{part.sha256}  {name}\n"))
         size += part.size

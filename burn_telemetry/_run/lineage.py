@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from pathlib import Path
 
-from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._journal.layout import RunFolder, as_name
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn
-from burn_telemetry._model.records import ArtifactFacts, ArtifactUse
+from burn_telemetry._model.records import ArtifactUse
 from burn_telemetry._read.state import holds_run, read_state
+from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.digests import Digest, Digester, digest_of
 from burn_telemetry._run.recorder import Recorder
 
@@ -27,37 +28,35 @@ class Lineage:
         self._recorder = recorder
         # Apart, as a data set can take hours and must not hold up the run's own checkpoints.
         self._own, self._foreign = Digester(background=background), Digester(background=background)
-        #: For each name, a token of the version whose digest is awaited.
-        self._awaited: dict[str, object] = {}
 
     def use(self, path: str | os.PathLike[str]) -> Path:
         self._recorder.check_open()
         given = Path(os.path.abspath(os.path.expanduser(path)))
-        if not (given.is_file() or given.is_dir()):
+        real = (given if given.exists() else _through_lost_alias(given)).resolve()
+        if not (real.is_file() or real.is_dir()):
             raise FileNotFoundError(f"cannot use {given}: there is no such file or folder")
-        real = given.resolve()
-        use = ArtifactUse(
-            time.time(), self._recorder.redactor.text(str(given)), None, *_origin(real)
-        )
+        run_id, name = origin_of(real)
+        if name is None and real.is_relative_to(self._folder.path.resolve()):
+            run_id = None  # such as a data set below a run whose folder is the project's
+        use = ArtifactUse(time.time(), self._recorder.redactor.text(str(given)), None, run_id, name)
         self._recorder.write(use)
-        self._digest_foreign(real, lambda d: self._recorder.write(use._replace(digest=d.sha256)))
+        self.referred(real, lambda digest: self._recorder.write(use._replace(digest=digest.sha256)))
         return real
 
-    def replacing(self, name: str) -> None:
-        self._awaited.pop(name, None)
-
-    def stored(self, name: str) -> None:
-        token = self._awaited[name] = object()
+    def stored(
+        self,
+        path: Path,
+        files: Container[str] | None,
+        is_wanted: Callable[[], bool],
+        then: Callable[[Digest], None],
+    ) -> None:
+        """Has an artifact's digest worked out, if that `is_wanted` when its turn comes."""
 
         def task() -> None:
-            if self._awaited.get(name) is token:
-                self._digest(self._folder.artifact(name), partial(self._note, name, token))
+            if is_wanted():
+                self._digest(path, then, files)
 
         self._own.submit(task)
-
-    def referred(self, name: str, path: Path) -> None:
-        token = self._awaited[name] = object()
-        self._digest_foreign(path, partial(self._note, name, token))
 
     def wait(self, deadline: float, timeout: float) -> None:
         """Uses up to a quarter of the time until `deadline`, and `timeout` for outside files."""
@@ -69,7 +68,8 @@ class Lineage:
         if self._own.abandon() | self._foreign.abandon():
             warn("some artifacts or inputs have no digest, as the run ended before they were read.")
 
-    def _digest_foreign(self, path: Path, then: Callable[[Digest], None]) -> None:
+    def referred(self, path: Path, then: Callable[[Digest], None]) -> None:
+        """The same for a file or folder that is not the run's, and so may change."""
         before = _mark(path)
 
         def if_unchanged(digest: Digest) -> None:
@@ -83,29 +83,39 @@ class Lineage:
         else:
             self._foreign.submit(partial(self._digest, path, if_unchanged))
 
-    def _digest(self, path: Path, then: Callable[[Digest], None]) -> None:
+    def _digest(
+        self, path: Path, then: Callable[[Digest], None], files: Container[str] | None = None
+    ) -> None:
         try:
-            then(digest_of(path))
+            then(digest_of(path) if files is None else digest_of(path, files))
         except (FileNotFoundError, TelemetryError):
             pass  # it was replaced meanwhile, or the run has closed and said what is missing
         except OSError as error:
             warn(f"{path} has no digest: {error.strerror}.")
 
-    def _note(self, name: str, token: object, digest: Digest) -> None:
-        with self._recorder.lock:
-            if self._awaited.get(name) is token:
-                del self._awaited[name]
-                self._recorder.write(ArtifactFacts(time.time(), name, *digest))
 
-
-def _origin(real: Path) -> tuple[str | None, str | None]:
-    """The id of the run that stored it, and its name there."""
+def origin_of(real: Path) -> tuple[str | None, str | None]:
+    """The id of the run in whose folder a path lies, and its name there if it is an artifact."""
     for parent in real.parents:
-        if parent.name == "artifacts":
-            with contextlib.suppress(TelemetryError, OSError):  # no run that we can read
-                if holds_run(parent.parent):
-                    return read_state(parent.parent).info.id, real.relative_to(parent).as_posix()
+        with contextlib.suppress(TelemetryError, OSError):  # no run that we can read
+            if holds_run(parent):
+                artifacts = RunFolder(parent).artifacts
+                inside = real.relative_to(artifacts) if artifacts in real.parents else None
+                return read_state(parent).info.id, inside and as_name(inside.as_posix())
     return None, None
+
+
+def _through_lost_alias(path: Path) -> Path:
+    """Where `path` would lead if a copy of its run had kept the links."""
+    for parent in path.parents:
+        if parent.name == "artifacts" and holds_run(parent.parent):
+            folder = RunFolder(parent.parent)
+            paths = summarize(folder, folder.segments()).facts.ledger(folder).paths()
+            for alias in (path, *path.parents):
+                name = parent in alias.parents and as_name(alias.relative_to(parent).as_posix())
+                if name and name in paths:
+                    return paths[name] / path.relative_to(alias)
+    return path
 
 
 def _mark(path: Path) -> tuple[int, int, int] | None:

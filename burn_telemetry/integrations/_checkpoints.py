@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-import time
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.options import clean_option
-from burn_telemetry._model.records import ArtifactFacts
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
-from burn_telemetry.integrations._resuming import so_far
 
 Keep = Literal["final", "all", "none"]
 
@@ -69,8 +66,7 @@ class Checkpoints:
             better = held is None or sign * score < sign * held or held != held
             if better and self._store_as(run, self._best.path, "best"):
                 self._scores = {metric: score}
-                facts = ArtifactFacts(time.time(), "best", metadata=self._scores)
-                internal.recorder_of(run).write(facts)
+                internal.artifacts_of(run).describe("best", self._scores)
 
     def _store_as(self, run: Run, path: str, alias: str) -> bool:
         """Returns whether `alias` names the checkpoint now."""
@@ -116,9 +112,5 @@ class Checkpoints:
 
 
 def _scores_of_best(run: Run) -> dict[str, float]:
-    if not (run.dir / "artifacts/best").exists():
-        return {}
-    said = [
-        f.metadata for f in so_far(run).events(ArtifactFacts) if f.name == "best" and f.metadata
-    ]
-    return {k: v for k, v in (said[-1] if said else {}).items() if isinstance(v, int | float)}
+    said = internal.artifacts_of(run).metadata_of("best")
+    return {name: value for name, value in said.items() if isinstance(value, int | float)}

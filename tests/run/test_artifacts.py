@@ -138,7 +138,7 @@ def held(run_dir="run"):
 
 def facts_of(name):
     folder = RunFolder(Path("run"))
-    return read_columns(folder, folder.segments())[0].facts.artifact_facts()[name]
+    return read_columns(folder, folder.segments())[0].facts.ledger(folder).items[name]
 
 
 def save(run, name, text, **options):
