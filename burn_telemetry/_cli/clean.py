@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="GLOB",
-        help="the artifacts with such a name, other than those that an alias names; may be repeated",
+        help="artifacts by name, other than those that an alias names; may be repeated",
     )
     parser.add_argument(
         "--outputs", action="store_true", help="destinations' files that sync can write again"
@@ -91,9 +91,8 @@ def run(args: argparse.Namespace) -> int:
     }
     for glob in args.artifacts:
         if entries and not any(matches(name, [glob]) for name in names):
-            warn(
-                f"no artifact matches {glob!r}; the names are: {listed(sorted(names), 5) or 'none'}"
-            )
+            known = listed(sorted(names), 5) or "none"
+            warn(f"no artifact matches {glob!r}; the names are: {known}")
     reports = [by_entry[entry] for entry in entries]
     if args.json:
         viewing.print_json([_facts(report) for report in reports])

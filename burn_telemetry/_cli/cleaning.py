@@ -29,6 +29,7 @@ from burn_telemetry._journal.ledger import Author, Ledger, Stored, plain_name
 from burn_telemetry._journal.ledger_files import LedgerFiles
 from burn_telemetry._journal.notes import add_note
 from burn_telemetry._journal.room import REMOVED, sizes_in
+from burn_telemetry._model.notices import damage_in
 from burn_telemetry._model.records import Alias, ArtifactChanging, ArtifactRemoved, OutputsRemoved
 from burn_telemetry._process.heartbeat import is_alive
 from burn_telemetry._read.facts import concerns_an_artifact
@@ -154,16 +155,16 @@ class Cleaning:
             older = set(self._retention.to_remove(ledger.is_named))
             needed = {item for item in free if not (item in older or item.author.is_attached)}
             if needed:
-                self.remarks.append(
-                    "it was preempted, so its latest checkpoint stays for a restart"
-                )
+                self.remarks.append("it was preempted, so the latest checkpoint stays")
             return [item for item in free if item not in needed]
         return free
 
     def _outputs_that_can_go(self) -> Iterator[Path]:
         """Only files in the run's folder that are still as their destination wrote them."""
         folder, root = self._folder, self._folder.path.resolve()
-        problems = [each for each in self._entry.problems if not concerns_an_artifact(each)]
+        problems = [
+            each for each in damage_in(self._entry.problems) if not concerns_an_artifact(each)
+        ]
         if problems and not self.is_whole_run:
             self.remarks.append("its journal is damaged, so its outputs may hold more, and stay")
             return
@@ -220,9 +221,8 @@ class Cleaning:
         if place.is_symlink():
             return
         for path in (place / name for name in names_in(place)):
-            is_mark = (
-                path.name == ".run.json" and (read_json(path) or {}).get("id") == self._entry.id
-            )
+            owner = read_json(path) if path.name == ".run.json" else None
+            is_mark = owner is not None and owner.get("id") == self._entry.id
             is_dead = path.is_symlink() and not path.exists()
             if is_mark or (is_dead and path.resolve().is_relative_to(self._folder.path.resolve())):
                 path.unlink()
@@ -288,9 +288,7 @@ def removed_outputs(state: RunState) -> list[str]:
 
 def matches(name: str, globs: Sequence[str]) -> bool:
     spellings = (name, plain_name(name))
-    return any(
-        fnmatchcase(each, pattern) for pattern in _with_contents(globs) for each in spellings
-    )
+    return any(fnmatchcase(each, g) for g in _with_contents(globs) for each in spellings)
 
 
 def _with_contents(globs: Sequence[str]) -> list[str]:

@@ -25,6 +25,7 @@ from burn_telemetry._compare.wording import format_of, last_step, listed
 from burn_telemetry._delivery.backlog import Delivery, deliveries
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.formatting import byte_size, clock, local_time, number
+from burn_telemetry._model.notices import damage_in
 from burn_telemetry._read.state import RunState
 
 _CURVES = _SCORES = 4
@@ -69,9 +70,11 @@ def _lines(details: Details, names: list[str], asked: bool, terminal: Terminal) 
     error = entry.error.rstrip().expandtabs().split("\n") if entry.error else []
     config = flatten(info.config, ".")
     logging = {key: value for key, value in config.items() if is_about_logging(key, [config])}
+    damage = damage_in(entry.problems)
     # What changes comes first, as a watched screen shows only the top.
     sections = [
-        ("Damage", [line(problem, "yellow") for problem in entry.problems]),
+        ("Damage", [line(problem, "yellow") for problem in damage]),
+        ("Skipped", [line(problem) for problem in entry.problems if problem not in damage]),
         ("Alerts", _alerts(details.alerts())),
         ("Error", [line(text) for text in error] if len(error) > 1 else []),
         ("Attempts", _attempts(details.attempts(), terminal)),

@@ -22,12 +22,12 @@ from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._model.notices import printable
+from burn_telemetry._model.notices import damage_in, printable
 from burn_telemetry._model.records import Media, Problem
-from burn_telemetry._read.checkpoint import Checkpoint
 from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.journals import could_not_read
 from burn_telemetry._read.state import RunState, read_state
+from burn_telemetry._read.tally import Tally
 from burn_telemetry._run.digests import digest_of
 
 
@@ -85,7 +85,7 @@ def _damage_of_rank(state: RunState, rank: int, facts: Facts) -> Iterator[str]:
     folder = state.folder
     media = MediaStore(folder)
     unreadable: dict[str, list[str]] = defaultdict(list)
-    stored = Checkpoint.stored(folder, folder.summary_of(rank))
+    stored = Tally.stored(folder, rank, folder.summary_of(rank))
     own = [segment for segment in state.segments if segment.rank == rank]
     for segment in own if rank else own + folder.attached():
         reader = Reader(folder, FileSource(segment.path))
@@ -104,7 +104,7 @@ def _damage_of_rank(state: RunState, rank: int, facts: Facts) -> Iterator[str]:
             yield f"{segment.label} is cut short: it once had {mark.offset} bytes"
     for name, reasons in unreadable.items():
         yield f"{len(reasons)} of the values of {name!r} cannot be read, the first {reasons[0]}"
-    yield from (problem.text for problem in facts.events(Problem))
+    yield from damage_in(problem.text for problem in facts.events(Problem))
 
 
 def _damaged_code(state: RunState) -> Iterator[str]:
@@ -122,9 +122,10 @@ def _damaged_artifacts(ledger: Ledger, live: bool) -> Iterator[str]:
         path = ledger.path(item)
         if damage := ledger.damage(item, thorough=not live):
             yield damage
-        elif item.digest and not (live or item.reference):
-            if digest_of(path, item.files).sha256 != item.digest:
-                yield f"the artifact {item.name!r} has changed since it was stored"
+        elif live or item.reference or not item.digest:
+            continue
+        elif digest_of(path, item.files).sha256 != item.digest:
+            yield f"the artifact {item.name!r} has changed since it was stored"
 
 
 def _flag_copies(reports: list[dict[str, Any]]) -> None:

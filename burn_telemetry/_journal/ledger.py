@@ -199,9 +199,7 @@ class Ledger:
         path = self.path(item)
         found = files_in(path)
         if item.files is not None:
-            return {
-                path / on_disk(name): size for name, size in found.items() if name in item.files
-            }
+            return {path / on_disk(name): found[name] for name in item.files.intersection(found)}
         nested = [each.name[len(item.name) + 1 :] for each in self.within(item.name)]
         others = {name for name in nested if name}
         return {

@@ -105,7 +105,7 @@ class LedgerFiles:
             yield True
             return
         claim, deadline, is_free = None, time.monotonic() + patience, True
-        # A disk that takes no claim is full or failing, and no other process can store there either.
+        # A disk that takes no claim is full or failing, for the other processes too.
         with contextlib.suppress(OSError):
             while (claim := self._claim(name)) is None and time.monotonic() < deadline:
                 time.sleep(0.005)

@@ -80,7 +80,7 @@ class Facts:
         }
 
     def artifact_records(self, rank: int) -> list[Stream]:
-        """What the journals of `rank` say about artifacts: the run's own, and each attached job's."""
+        """What the journals of `rank` say of artifacts: the run's, and each attached job's."""
         kinds = (Artifact, Alias, ArtifactFacts, ArtifactKept, ArtifactRemoved)
         return [
             [(Author(rank, order >> ATTEMPT_BITS), record) for order, record in pairs]

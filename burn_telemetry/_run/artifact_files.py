@@ -65,7 +65,7 @@ class ArtifactFiles:
             raise
 
     def restore(self, name: str) -> None:
-        """Ends a replacement of `name`: its old files go, or go back if nothing took their place."""
+        """Ends a replacement of `name`: its old files go, or go back if the place is empty."""
         folder = self._folder.now()
         target, old = folder.artifact(name), folder.replaced_artifact(name)
         if os.path.lexists(old) and os.path.lexists(target):

@@ -132,7 +132,8 @@ class _Rule:
         rank, attempt = item.author
         last, checkpoint = self._latest.get(rank, (None, None))
         if last and checkpoint and checkpoint.attempt == attempt and not checkpoint.doom:
-            if (rank, item.first_name) not in checkpoint.names and self._go_together(last, item):
+            is_repeated = (rank, item.first_name) in checkpoint.names
+            if not is_repeated and self._go_together(last, item):
                 return checkpoint
         for other in map(self._by_mark.get, self._marks(item)):
             if other and other.attempt == attempt and not other.doom and rank not in other.counts:
@@ -167,9 +168,9 @@ class _Rule:
     def _supersede(self, attempt: int, step: int) -> None:
         """A restart that saves at `step` is doing again what earlier attempts did from there on."""
         for checkpoint in self.checkpoint_of.values():
-            if checkpoint.attempt < attempt and checkpoint.step is not None:
-                if checkpoint.step >= step and not checkpoint.doom:
-                    checkpoint.doom = (_SUPERSEDED, checkpoint.order)
+            is_redone = checkpoint.step is not None and checkpoint.step >= step
+            if is_redone and checkpoint.attempt < attempt and not checkpoint.doom:
+                checkpoint.doom = (_SUPERSEDED, checkpoint.order)
         self._reconsider()
 
     def _reconsider(self) -> None:

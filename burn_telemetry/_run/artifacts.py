@@ -137,9 +137,8 @@ class Artifacts:
                 rename = move and not last_try and can_be_renamed(source, self._folder.path)
                 if rename:
                     sync_all(source)
-                with (
-                    contextlib.nullcontext(source) if rename else self._files.copy_of(source) as new
-                ):
+                ready = contextlib.nullcontext(source) if rename else self._files.copy_of(source)
+                with ready as new:
                     sizes = files_in(new)
                     with self._making_room(name, overwrite, keep) as stored_as:
                         self._files.put(new, stored_as)
@@ -351,9 +350,8 @@ class Artifacts:
                 self._add_durably(ArtifactContent(0.0, name, size, files, known.has_step, True))
                 self._digest(known)
                 return
-            links = [
-                a for a in self._ledger.aliases_into(name) if self._ledger.path(a).is_symlink()
-            ]
+            aliases = self._ledger.aliases_into(name)
+            links = [alias for alias in aliases if not _holds_files(self._folder, alias)]
             record(name, sizes, in_place=True)
             self._add_durably(*(Alias(0.0, link.name, str(link.target)) for link in links))
             self.failed.discard(name)
@@ -399,11 +397,9 @@ class Artifacts:
         """
         ledger, path = self._ledger, self._folder.artifact(name)
         held = ledger.within(name) or ledger.around(name)[: int(os.path.lexists(path))]
-        if self.author.is_attached and not path.is_symlink():
-            if not all(item.author.is_attached for item in (*held, *ledger.around(name))):
-                raise FileExistsError(
-                    f"{name!r} is an artifact of the run itself: use another name"
-                )
+        is_the_runs = any(not item.author.is_attached for item in (*held, *ledger.around(name)))
+        if self.author.is_attached and is_the_runs and not path.is_symlink():
+            raise FileExistsError(f"{name!r} is an artifact of the run itself: use another name")
         held = [item for item in held if not item.is_kept]
         since = max(ledger.rewound_at, self._went_back_at)
         own = [item for item in held if item.author == self.author and item.order > since]

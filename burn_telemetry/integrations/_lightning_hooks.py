@@ -6,9 +6,11 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from burn_telemetry._capture.torch_compile import untraced
 from burn_telemetry.integrations._phases import Phases
 
 
+@untraced
 class Hooks:
     """A callback that has no state, so checkpoints do not mention it."""
 

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from burn_telemetry._capture.torch_compile import DeferredRun, traced_as, untraced
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
 from burn_telemetry._run import internal
@@ -33,6 +34,7 @@ else:
     _Logger = _loggers.Logger
 
 
+@untraced
 class TelemetryLogger(_Logger):
     """Logs to `run`, or without one to `bt.current()`. It never closes the run.
 
@@ -55,6 +57,7 @@ class TelemetryLogger(_Logger):
         self._offsets: dict[str, int] = {}
 
     @property
+    @traced_as(lambda self: DeferredRun(getattr, self, "experiment"))
     def experiment(self) -> Any:
         """The run, as in `self.logger.experiment.log_artifact(path)`."""
         return self._logging_run() or _fabric._DummyExperiment()

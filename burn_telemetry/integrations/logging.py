@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 
+from burn_telemetry._capture.torch_compile import untraced
 from burn_telemetry._model import notices
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
@@ -18,6 +19,7 @@ __all__ = ["TelemetryHandler"]
 _LEVELS = {"log/debug": Level.BATCH, "log/info": Level.EPOCH}
 
 
+@untraced
 class TelemetryHandler(logging.Handler):
     """Stores each record as text named `log/<severity>`, at the run's present step.
 
