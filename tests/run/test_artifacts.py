@@ -270,7 +270,9 @@ def test_a_digest_is_worked_out_off_the_thread_and_is_of_the_last_version(run, m
     monkeypatch.setattr(lineage, "digest_of", slow)
     save(run, "last.pt", "old")
     assert read.wait(60)
-    save(run, "last.pt", "new", overwrite=True, metadata={"val/loss": 0.2, "password": "hunter2222"})
+    save(
+        run, "last.pt", "new", overwrite=True, metadata={"val/loss": 0.2, "password": "hunter2222"}
+    )
     replaced.set()
     run.close()
     facts = facts_of("last.pt")
