@@ -181,6 +181,7 @@ class Run:
         with contextlib.suppress(OSError):  # attached scores then stay, which hides nothing
             attached = session.folder.attached_sizes()
         session.recorder.rewind(Rollback(time.time(), step, globs, attached))
+        session.artifacts.rewind(step, whole=globs is None)
 
     @traced_as(no_span)
     def span(self, name: str) -> OpenSpan:
@@ -215,15 +216,28 @@ class Run:
         overwrite: bool = False,
         metadata: Mapping[str, Any] | None = None,
         reference: bool = False,
+        move: bool = False,
     ) -> Path:
-        """Copies a file or folder into the run, and returns where the copy is.
+        """Stores a file or folder in the run's `artifacts/`, and returns where it is there.
 
-        With `reference`, it only records where the file, folder or URL is, as for a data set.
+        It is copied, unless it was saved straight into `run.dir / "artifacts"`.
+
+        Args:
+            path: The file or folder.
+            name: Its name in the run, such as "checkpoints/100.pt". By default, that of the file.
+            overwrite: Whether it may replace what this attempt has stored under that name.
+            metadata: Facts of your own about it.
+            reference: Only record where the file, folder or URL is, as for a data set.
+            move: Take the original away, which needs no copy on one file system.
         """
         artifacts = self._session.artifacts
+        if reference and move:
+            raise ValueError("a reference stays where it is: pass either move or reference")
         if metadata is not None:
             metadata = self._recorder.redactor.config(as_mapping("metadata", metadata))
-        return (artifacts.refer if reference else artifacts.store)(path, name, overwrite, metadata)
+        if reference:
+            return artifacts.refer(path, name, overwrite, metadata)
+        return artifacts.store(path, name, overwrite, metadata, move=move)
 
     def use_artifact(self, path: str | os.PathLike[str]) -> Path:
         """Records a file or folder as an input, with its digest and the run that stored it.
