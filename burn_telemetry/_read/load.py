@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from burn_telemetry._model.notices import warn
+from burn_telemetry._model.notices import damage_in, warn
 from burn_telemetry._read.history import History
 from burn_telemetry._read.journals import read_columns
 from burn_telemetry._read.state import read_state
@@ -24,7 +24,8 @@ def load(run_dir: str | os.PathLike[str], *, rank: int | None = None) -> History
         warn(f"rank 0 has not opened the run in {run_dir}: try rank={state.segments[0].rank}.")
     columns, problems = read_columns(state.folder, own)
     problems = [*state.problems, *problems]
-    if problems:
-        more = f" (and {len(problems) - 1} more in .problems)" if len(problems) > 1 else ""
-        warn(f"the run in {run_dir} is damaged, and the rest was read: {problems[0]}{more}")
+    damage = damage_in(problems)
+    if damage:
+        more = f" (and {len(damage) - 1} more in .problems)" if len(damage) > 1 else ""
+        warn(f"the run in {run_dir} is damaged, and the rest was read: {damage[0]}{more}")
     return History(state.info, state.status, columns, problems, error=state.error, _state=state)
