@@ -367,23 +367,20 @@ class Rule:
         return cuts
 
     def _settle_attached(self, rows: Rows, own: int, gone: Array) -> None:
-        """Leaves one journal's points at each step. The attached points start at place `own`."""
+        """Leaves only the latest journal's points at each step. Attached ones start at `own`."""
         order, step = rows.order, rows.step
-        attempt = order >> ATTEMPT_BITS
-        for number, journals in self._attached_then.items():
-            again = np.isin(step[own:], step[(attempt == number) & ~gone]) if journals else False
-            gone[own:] |= again & _within(order[own:], journals)
         rest = own + np.flatnonzero(~gone[own:])
-        gone[rest] = _logged_again(attempt[rest], step[rest])
-        rest = rest[~gone[rest]]
-        rivals = np.flatnonzero(~gone[:own] & np.isin(step[:own], step[rest]))
-        last_at = dict(zip(step[rivals].tolist(), rivals.tolist(), strict=True))
-        for place in rest.tolist() if last_at else ():
-            rival = last_at.get(step.item(place))
-            # If both were logged while both jobs were open, only their times tell which is later.
-            if rival is not None and order[rival] >= self._own_then.get(attempt.item(place), 0):
-                gone[place] = rows.time[rival] > rows.time[place]
-        gone[:own] |= np.isin(step[:own], step[rest[~gone[rest]]])
+        gone[rest] = _logged_again(order[rest] >> ATTEMPT_BITS, step[rest])
+        ours, theirs = _pairs_at_one_step(step[:own], step[own:])
+        theirs += own
+        # The times decide only between points that were logged while both jobs were open.
+        opened = [self._own_then.get(job, 0) for job in (order[theirs] >> ATTEMPT_BITS).tolist()]
+        ours_is_later = (order[ours] >= opened) & (rows.time[ours] > rows.time[theirs])
+        moments = [(number << ATTEMPT_BITS, found) for number, found in self._attached_then.items()]
+        moments += [(cut.before, cut.attached) for cut in self._cuts if cut.before]
+        for moment, journals in moments if len(ours) else ():
+            ours_is_later |= (order[ours] >= moment) & _within(order[theirs], journals)
+        gone[theirs[ours_is_later]] = gone[ours[~ours_is_later]] = True
 
 
 def arrivals_in(pieces: Iterable[Rows], cut: Cut) -> dict[int, int]:
@@ -435,6 +432,15 @@ def _own_order(sizes: Mapping[str, int]) -> int:
         if number != stem and number.isdecimal() and len(number) <= 5:
             return (int(number) << ATTEMPT_BITS) + min(max(size, 0), 1 << ATTEMPT_BITS)
     return 0
+
+
+def _pairs_at_one_step(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """The places in each of two arrays of steps at which they are equal, in all combinations."""
+    by_step = np.argsort(ours, kind="stable")
+    firsts, ends = (np.searchsorted(ours[by_step], theirs, side) for side in ("left", "right"))
+    counts = ends - firsts
+    within = np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
+    return by_step[firsts.repeat(counts) + within], np.arange(len(theirs)).repeat(counts)
 
 
 def _logged_again(attempt: Array, step: Array) -> Array:

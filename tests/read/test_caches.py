@@ -105,6 +105,35 @@ def test_a_restart_reads_only_what_came_after_the_stored_summary(bytes_read):
     assert bytes_read() < journal().stat().st_size / 2
 
 
+@pytest.mark.parametrize("lost", [slice(400_000, None), slice(200_000, 300_000)])
+@pytest.mark.parametrize("stored_in_run", [False, True])
+def test_a_journal_that_is_whole_again_counts_whole(lost, stored_in_run):
+    attempt("killed", (wide, range(2000)))
+    whole, folder = journal().read_bytes(), RunFolder(Path("run").absolute())
+    partial = bytearray(whole)
+    partial[lost] = bytes(len(partial[lost]))
+    journal().write_bytes(partial)
+    folder.summary.unlink(missing_ok=True)
+    summaries, columns = Follower(folder), ColumnsFollower(folder)
+    assert summaries.summary(folder.segments()).metrics["m0"].points < 2000
+    assert columns.read(folder.segments())[1]
+    if stored_in_run:
+        summaries.store_in_run()
+    journal().write_bytes(whole)
+    shutil.copytree("run", "copy")
+    for found in (summaries.summary(folder.segments()), summary(), summary("copy")):
+        assert (found.metrics["m0"].points, found.problems) == (2000, [])
+    assert len(columns.read(folder.segments())[0].unresolved("m0")) == 2000
+    assert Past(folder, folder.segments()).step == 1999
+
+
+def test_damage_to_a_journal_shows_in_its_summary_wherever_it_is():
+    attempt("finished", (wide, range(2000)))
+    assert summary().problems == []
+    flip(journal(), 300_000)
+    assert (summary().metrics["m0"].points, len(summary().problems)) == (1999, 1)
+
+
 def test_a_cache_that_goes_after_loading_is_no_loss():
     attempt("finished", (wide, range(400)))
     bt.load("run")

@@ -2,8 +2,6 @@
 
 import tempfile
 import time
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from unittest import mock
 
@@ -13,58 +11,17 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._delivery.sync.catch_up import Sync
+from burn_telemetry._read import step_index
+from burn_telemetry._read.curves import Curves
 from burn_telemetry._read.journals import read_columns
 from burn_telemetry._read.state import read_state
 from burn_telemetry._read.summary import Follower, summary_of
+from burn_telemetry._read.tally import sources_of
 from burn_telemetry.records import Rewind, Scalars
 from tests.read.making import curve, kill
+from tests.read.model import Model
 
 NAMES = ("loss", "val/loss", "val/acc")
-
-
-@dataclass
-class Logged:
-    name: str
-    step: int
-    value: float
-    attempt: int = -1
-    job: int = -1
-    gone: bool = False
-
-
-class Model:
-    def __init__(self):
-        self.own, self.attached, self.statuses, self.jobs = [], [], [], 0
-
-    def log(self, name, step, value):
-        attempt = len(self.statuses)
-        for old in self.own:
-            old.gone |= (old.name, old.step) == (name, step) and old.attempt < attempt
-        self.own.append(Logged(name, step, value, attempt))
-
-    def rewind(self, step, glob):
-        for old in self.own + self.attached:
-            old.gone |= old.step >= step and fnmatchcase(old.name, glob or "*")
-
-    def end(self, status):
-        attempt = len(self.statuses)
-        if status == "finished" and attempt and self.statuses[-1] != "finished":
-            for name in NAMES:
-                steps = {p.step for p in self.own if (p.name, p.attempt) == (name, attempt)}
-                for old in self.own if len(steps) > 1 else ():
-                    old.gone |= old.name == name and old.step > max(steps)
-        self.statuses.append(status)
-
-    def curve(self, name):
-        own = [p for p in self.own if p.name == name and not p.gone]
-        scores = [p for p in self.attached if p.name == name and not p.gone]
-        for p in scores:
-            if not any(q.step == p.step and (q.job < 0 or q.job > p.job) for q in own + scores):
-                own.append(p)
-        return sorted((p.step, p.value) for p in own)
-
-    def everything(self, name):
-        return [(p.step, p.value) for p in self.own + self.attached if p.name == name]
 
 
 class Follows(bt.Destination):
@@ -90,6 +47,8 @@ logging = st.tuples(st.just("log"), names, stretches | st.lists(steps, max_size=
 actions = st.one_of(
     logging,
     logging.map(tuple),
+    st.tuples(st.just("train"), stretches, st.sets(st.integers(0, 14), max_size=5)),
+    st.tuples(st.just("train"), st.integers(0, 9).map(lambda n: range(n, 12)), st.sets(steps)),
     st.tuples(st.just("end"), st.sampled_from(["killed", "killed", "failed", "finished"])),
     st.tuples(st.just("end"), st.just("finished")),
     st.tuples(st.just("rewind"), steps, st.sampled_from([None, "val/*", "loss"])),
@@ -98,57 +57,110 @@ actions = st.one_of(
 )
 
 
+class Life:
+    """Does each action to a real run and to the model."""
+
+    def __init__(self, folder):
+        self.folder, self.model, self.run, self.shift = folder, Model(), None, 0.0
+        self.values = (float(number * 7919 % 1009) for number in range(1, 1009))
+
+    def opened(self):
+        if self.run is None:
+            self.run = bt.Run(dir=self.folder, resume="always")
+            self.model.start()
+        return self.run
+
+    def log(self, names, steps):
+        run = self.opened()
+        for step in steps:
+            run.log(data := {name: next(self.values) for name in names}, step)
+            self.model.log(data, step)
+
+    def train(self, steps, scored):
+        for step in steps:
+            self.log(["loss"], [step])
+            self.log(["val/acc"], [step] * (step in scored))
+
+    def rewind(self, step, glob):
+        self.opened().rewind(step, glob and [glob])
+        self.model.rewind(step, glob)
+
+    def attach(self, names, steps):
+        with bt.attach(self.folder) as job:
+            for step, name in ((s, n) for s in steps for n in names):
+                job.log(data := {name: next(self.values)}, step)
+                self.model.attach(data, step)
+        self.model.jobs += 1
+
+    def jump(self, seconds):
+        """Only the times can tell an open run's point from one that is attached meanwhile."""
+        self.shift += abs(seconds) if self.run else seconds
+
+    def end(self, status):
+        kill(self.opened()) if status == "killed" else self.opened().close(status)
+        self.model.end(status)
+        self.run = None
+
+
+class Readers:
+    """Those that follow a run as it grows, and must always agree with those that start afresh."""
+
+    def __init__(self, folder):
+        self.folder = read_state(folder).folder
+        self.follower, self.sources, self.held = Follower(self.folder), {}, {}
+        self.curves = Curves(self.folder, 0, self.sources, {})
+
+    def check(self, model):
+        history, state = bt.load(self.folder.path), read_state(self.folder.path)
+        expected = {name: points for name in NAMES if (points := model.curve(name))}
+        assert history.problems == []
+        assert {name: sorted(curve(history, name)) for name in history.names} == expected
+        for name in filter(model.everything, NAMES):
+            assert curve(history, name, all=True) == model.everything(name)
+        statuses = [attempt.status for attempt in history.attempts]
+        assert statuses[: len(model.statuses)] == model.statuses
+        whole = summary_of(*read_columns(state.folder, state.segments))
+        for reader in (self.follower, Follower(state.folder)):
+            summary = reader.summary(state.segments)
+            assert (summary.metrics, summary.steps) == (whole.metrics, whole.steps)
+        assert {name: stats.last for name, stats in whole.metrics.items()} == history.last
+        self.check_changes(state, model, expected)
+        assert self.curves.stats() == whole.metrics
+
+    def check_changes(self, state, model, expected):
+        """Each point that has left lies in a change, and each change has such a point."""
+        self.sources |= sources_of(state.segments + state.folder.attached())
+        changes = self.curves.advance({a: source.size() for a, source in self.sources.items()})
+        streamed = {}
+        for row in self.curves.records():
+            for name, value in zip(row.names, row.values, strict=True):
+                streamed.setdefault(name, []).append((row.step, value))
+        assert {name: sorted(points) for name, points in streamed.items()} == expected
+        for name in NAMES:
+            before, seen = self.held.get(name, ([], []))
+            self.held[name] = now, logged = expected.get(name, []), model.everything(name)
+            left = {step for step, _ in {*before, *set(logged) - set(seen)} - set(now)}
+            named = [change for change in changes if name in change.names]
+            assert all(any(c.low <= step <= c.high for c in named) for step in left)
+            assert all(any(c.low <= step <= c.high for step in left) for c in named)
+
+
 def live(folder, plan):
-    model, run, shift, follower, real_time = Model(), None, [0.0], None, time.time
-    values = (float(number * 7919 % 1009) for number in range(1, 1009))
+    life, readers, real_time = Life(folder), None, time.time
 
     def clock():
-        return real_time() + shift[0]
+        return real_time() + life.shift
 
-    with mock.patch("time.time", clock), mock.patch("burn_telemetry._run.recorder._now", clock):
+    with (
+        mock.patch("time.time", clock),
+        mock.patch("burn_telemetry._run.recorder._now", clock),
+        mock.patch.multiple(step_index, _WINDOW_POINTS=30, _SPAN_BYTES=200),
+    ):
         for action, *what in [("log", [], []), *plan, ("end", "finished")]:
-            if action == "jump":
-                shift[0] += what[0]
-            elif action == "attach":
-                with bt.attach(folder) as job:
-                    for step, name in ((s, n) for s in what[1] for n in what[0]):
-                        job.log({name: (value := next(values))}, step)
-                        model.attached.append(Logged(name, step, value, job=model.jobs))
-                model.jobs += 1
-            else:
-                run = run or bt.Run(dir=folder, resume="always")
-            if action == "log":
-                for step in what[1]:
-                    run.log(data := {name: next(values) for name in what[0]}, step)
-                    for name, value in data.items():
-                        model.log(name, step, value)
-            elif action == "rewind":
-                run.rewind(what[0], what[1] and [what[1]])
-                model.rewind(*what)
-            elif action == "end":
-                kill(run) if what[0] == "killed" else run.close(what[0])
-                model.end(what[0])
-                run = None
-            follower = follower or Follower(read_state(folder).folder)
-            check(folder, model, follower)
-    return model
-
-
-def check(folder, model, follower):
-    history, state = bt.load(folder), read_state(folder)
-    assert history.problems == []
-    assert history.names == sorted(name for name in NAMES if model.curve(name))
-    for name in NAMES:
-        if model.curve(name):
-            assert sorted(curve(history, name)) == model.curve(name)
-        if model.everything(name):
-            assert curve(history, name, all=True) == model.everything(name)
-    assert [attempt.status for attempt in history.attempts][: len(model.statuses)] == model.statuses
-    whole = summary_of(*read_columns(state.folder, state.segments))
-    for reader in (follower, Follower(state.folder)):
-        summary = reader.summary(state.segments)
-        assert (summary.metrics, summary.steps) == (whole.metrics, whole.steps)
-    assert {name: stats.last for name, stats in whole.metrics.items()} == history.last
+            getattr(life, action)(*what)
+            readers = readers or Readers(folder)
+            readers.check(life.model)
+    return life.model
 
 
 def agrees(plan):
