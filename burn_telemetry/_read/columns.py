@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -138,10 +137,6 @@ class Columns:
         for lender in dict.fromkeys(self.borrowed.values()):
             found |= {n: d for n, d in lender.definitions.items() if self.borrowed.get(n) is lender}
         return found | self.facts.definitions().by_name(self.logged_names())
-
-    @property
-    def artifacts(self) -> dict[str, Path]:
-        return self.facts.artifacts()
 
     @property
     def blocks(self) -> list[Block]:

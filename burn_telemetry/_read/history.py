@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from burn_telemetry._journal.blocks import object_array
+from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.alerts import distinct
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.records import Alert, ArtifactUse
@@ -73,8 +74,9 @@ class History:
         self.inputs: list[ArtifactUse] = columns.facts.inputs()
         self.params = columns.params
         self.definitions = columns.definitions
+        ledger = columns.facts.ledger(RunFolder(run.dir), run.rank, stored=_state is not None)
         #: Artifact or alias to its stored file or folder.
-        self.artifacts = {name: Path(realpath(path)) for name, path in columns.artifacts.items()}
+        self.artifacts = {n: Path(realpath(path)) for n, path in ledger.paths(run.rank).items()}
         #: Damage found while reading; everything intact around it is here.
         self.problems = list(problems)
         #: The names that rank 0 never logged, each with the rank whose curve stands for it.

@@ -113,7 +113,7 @@ class _RankFollower:
                     first = (segment.attempt << ATTEMPT_BITS) + reader.scanner.source.size()
                     for part in parts_of(reader, frames, first):
                         columns.add_part(part)
-            problems += columns.facts.problems() + missing_media(folder, self._media)
+            problems += columns.facts.problems(folder) + missing_media(folder, self._media)
         except OSError as error:
             problems.append(could_not_read("a file in journal/", error))
         if failed:

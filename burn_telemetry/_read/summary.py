@@ -221,7 +221,7 @@ def _summary_of_tally(tally: Tally) -> Summary:
         metrics=dict(tally.metrics),
         definitions=facts.definitions().by_name(tally.names()),
         problems=tally.problems()
-        + facts.problems()
+        + facts.problems(tally.folder)
         + missing_media(tally.folder, tally.media_needs),
         params=facts.params(),
         counters=set(tally.counters),
