@@ -80,9 +80,10 @@ class Curves:
         windows, found = self._windows(), []
         for names, low, high in _grouped({n: merged(s) for n, s in suspected.items()}):
             lost = windows.lost(names, low, high, rule, offsets)
-            if lost:
-                last = high if high == LAST_STEP else max(steps[1] for steps in lost.values())
-                found.append(Change(frozenset(lost), min(lost.values())[0], last))
+            if high == LAST_STEP and lost:
+                found.append(Change(frozenset(lost), min(lost.values())[0], high))
+            else:
+                found += _grouped({name: [steps] for name, steps in lost.items()})
         return found
 
     def inherited(self, low: int) -> list[Change]:

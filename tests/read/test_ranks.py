@@ -34,7 +34,7 @@ with bt.Run(dir="run") as run:
 def pipeline():
     ranks = [dict(os.environ, RANK=str(n), LOCAL_RANK=str(n), WORLD_SIZE="3") for n in range(3)]
     stages = [subprocess.Popen([sys.executable, "-c", STAGE], env=env) for env in ranks]
-    assert not any([stage.wait() for stage in stages])
+    assert [stage.wait() for stage in stages] == [0, 0, 0]
     return read_state(Path("run"))
 
 

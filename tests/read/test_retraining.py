@@ -70,8 +70,8 @@ def test_a_restart_from_its_checkpoint_hides_nothing_whatever_it_logs_first(star
     first = [stretch for stretch in start_up if "/" in next(iter(stretch[0]))]
     attempt("killed", *first, training(range(100), {0: 1, 1: 1, 30: 2, 50: 3, 99: 4}))
     attempt("killed", *start_up)
-    attempt("finished", *start_up, training(range(100, 110)))
-    assert (steps_of("loss"), steps_of("acc")) == (list(range(110)), [0, 1, 30, 50, 99])
+    attempt("finished", *start_up, training(range(100, 110), {109: 5}))
+    assert (steps_of("loss"), steps_of("acc")) == (list(range(110)), [0, 1, 30, 50, 99, 109])
 
 
 def test_a_fold_that_is_trained_again_leaves_the_earlier_fold_alone():
