@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from hydra._internal.defaults_list import DefaultsList
 
 Create = Callable[[list[Override]], "DefaultsList"]
+#: Hydra's name for the primary config of an app that has none.
+_NO_CONFIG = "_dummy_empty_config_"
 
 
 def build(create: Create, repo: IConfigRepository, overrides: list[Override]) -> DefaultsList:
@@ -35,7 +38,7 @@ def build(create: Create, repo: IConfigRepository, overrides: list[Override]) ->
     ours.others = [source for source in sources if source is not ours]
     site.defaults()  # so that a wrong file is reported as itself
     try:
-        result = _forgiving(create, repo, overrides)
+        result = _forgiving(functools.partial(_from_any_folder, create), repo, overrides)
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if group != GROUP:
@@ -46,9 +49,11 @@ def build(create: Create, repo: IConfigRepository, overrides: list[Override]) ->
         # The sweep's own config has none of the swept loggers; each job applies these itself.
         kept = (o for o in result.config_overrides if not o.key_or_group.startswith(f"{GROUP}."))
         result.config_overrides = list(kept)
+    _keep_primary(result)
     facts: dict[str, Any] = {
         "choices": _choices(result),
         "elsewhere": layers.mend_packages(result.defaults, repo),
+        "set_by_loggers": layers.top_keys_of_loggers(result.defaults, repo),
     }
     _restore_saved(result, repo, overrides, facts)
     redact = []
@@ -59,6 +64,23 @@ def build(create: Create, repo: IConfigRepository, overrides: list[Override]) ->
     facts["files"] = list(origin.files_of(result.defaults, repo))
     result.config_overrides = Composition(result.config_overrides, facts, redact)
     return result
+
+
+def _from_any_folder(create: Create, overrides: list[Override]) -> DefaultsList:
+    """Hydra looks for an added group beside the primary config, which may be in a subfolder."""
+    try:
+        return create(overrides)
+    except MissingConfigException as error:
+        group = (error.missing_cfg_file or "").rpartition("/")[0]
+        if not group.endswith(f"/{GROUP}"):
+            raise
+    absolute: dict[str, Any] = {"key_or_group": f"/{GROUP}", "package": f"_global_.{GROUP}"}
+    return create(
+        [
+            dataclasses.replace(o, **absolute) if _chooses_logger(o) and o.is_add() else o
+            for o in overrides
+        ]
+    )
 
 
 def _forgiving(create: Create, repo: IConfigRepository, overrides: list[Override]) -> DefaultsList:
@@ -136,6 +158,26 @@ def _unknown(name: str, options: Sequence[str]) -> MissingConfigException:
     )
 
 
+def _keep_primary(result: DefaultsList) -> None:
+    """Hydra drops a primary config whose defaults list has only overrides, once a group is added.
+
+    Adding `logger` alone must not do that.
+    """
+    added = {
+        (default.group or "").lstrip("/") for default in result.overrides.append_group_defaults
+    }
+    if added != {GROUP} or any(default.primary for default in result.defaults):
+        return
+    tree: Any = (result.defaults_tree.children or ())[-1]
+    path, package = tree.node.get_config_path(), tree.node.get_final_package()
+    if path != _NO_CONFIG:
+        from_hydra = [
+            (default.config_path or "").startswith("hydra/") for default in result.defaults
+        ]
+        own = ResultDefault(config_path=path, package=package, is_self=True, primary=True)
+        result.defaults.insert(len(from_hydra) - from_hydra[::-1].index(True), own)
+
+
 def _choices(result: DefaultsList) -> dict[str, Any]:
     """The option chosen in each of the app's groups."""
     choices = {k: v for k, v in result.overrides.known_choices.items() if not k.startswith("hydra")}
@@ -166,8 +208,9 @@ def _restore_saved(
     is_saved = job is not None or is_our_telemetry(targets.get(config, "telemetry"))
     if is_saved and any(_chooses_logger(o) and not o.is_add() for o in overrides):
         for _, node in targets.find(config).found.values():
-            parent: Any = node._get_parent()
-            if isinstance(parent, DictConfig):
+            if isinstance(node, DictConfig) and isinstance(
+                parent := node._get_parent(), DictConfig
+            ):
                 del parent[node._key()]
 
 

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
 _PORTABLE = ("_name", "_cwd", "_output_dir", "_digests", "_overrides", "started")
 
-_running: HydraJob | None = None
+#: The job that Hydra is running in this process, and the config that its function was given.
+_running: tuple[HydraJob, DictConfig] | None = None
 
 
 def sweep_notes(config: DictConfig) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def job_of(config: DictConfig, *, starting: bool = False) -> HydraJob:
     job = notes(config).get("job")
     if not isinstance(job, HydraJob):
         if _running is not None:
-            return _running
+            return _running[0]
         job = notes(config)["job"] = _find(config, job)
     if starting and job.started and job.output_dir() is None:
         job = notes(config)["job"] = HydraJob(job.config)
@@ -86,12 +87,16 @@ def _find(config: DictConfig, pickled: Any) -> HydraJob:
 def running(job: HydraJob, config: DictConfig) -> Iterator[None]:
     """While Hydra runs `job` with `config`, any config in this process belongs to that job."""
     global _running
-    outer, _running = _running, job
+    outer, _running = _running, (job, config)
     try:
         yield
     finally:
         _running = outer
         notes(config).pop("job", None)  # a sweep keeps `config`, and need not keep all of `job`
+
+
+def running_config() -> DictConfig | None:
+    return _running[1] if _running else None
 
 
 class HydraJob:

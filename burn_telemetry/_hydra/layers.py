@@ -64,6 +64,17 @@ def mend_packages(defaults: list[ResultDefault], repo: IConfigRepository) -> dic
     return elsewhere
 
 
+def top_keys_of_loggers(defaults: list[ResultDefault], repo: IConfigRepository) -> list[str]:
+    """The keys that options of `logger` with a global package set at the top of the config."""
+    keys = []
+    for default in defaults:
+        path = default.config_path or ""
+        loaded = repo.load_config(path) if path.startswith(f"{GROUP}/") else None
+        if loaded and not default.package and isinstance(loaded.config, DictConfig):
+            keys += [str(key) for key in loaded.config]
+    return keys
+
+
 def is_ours(default: ResultDefault, repo: IConfigRepository) -> bool:
     loaded = repo.load_config(default.config_path or "")
     return loaded is not None and loaded.provider == PROVIDER

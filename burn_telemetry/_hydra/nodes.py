@@ -76,6 +76,8 @@ def check(config: DictConfig, *, sdks: bool = True) -> targets.Targets:
         chosen = targets.find(config)
     for key, (make, node) in chosen.found.items():
         where = f"logger.{key}"
+        if isinstance(node, Destination):
+            continue
         if isinstance(make, type) and issubclass(make, Destination):
             keys = arguments.keys_for(where, make, node, site.for_class(make))
             arguments.check(where, make, node, keys)
@@ -120,7 +122,9 @@ def lost_choices(config: DictConfig, overrides: Sequence[str]) -> Iterator[str]:
             )
 
 
-def _make(where: str, make: object, node: DictConfig) -> Destination | None:
+def _make(where: str, make: object, node: DictConfig | Destination) -> Destination | None:
+    if isinstance(node, Destination):
+        return node
     if isinstance(make, type):
         defaults = site.for_class(make)
         made = arguments.make(

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import setup_globals
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import AnyNode, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra import nodes, origin, pinning, reading, resolver, site, targets
-from burn_telemetry._hydra.job import HydraJob, job_of
+from burn_telemetry._hydra.job import HydraJob, job_of, running_config
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.schema import HydraTelemetry
 from burn_telemetry._model.errors import ConfigError
@@ -33,20 +35,45 @@ from burn_telemetry._run.run import Run
 
 _NODES = ("logger", "telemetry")
 
+Adjust = Callable[
+    [HydraTelemetry, dict[str, Destination], bool], tuple[HydraTelemetry, dict[str, Destination]]
+]
 
-def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
+
+def start(cfg: Any) -> Run:
     """Opens a run with the destinations in `cfg.logger` and the options in `cfg.telemetry`.
 
     Either node may be absent. All of `cfg` is stored with the run, resolved and without its
     secrets. Under `hydra.main` the run is closed when the job ends, with or without `with`.
+
+    Args:
+        cfg: The config, or what it was instantiated or converted to: a mapping, a namespace, or
+            an instance of a dataclass or of an attrs or pydantic class.
     """
+    return start_adjusted(cfg, lambda settings, destinations, _: (settings, destinations))
+
+
+def job_config() -> DictConfig | None:
+    """The running job's config; an empty one if we did not see the job start; None outside one."""
+    if (config := running_config()) is not None:
+        return config
+    in_job = HydraConfig.initialized() and OmegaConf.select(HydraConfig.get(), "runtime.output_dir")  # type: ignore[arg-type]
+    return DictConfig({}) if in_job else None
+
+
+def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
+    """As `start`. `adjust` also learns whether the config has a `logger` group."""
     resolver.register()
     config = _as_config(cfg)
     with reading.undisturbed(config):
         pinning.unpin(config, notes(config).get("pinned", ()))
         job = job_of(config, starting=True)
-        if config is not cfg and dataclasses.is_dataclass(cfg):
+        if not isinstance(cfg, Mapping):
             _inherit(config, job.config)
+        if not composition_of(config):  # `instantiate` and `to_container` leave our notes behind
+            notes(config)["composed"] = {
+                "elsewhere": composition_of(job.config).get("elsewhere", {})
+            }
         was_checked = job.progress is not None and nodes.has_our_telemetry(job.config)
         nodes.add_telemetry(config, used=True)
         resolver.pin_names(config, job)
@@ -54,6 +81,7 @@ def start(cfg: DictConfig | Mapping[str, Any]) -> Run:
         with _hydra_values(config, job, settings):
             destinations = nodes.destinations_of(config)
         _say_what_is_not_opened(config, job, settings, was_checked)
+    settings, destinations = adjust(settings, destinations, nodes.has_logger_group(config))
     run = _open(job, config, settings, destinations)
     if job.progress is not None and not settings.attach:
         job.progress.add(run)
@@ -96,25 +124,52 @@ def _open(
 def _as_config(cfg: Any) -> DictConfig:
     if isinstance(cfg, DictConfig):
         return cfg
-    if isinstance(cfg, Mapping):
-        given: Any = dict(cfg)
-    elif dataclasses.is_dataclass(cfg):
-        # `OmegaConf.to_object` sets the keys that the class lacks as plain attributes.
-        names = [*(field.name for field in dataclasses.fields(cfg)), *_NODES]
-        given = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
-    else:
+    given = _members(cfg)
+    if given is None:
         raise TypeError(
             f"bt.start takes a config, not {type(cfg).__name__}. Without one, use bt.Run([...])."
         )
     try:
-        config: DictConfig = OmegaConf.create(given, flags={"allow_objects": True})
-    except OmegaConfBaseException as error:
+        config: DictConfig = OmegaConf.create(_as_nodes(given), flags={"allow_objects": True})
+    except (OmegaConfBaseException, RecursionError) as error:
         raise ConfigError(f"bt.start cannot read this config: {error}") from None
     return config
 
 
+def _members(value: Any) -> dict[Any, Any] | None:
+    """The keys and values of whatever a config may have been converted to; None for the rest."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, argparse.Namespace | SimpleNamespace):
+        return dict(vars(value))
+    if isinstance(value, type):
+        return None
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    elif hasattr(type(value), "__attrs_attrs__"):
+        names = [field.name for field in value.__attrs_attrs__]
+    elif hasattr(type(value), "model_dump"):  # pydantic
+        return dict(value)
+    else:
+        return None
+    # `OmegaConf.to_object` sets the keys that the class lacks as plain attributes.
+    return {name: getattr(value, name) for name in (*names, *_NODES) if hasattr(value, name)}
+
+
+def _as_nodes(value: Any) -> Any:
+    """Keeps OmegaConf from checking the types of the app's classes, and from copying ours."""
+    if isinstance(value, Destination):
+        return AnyNode(value, flags={"allow_objects": True})
+    if OmegaConf.is_config(value):
+        return value
+    if type(value) in (list, tuple):
+        return [_as_nodes(item) for item in value]
+    members = _members(value)
+    return value if members is None else {key: _as_nodes(item) for key, item in members.items()}
+
+
 def _inherit(config: DictConfig, whole: DictConfig) -> None:
-    """A dataclass that has no field for our nodes gets those of the job that it was made in."""
+    """An object that has no field for our nodes gets those of the job that it was made in."""
     lacking = [key for key in _NODES if key not in config.keys()]  # noqa: SIM118 (`in` resolves)
     if lacking and whole is not config:
         values = reading.resolved(whole)

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from omegaconf import DictConfig, ListConfig, Node
+from omegaconf import DictConfig, ListConfig, Node, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from burn_telemetry._destinations import BUILT_IN
@@ -17,18 +17,32 @@ from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra.arguments import nearest
 from burn_telemetry._hydra.catalog import locate
 from burn_telemetry._hydra.notes import composition_of
+from burn_telemetry._hydra.schema import HydraTelemetry
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option_types
+from burn_telemetry._model.records import Level
 
 _APPS_RESOLVER = re.compile(r"\$\{\s*(?!oc\.)[\w.-]+\s*:")
 #: Options of ours that an app's own `logger` mapping is likely to have too.
-_COMMON_KEYS = ("level", "dir", "path", "format")
+_COMMON_KEYS: tuple[str, ...] = (
+    "level",
+    "dir",
+    "path",
+    "format",
+    "project",
+    "name",
+    "id",
+    "tags",
+    "resume",
+)
+_COMMON_KEYS += ("metrics", "objective", "save_code", "strict")
 
 
 class Target(NamedTuple):
     #: A subclass of `Destination`, or a function that returns one.
     make: Callable[..., Any]
-    node: DictConfig
+    #: Its options. In a config that was instantiated, it may be the destination itself.
+    node: DictConfig | Destination
 
 
 class Targets(NamedTuple):
@@ -56,6 +70,7 @@ def find(config: DictConfig) -> Targets:
             node = get(node, part)
         if not any(node is target.node for target in targets.found.values()):
             _add(targets, package if option in targets.found else option, node)
+    _refuse_misplaced(config, targets)
     return targets
 
 
@@ -81,6 +96,11 @@ def _children(parent: Any) -> Iterator[tuple[Any, Any]]:
 
 def _add(targets: Targets, key: str | int | None, node: Any) -> bool:
     """Returns whether `node` makes a destination."""
+    # `instantiate` leaves a destination as it is, or on Hydra 1.3 makes a typed node of it again.
+    made: Any = OmegaConf.get_type(node) if isinstance(node, DictConfig) else type(node)
+    if is_destination_class(made):
+        targets.found[_name(key, made)] = Target(made, node)
+        return True
     target = get(node, "_target_") if isinstance(node, DictConfig) else None
     if target is None:
         return False
@@ -94,8 +114,7 @@ def _add(targets: Targets, key: str | int | None, node: Any) -> bool:
         targets.unimportable.append(targets.doubts[where])
         return False
     if is_destination_class(make) or _returns_destination(make):
-        name = key if isinstance(key, str) else f"{make.__name__.lower()}{key or ''}"
-        targets.found[name] = Target(make, node)
+        targets.found[_name(key, make)] = Target(make, node)
         return True
     if inspect.isroutine(make) and _return_annotation(make) in (
         inspect.Signature.empty,
@@ -107,6 +126,10 @@ def _add(targets: Targets, key: str | int | None, node: Any) -> bool:
             "`-> bt.Destination`."
         )
     return False
+
+
+def _name(key: str | int | None, make: Callable[..., Any]) -> str:
+    return key if isinstance(key, str) else f"{make.__name__.lower()}{key or ''}"
 
 
 def is_destination_class(thing: Any) -> bool:
@@ -159,16 +182,14 @@ def _class_names(cls: type) -> Iterator[str]:
 
 
 def _look_at_strays(children: dict[Any, Any], targets: Targets) -> None:
-    """A key beside the destinations is the app's own, unless it was clearly meant for one."""
-    classes = {key: t.make for key, t in targets.found.items() if isinstance(t.make, type)}
-    options = {option: key for key, cls in classes.items() for option in option_types(cls)}
-    misplaced, has_own_keys = [], False
+    """A key beside the destinations is the app's own, unless it was clearly meant for us."""
+    homes = _homes(targets)
+    strays = {}
     for key, node in children.items():
         if key in targets.found or not isinstance(key, str) or node is None:
             continue
-        if not isinstance(node, DictConfig) or key in options:
-            has_own_keys |= key not in options
-            misplaced += [key] if key in options and key not in _COMMON_KEYS else []
+        if not isinstance(node, DictConfig) or key in homes:
+            strays[key] = node
         elif "_target_" in node:
             continue
         elif key in BUILT_IN:
@@ -182,6 +203,49 @@ def _look_at_strays(children: dict[Any, Any], targets: Targets) -> None:
             )
         elif near := nearest(key, targets.found, 0.75):
             raise ConfigError(f"logger.{key} has no _target_. Did you mean logger.{near}?")
-    if misplaced and not has_own_keys:
-        key = misplaced[0]
-        raise ConfigError(f"logger.{key} is not an option: write logger.{options[key]}.{key}")
+    has_own_keys = not strays.keys() <= homes.keys()
+    for key in strays:
+        if key not in homes:
+            continue
+        message = _misplaced(f"logger.{key}", homes[key])
+        if _is_only_ours(key, strays[key]) or not (has_own_keys or key in _COMMON_KEYS):
+            raise ConfigError(message)
+        if not has_own_keys and key != "level":
+            targets.doubts[f"logger.{key}"] = message
+
+
+def _refuse_misplaced(config: DictConfig, targets: Targets) -> None:
+    """Options of ours under `telemetry`, or at the top of a logger file with a global package."""
+    homes = _homes(targets)
+    telemetry = get(config, "telemetry")
+    at_top = composition_of(config).get("set_by_loggers", ())
+    for key, home in homes.items():
+        places = [(key, config)] if key in at_top else []
+        if not home.startswith("telemetry."):
+            places.append((f"telemetry.{key}", telemetry))
+        for where, parent in places:
+            if _is_only_ours(key, get(parent, key)):
+                raise ConfigError(_misplaced(where, home))
+
+
+def _homes(targets: Targets) -> dict[str, str]:
+    """The full key of each option of `telemetry` and of the chosen destinations, by its name."""
+    homes = {name: f"telemetry.{name}" for name in option_types(HydraTelemetry) if targets.found}
+    for key, target in targets.found.items():
+        if isinstance(target.make, type):
+            homes |= {name: f"logger.{key}.{name}" for name in option_types(target.make)}
+    return homes
+
+
+def _is_only_ours(key: str, value: Any) -> bool:
+    """Whether an app is unlikely to have such a setting of its own, as it has `level: INFO`."""
+    if key == "level":
+        return str(value).strip().upper() in Level.__members__
+    return key in ("include", "exclude", "redact") and value is not None
+
+
+def _misplaced(where: str, home: str) -> str:
+    message = f"{where} is not an option: write {home}"
+    if home.startswith("telemetry."):
+        message += ". A file in conf/logger needs `# @package _global_` as its first line for that"
+    return message

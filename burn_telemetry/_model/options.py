@@ -16,6 +16,8 @@ from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.records import Level
 
 T = TypeVar("T")
+#: A comma within a glob's brackets, or within an interpolation, separates nothing.
+_LIST_ITEM = re.compile(r"(?:\[[^][]*\]|\$\{[^{}]*\}|[^,;\n])+")
 
 
 def option(default: T, doc: str) -> T:
@@ -73,13 +75,20 @@ def clean_option(label: str, value: Any, hint: Any) -> Any:
                 return choice
         raise ConfigError(f"{label} cannot be {value!r}: use one of {', '.join(map(str, args))}")
     if origin is Sequence and args == (str,):
-        items = (value,) if isinstance(value, str) else value or ()
+        items = as_list(value) if isinstance(value, str) else value or ()
         _expect(label, items, Sequence, "a list of strings")
         return tuple(clean_option(label, item, str) for item in items)
     if origin is Mapping:
         _expect(label, value, Mapping, "a mapping")
         return {str(k): clean_option(f"{label}.{k}", v, args[1]) for k, v in value.items()}
     return _plain(label, value, hint)
+
+
+def as_list(value: Any) -> list[str]:
+    """A list of strings, which may be typed as `a, b`. The items of a real list stay whole."""
+    if isinstance(value, str) and "://" not in value:  # a URL may have commas of its own
+        return [item.strip() for item in _LIST_ITEM.findall(value) if item.strip()]
+    return [str(item) for item in (value if isinstance(value, list | tuple) else [value]) if item]
 
 
 def _plain(label: str, value: Any, hint: Any) -> Any:
