@@ -32,6 +32,7 @@ COMMANDS = {
     "sync": "deliver what destinations have not yet taken, or send stored runs to new ones",
     "watch": "notice killed and stalled runs from outside their jobs, alert, and deliver",
     "verify": "read every journal, artifact and destination's file, and list the damage",
+    "clean": "show what takes the room, and remove artifacts, outputs or whole runs",
     "check": "try a logging config before a launch",
     "schema": "print a JSON Schema for an editor's completion and checks",
 }

@@ -16,6 +16,7 @@ from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._hydra import arguments, catalog, schema
 from burn_telemetry._hydra.reading import peek, unresolved
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import as_list
 from burn_telemetry._model.site_files import VARIABLE as VARIABLE
 from burn_telemetry._model.site_files import mapping, read_site_files, reason, sections
 
@@ -68,7 +69,7 @@ def for_class(cls: type) -> dict[str, Any]:
 
 def as_globs(value: Any) -> list[str]:
     """`telemetry.redact`, which may be one glob or several."""
-    return [str(glob) for glob in (value if isinstance(value, list | tuple) else [value]) if glob]
+    return as_list(value)
 
 
 def redactor_for(config: DictConfig) -> Redactor:

@@ -69,7 +69,7 @@ class Telemetry:
     )
     keep_artifacts: Mapping[str, int] = option(
         {},
-        "How many of the latest artifacts to keep, by glob on their names. One that an alias "
+        "How many of the latest checkpoints to keep, by glob on their names. One that an alias "
         "names is never removed.",
     )
     save_code: Literal["changes", "all", "none"] = option(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.options import as_list
 
 VARIABLE = "BURN_TELEMETRY_DEFAULTS"
 
@@ -37,7 +38,7 @@ def site_rules() -> list[str]:
             given = sections(yaml.safe_load(data))["telemetry"].get("redact") or []
         except (ConfigError, yaml.YAMLError) as error:
             raise ConfigError(f"{path}, a file in {VARIABLE}: {reason(error)}") from None
-        rules += map(str, given if isinstance(given, list) else [given])
+        rules += as_list(given)
     return rules
 
 

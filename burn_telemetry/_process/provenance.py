@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from burn_telemetry._process.git import git_state
-from burn_telemetry._process.gpus import device as device
 from burn_telemetry._process.gpus import gpu_names
 
 _VARIABLES = (

@@ -209,7 +209,7 @@ def test_a_models_tokens_are_logged_as_they_are():
     ],
 )
 def test_a_rule_holds_in_text(text):
-    assert Redactor(["mrn, patient_id"]).text(text) == re.sub("P?17", "***", text)
+    assert Redactor(["mrn", "patient_id"]).text(text) == re.sub("P?17", "***", text)
 
 
 def test_the_rules_of_a_site_hold_without_hydra_and_for_numbers(monkeypatch):

@@ -55,7 +55,7 @@ class Redactor:
     """Hides values by their key, and from then on wherever those values turn up in text."""
 
     def __init__(self, globs: Iterable[str] = ()) -> None:
-        self._globs = tuple(part.strip().lower() for glob in globs for part in glob.split(","))
+        self._globs = tuple(glob.lower() for glob in globs)
         # Replaced, never changed, as other threads may be reading it.
         self._known: frozenset[str] = frozenset()
         self._inherited = Fingerprints()
