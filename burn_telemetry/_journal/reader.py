@@ -1,197 +1,135 @@
-"""Decoding the frames of one journal into records."""
+"""Reading one journal: as parts with blocks of columns, or as a series of records."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from burn_telemetry._journal import frames
+from burn_telemetry._journal.blocks import ATTEMPT_BITS, GOING_BACK, Array, Part
+from burn_telemetry._journal.declarations import Declarations
 from burn_telemetry._journal.events import parse_event
 from burn_telemetry._journal.frames import (
     CHECKSUM,
-    CLOCKS,
     EVENT,
     KIND_AT,
-    LOOSE_CELL,
     LOOSE_HEAD,
     LOOSE_ROW,
-    NAME_ID,
+    MALFORMED,
     NAMES,
     ROW,
-    ROW_PREFIX,
     SHAPE,
-    Shape,
     json_payload,
-    name_id,
-    parse_names,
 )
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._journal.scan import JournalSource, Scanner
-from burn_telemetry._model.records import Entry, Level, Scalars, ScalarTable, SideScalars
+from burn_telemetry._journal.rows import Numbers
+from burn_telemetry._journal.scan import Frames, JournalSource, Scanner
 
-# A row of format 1 names one of this many latest shapes.
-_SHAPE_WINDOW = 1024
-_SHORTEST_TABLE = 32
-_SIDE_KINDS = (Scalars, SideScalars)
-_prefix = itemgetter(slice(ROW_PREFIX))
+# A chunk is small enough for the processor's cache, unless that would leave it few rows.
+_CHUNK, _LARGEST_CHUNK, _ROWS = 1 << 20, 8 << 20, 2000
 
 
 class Reader:
-    """Decodes the frames of a journal from `offset` on. What it cannot decode is in `problems`."""
+    """Decodes the frames of a journal from `offset` on. What it cannot decode is in `problems`.
+
+    Anything that reads may raise `OSError`.
+    """
 
     def __init__(self, folder: RunFolder, source: JournalSource, offset: int = 0) -> None:
         self.scanner = Scanner(source, offset)
+        self.declarations = Declarations(source)
         self.unreadable = 0
         self._folder = folder
-        self._shapes: dict[bytes, Shape] = {}
-        self._searched: set[bytes] = set()
-        self._names: dict[bytes, str] = {}
-        self._likely_names: Iterable[str] = ()
-        self._names_searched_at = 0
 
-    def entries(self, frames: list[bytes], *, tables: bool = False) -> list[Any]:
-        """The records of every kind. Raises `OSError` if a declaration cannot be looked up.
+    def parts(self, attempt: int, end: int | None = None) -> Iterator[Part]:
+        """Reads on to `end`, or to the journal's present end."""
+        return chain.from_iterable(self.chunks(attempt, end))
 
-        Rows may come joined. With `tables`, many of one shape are a `ScalarTable` if they can be.
+    def chunks(self, attempt: int, end: int | None = None) -> Iterator[list[Part]]:
+        """As `parts`, in lists that each bring the parts up to the scanner's offset."""
+        scanner, chunk = self.scanner, _CHUNK
+        end = scanner.source.size() if end is None else end
+        while scanner.offset < end:
+            frames = scanner.scan(most_bytes=min(chunk, end - scanner.offset))
+            if frames is None:
+                return
+            chunk = min(max(_CHUNK, _ROWS * frames.end // len(frames.sizes)), _LARGEST_CHUNK)
+            offset = scanner.offset - frames.end
+            if offset < end:  # the search for the end of some damage may go beyond it
+                yield self.parts_of(frames, (attempt << ATTEMPT_BITS) + offset)
+
+    def parts_of(self, frames: Frames, first_order: int) -> list[Part]:
+        """One part, and another after each record that takes points back."""
+        is_row, events = self.split(frames)
+        parts, first_event, first_frame = [], 0, 0
+        turns = [i for i, (_, record) in enumerate(events) if isinstance(record, GOING_BACK)]
+        for end_event, end_frame in [*((i + 1, events[i][0]) for i in turns), (None, None)]:
+            rows = frames.at(first_frame + np.flatnonzero(is_row[first_frame:end_frame]))
+            numbers = self.numbers(rows, first_order)
+            ordered = [
+                (first_order + frames.starts.item(place), record)
+                for place, record in events[first_event:end_event]
+            ]
+            parts.append(Part(first_order >> ATTEMPT_BITS, numbers and numbers.block(), ordered))
+            first_event, first_frame = end_event or 0, end_frame or 0
+        return parts
+
+    def entries(self, pieces: Sequence[bytes], *, tables: bool = False) -> list[Any]:
+        """The records of every kind in what `Scanner.read` gave.
+
+        With `tables`, many rows of one shape are a `ScalarTable` if they can be.
         """
-        self.forget_old_shapes()
-        records: list[Entry] = []
-        new = tuple.__new__
-        for prefix, group in groupby(frames, _prefix):
-            shape = self._shapes.get(prefix) or self.find_shape(prefix)
-            if shape is None:
-                records.extend(filter(None, map(self.decode, group)))
-                continue
-            rows = b"".join(group)
-            if tables and (table := _table(shape, rows)):
-                records.append(table)
-                continue
-            kind = _SIDE_KINDS[shape.side]
-            level, names, counters = shape.level, shape.names, shape.counters
-            end = 4 + len(names)
-            for row in shape.frames.iter_unpack(rows):
-                clocks = dict(zip(counters, row[end:], strict=True)) if counters else {}
-                fields = (row[1], row[2], row[3], level, clocks, names, row[4:end])
-                records.append(new(kind, fields))
-        return records
+        frames = Frames.of(pieces)
+        is_row, events = self.split(frames)
+        found = dict(events)
+        numbers = self.numbers(frames.at(is_row))
+        if numbers is not None:
+            row_places = np.flatnonzero(is_row)[numbers.places]
+            for places, records in numbers.records(row_places, tables=tables):
+                if len(places) == len(is_row):
+                    return records
+                found.update(zip(places, records, strict=True))
+        return [found[place] for place in sorted(found)]
 
-    def events(self, frames: list[bytes]) -> Iterator[Any]:
-        """The records that are not rows."""
-        self.forget_old_shapes()
-        return filter(None, (self.decode(f) for f in frames if f[KIND_AT] not in (ROW, LOOSE_ROW)))
+    def events(self, pieces: Sequence[bytes]) -> list[Any]:
+        """As `entries`, without the rows."""
+        return [record for _, record in self.split(Frames.of(pieces))[1]]
+
+    def split(self, frames: Frames) -> tuple[Array, list[tuple[int, Any]]]:
+        """Which frames are rows, and the records in the others, each with its frame's place."""
+        self.declarations.forget_old_shapes()
+        kinds, has_room = frames.kinds, frames.sizes >= LOOSE_HEAD.size + CHECKSUM.size
+        is_row = ((kinds == ROW) | (kinds == LOOSE_ROW)) & has_room
+        others = np.flatnonzero(~is_row)
+        decoded = zip(others.tolist(), map(self.decode, frames.at(others).each()), strict=True)
+        return is_row, [pair for pair in decoded if pair[1] is not None]
+
+    def numbers(self, rows: Frames, first_order: int = 0) -> Numbers | None:
+        if not len(rows.starts):
+            return None
+        numbers = Numbers(self.declarations, rows, first_order)
+        self.unreadable += len(rows.starts) - len(numbers.places)
+        return numbers if len(numbers.places) else None
+
+    def decode(self, frame: bytes) -> Any:
+        """The record in a frame that is not a row, if it holds one."""
+        kind = frame[KIND_AT]
+        try:
+            if kind == EVENT:
+                return parse_event(json_payload(frame), self._folder)
+            if kind in (SHAPE, NAMES):
+                self.declarations.add(frame)
+            elif kind in (ROW, LOOSE_ROW):
+                self.unreadable += 1
+        except MALFORMED:
+            self.unreadable += 1
+        return None
 
     def problems(self, label: str) -> list[str]:
         scanner = self.scanner
         return damage(label, scanner.damaged, scanner.damaged_tail(), self.unreadable)
-
-    def decode(self, frame: bytes) -> Any:
-        """The record in a frame that is not a row of a known shape, if it holds one."""
-        kind = frame[KIND_AT]
-        try:
-            if kind == LOOSE_ROW:
-                return self._loose_row(frame)
-            if kind == EVENT:
-                return parse_event(json_payload(frame), self._folder)
-            if kind == SHAPE:
-                shape = Shape.parse(frame)
-                self._shapes[shape.prefix] = shape
-            elif kind == NAMES:
-                self._names.update((name_id(name), name) for name in parse_names(frame))
-            elif kind == ROW:
-                self.unreadable += 1
-        except frames.MALFORMED:
-            self.unreadable += 1
-        return None
-
-    def find_shape(self, prefix: bytes) -> Shape | None:
-        """If need be it looks all over the journal: the declaration is earlier, or damaged."""
-        if prefix[KIND_AT] == ROW and prefix not in self._shapes and prefix not in self._searched:
-            wanted = int.from_bytes(prefix[KIND_AT + 1 :], "little")
-            for frame in self.scanner.source.declarations():
-                try:
-                    shape = Shape.parse(frame) if frame[KIND_AT] == SHAPE else None
-                except frames.MALFORMED:
-                    continue
-                has_room = len(self._shapes) < _SHAPE_WINDOW
-                if shape and (has_room or abs(shape.number - wanted) < _SHAPE_WINDOW):
-                    self._shapes[shape.prefix] = shape
-                if shape and shape.prefix == prefix and has_room:
-                    break
-            if prefix not in self._shapes:
-                self._searched.add(prefix)
-        return self._shapes.get(prefix)
-
-    def find_name(self, identifier: bytes) -> str | None:
-        source = self.scanner.source
-        if identifier not in self._names:
-            self._names.update((name_id(name), name) for name in self._likely_names)
-            self._likely_names = ()
-        # Searching again only once the journal has doubled keeps the work linear.
-        if identifier not in self._names and (size := source.size()) > 2 * self._names_searched_at:
-            for frame in source.declarations():
-                if frame[KIND_AT] == NAMES:
-                    self.decode(frame)
-            self._names_searched_at = size
-        return self._names.get(identifier)
-
-    def forget_old_shapes(self) -> None:
-        """A journal of format 1 may have a shape for each row."""
-        if len(self._shapes) > 4 * _SHAPE_WINDOW:
-            self._shapes = dict(list(self._shapes.items())[-2 * _SHAPE_WINDOW :])
-
-    def shapes(self) -> list[Shape]:
-        return list(self._shapes.values())[-_SHAPE_WINDOW:]
-
-    def expect(self, shapes: Iterable[Shape], names: Iterable[str]) -> None:
-        """Spares a reader that starts in the middle the search for these declarations."""
-        self._shapes.update((shape.prefix, shape) for shape in shapes)
-        self._likely_names = names
-
-    def _loose_row(self, frame: bytes) -> Scalars:
-        *_, level, side, counters, step, epoch, time = LOOSE_HEAD.unpack_from(frame)
-        count, odd = divmod(len(frame) - LOOSE_HEAD.size - CHECKSUM.size, LOOSE_CELL)
-        types_at = len(frame) - CHECKSUM.size - count
-        types = frame[types_at : -CHECKSUM.size]
-        if odd or counters >= count or types.strip(b"dqQ"):
-            raise ValueError("the row's size and types do not match")
-        values = struct.unpack_from(b"<" + types, frame, LOOSE_HEAD.size)
-        ids = struct.unpack_from(f"{NAME_ID}s" * count, frame, types_at - NAME_ID * count)
-        try:
-            names = tuple(map(self._names.__getitem__, ids))
-        except KeyError:
-            for identifier in ids:
-                self.find_name(identifier)
-            names = tuple(map(self._names.__getitem__, ids))
-        end = count - counters
-        clocks = dict(zip(names[end:], values[end:], strict=True)) if counters else {}
-        return _SIDE_KINDS[side](step, epoch, time, Level(level), clocks, names[:end], values[:end])
-
-
-def _table(shape: Shape, data: bytes) -> ScalarTable | None:
-    count = len(data) // (size := shape.frame_size)
-    if count < _SHORTEST_TABLE or shape.side or "Q" in shape.types:
-        return None
-    steps, epochs, times = (
-        np.ndarray(count, dtype, data, ROW_PREFIX + at, size) for dtype, at in CLOCKS
-    )
-    width = len(shape.names)
-    cells = np.ndarray((count, len(shape.types)), "<f8", data, LOOSE_HEAD.size, (size, 8))
-    values = cells[:, :width].astype(np.float64)
-    if whole := [index for index, code in enumerate(shape.types[:width]) if code == "q"]:
-        values[:, whole] = cells.view("<i8")[:, whole]
-        if np.abs(values[:, whole]).max() >= 2.0**53:
-            return None
-    clocks = steps.astype(np.int64), epochs.astype(np.int64), times.astype(np.float64)
-    counters = {
-        name: cells[:, at].view(f"<{shape.types[at]}").copy()
-        for at, name in enumerate(shape.counters, width)
-    }
-    return ScalarTable(*clocks, shape.level, counters, shape.names, values)
 
 
 def damage(

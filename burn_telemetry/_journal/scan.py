@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
 import numpy as np
@@ -20,14 +20,11 @@ from burn_telemetry._journal.frames import (
     NAMES,
     NEUTRAL,
     ROW,
-    ROW_PREFIX,
     SHAPE,
     SMALLEST_FRAME,
 )
 
 _CHUNK = 1 << 20
-# After so many rows of one size, up to so many more are checked at once.
-_STREAK, _LONGEST_JOIN = 16, 2048
 
 
 class JournalSource(Protocol):
@@ -60,8 +57,12 @@ class FileSource:
 
 
 def declarations_in(source: JournalSource) -> Iterator[bytes]:
-    for frames in Scanner(source):
-        yield from (frame for frame in frames if frame[KIND_AT] in (SHAPE, NAMES))
+    scanner, end = Scanner(source), source.size()
+    # Most declarations are near the start, and whoever asks may stop at the one that it needs.
+    most_bytes = _CHUNK >> 4
+    while scanner.offset < end and (frames := scanner.scan(most_bytes=most_bytes)):
+        yield from frames.at((frames.kinds == SHAPE) | (frames.kinds == NAMES)).each()
+        most_bytes = _CHUNK
 
 
 def unaligned(data: bytes | bytearray, dtype: str) -> NDArray[Any]:
@@ -76,17 +77,82 @@ def are_intact(data: bytes, ends: NDArray[Any]) -> bool:
     return crc32(copy) == 0
 
 
-def _rows_like(row: bytes, data: bytes, start: int, count: int) -> bytes:
-    """Up to `count` rows from `start` on with the shape of `row`; none unless all are intact."""
-    size = len(row)
-    if size < ROW_PREFIX + CHECKSUM.size or count < 1:
-        return b""
-    for at in reversed(range(ROW_PREFIX)):  # the shape's id is the likeliest to differ
-        column, byte = data[start + at : start + count * size : size], row[at : at + 1]
-        if column != byte * count and not (count := count - len(column.lstrip(byte))):
-            return b""
-    rows = data[start : start + count * size]
-    return rows if are_intact(rows, np.arange(1, count + 1) * size) else b""
+class Frames(NamedTuple):
+    """Intact frames in `data`."""
+
+    data: bytes
+    starts: NDArray[Any]
+    sizes: NDArray[Any]
+
+    @classmethod
+    def of(cls, pieces: Sequence[bytes]) -> Frames:
+        """From what `Scanner.read` gave: each piece is a frame, or several of one size."""
+        data, lengths = b"".join(pieces), np.fromiter(map(len, pieces), np.int64, len(pieces))
+        sizes = unaligned(data, "<u4")[np.cumsum(lengths) - lengths + len(MAGIC)].astype(np.int64)
+        sizes = sizes.repeat(lengths // sizes)
+        return cls(data, np.cumsum(sizes) - sizes, sizes)
+
+    @property
+    def kinds(self) -> NDArray[Any]:
+        return self.read("u1", self.starts + KIND_AT)
+
+    @property
+    def end(self) -> int:
+        return int(self.starts[-1] + self.sizes[-1])
+
+    def at(self, places: NDArray[Any] | slice) -> Frames:
+        return Frames(self.data, self.starts[places], self.sizes[places])
+
+    def each(self) -> list[bytes]:
+        data, ends = self.data, (self.starts + self.sizes).tolist()
+        return [data[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
+
+    def marks(self) -> NDArray[Any]:
+        """For rows, a number that is the same for those of one shape: their size and its id."""
+        marks: NDArray[Any] = self.sizes << 32 | self.read("<u4", self.starts + KIND_AT + 1)
+        return marks
+
+    def read(self, dtype: str, offsets: NDArray[Any], count: int | None = None) -> NDArray[Any]:
+        """The number at each offset, or a line of `count` numbers."""
+        if count is None:
+            return unaligned(self.data, dtype)[offsets]
+        size = np.dtype(dtype).itemsize
+        lines = (len(self.data) - size * count + 1, count)
+        return np.ndarray(lines, dtype, self.data, 0, (1, size))[offsets]
+
+
+def intact_frames(data: bytes, most: int = _CHUNK) -> Frames | None:
+    """The frames that `data` starts with, up to the first that is cut off or damaged."""
+    if len(data) < SMALLEST_FRAME:
+        return None
+    magic, first_size, _ = HEAD.unpack_from(data)
+    if magic != MAGIC or not SMALLEST_FRAME <= first_size <= len(data):
+        return None
+    starts, sizes = np.array([[0], [first_size]]) if most == 1 else _chain(data)
+    frames = Frames(data, starts[:most], sizes[:most])
+    if are_intact(data, frames.starts + frames.sizes):
+        return frames
+    count = next(index for index, frame in enumerate(frames.each()) if crc32(frame) != INTACT)
+    return frames.at(slice(count)) if count else None
+
+
+def _chain(data: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The starts and sizes of what look like frames and lie end to end from the first byte."""
+    octets = np.frombuffer(data, np.uint8)
+    starts = np.flatnonzero(octets[: len(data) - SMALLEST_FRAME + 1] == MAGIC[0])
+    starts = starts[octets[starts + 1] == MAGIC[1]]
+    sizes = unaligned(data, "<u4")[starts + len(MAGIC)].astype(np.int64)
+    whole = (sizes >= SMALLEST_FRAME) & (starts + sizes <= len(data))
+    starts, sizes = starts[whole], sizes[whole]
+    ends = starts + sizes
+    if np.array_equal(starts[1:], ends[:-1]):
+        return starts, sizes
+    # There is damage, or a logged number that looks like the start of a frame.
+    following = np.searchsorted(starts, ends).clip(max=len(starts) - 1)
+    nexts, chain = np.where(starts[following] == ends, following, 0).tolist(), [0]
+    while nexts[chain[-1]]:
+        chain.append(nexts[chain[-1]])
+    return starts[chain], sizes[chain]
 
 
 class Scanner:
@@ -96,8 +162,6 @@ class Scanner:
         self.source = source
         self.offset = offset
         self.damaged: list[tuple[int, int]] = []
-        #: How many rows of one size came last, and that size.
-        self._streak = (0, 0)
 
     def __iter__(self) -> Iterator[list[bytes]]:
         """Batches up to the journal's present end, even if it grows meanwhile."""
@@ -105,40 +169,30 @@ class Scanner:
         while self.offset < end and (frames := self.read()):
             yield frames
 
+    def scan(self, most_frames: int = _CHUNK, most_bytes: int = _CHUNK) -> Frames | None:
+        """The next frames, which lie end to end up to the new `offset`; None if none is whole."""
+        end = self.source.size()
+        data = self.source.read(self.offset, max(0, min(most_bytes, end - self.offset)))
+        frames = intact_frames(data, most_frames)
+        if frames is not None:
+            self.offset += frames.end
+            return frames
+        frame = self._recover(end) if data else None
+        return Frames.of([frame]) if frame else None
+
     def read(
         self, most_frames: int = _CHUNK, most_bytes: int = _CHUNK, *, joined: bool = False
     ) -> list[bytes]:
-        """The next frames, or an empty list if there is no whole one yet.
-
-        With `joined`, an item may be many rows of one shape, end to end.
-        """
-        end = self.source.size()
-        data = self.source.read(self.offset, max(0, min(most_bytes, end - self.offset)))
-        frames: list[bytes] = []
-        at, last_head, unpack = 0, len(data) - HEAD.size, HEAD.unpack_from
-        streak, last_size = self._streak
-        while at <= last_head and len(frames) < most_frames:
-            magic, size, kind = unpack(data, at)
-            frame = data[at : at + size]
-            if crc32(frame) != INTACT or magic != MAGIC or not SMALLEST_FRAME <= size == len(frame):
-                break
-            frames.append(frame)
-            at += size
-            if joined and kind == ROW:
-                streak, last_size = streak + 1 if size == last_size else 0, size
-                if streak >= _STREAK:
-                    most = min(_LONGEST_JOIN, most_frames - len(frames), (len(data) - at) // size)
-                    if more := _rows_like(frame, data, at, most):
-                        frames.append(more)
-                        most_frames -= len(more) // size - 1
-                        at += len(more)
-                    if len(more) < most * size:
-                        streak = 0
-        self._streak = streak, last_size
-        if frames or not data:
-            self.offset += at
-            return frames
-        return self._recover(end)
+        """As `scan`, with each frame's bytes. With `joined`, rows of one shape are one item."""
+        frames = self.scan(most_frames, most_bytes)
+        if frames is None:
+            return []
+        if joined:
+            marks, is_row = frames.marks(), frames.kinds == ROW
+            goes_on = (marks[1:] == marks[:-1]) & is_row[1:] & is_row[:-1]
+            starts = frames.starts[np.append(True, ~goes_on)]
+            frames = Frames(frames.data, starts, np.diff(starts, append=frames.end))
+        return frames.each()
 
     def tail_is_damaged(self) -> bool:
         """Whether the unread end is something other than the first part of a frame."""
@@ -153,7 +207,7 @@ class Scanner:
     def damaged_tail(self) -> int | None:
         return self.offset if self.tail_is_damaged() else None
 
-    def _recover(self, end: int) -> list[bytes]:
+    def _recover(self, end: int) -> bytes | None:
         """The next intact frame: one larger than a read, or the first after damage."""
         for start in range(self.offset, end, _CHUNK):
             data = self.source.read(start, _CHUNK + len(MAGIC) - 1)
@@ -163,9 +217,9 @@ class Scanner:
                     if start + at > self.offset:
                         self.damaged.append((self.offset, start + at))
                     self.offset = start + at + len(frame)
-                    return [frame]
+                    return frame
                 at = data.find(MAGIC, at + 1)
-        return []
+        return None
 
     def _frame_at(self, offset: int, end: int) -> bytes | None:
         head = self.source.read(offset, HEAD.size)

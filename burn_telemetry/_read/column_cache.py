@@ -19,7 +19,6 @@ from zlib import crc32
 import numpy as np
 
 from burn_telemetry._journal.blocks import Array, Block, Cells, Key, Part, Rows
-from burn_telemetry._journal.bulk import read_parts
 from burn_telemetry._journal.events import event_fields, parse_event
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.frames import MALFORMED
@@ -41,7 +40,7 @@ _ROW_TYPES = ("<i8", "<i8", "<i4", "<f8", "u1")
 def whole_journal(
     folder: RunFolder, segment: Segment, reader: Reader
 ) -> tuple[list[Part], Fingerprint]:
-    """What `read_parts` gives for a new `reader`, which it leaves at the same place."""
+    """What `Reader.parts` gives for a new `reader`, which it leaves at the same place."""
     facts, scanner = segment.path.stat(), reader.scanner
     size = facts.st_size
     worthwhile = SMALLEST <= size <= cache.LIMIT // 4
@@ -59,7 +58,7 @@ def whole_journal(
                 cache.note_use(path)
                 return parts, seen
     at_rest = cache.is_at_rest(facts)
-    parts = list(read_parts(reader, segment.attempt, size))
+    parts = list(reader.parts(segment.attempt, size))
     seen = Fingerprint.of(scanner.source, facts, size, [*scanner.damaged, (scanner.offset, size)])
     if path is not None and at_rest and not is_alive(read_json(segment.heartbeat) or {}):
         state = [scanner.offset, scanner.damaged, reader.unreadable]
@@ -160,7 +159,7 @@ class _File:
         with contextlib.suppress(OSError):  # it is gone already, or stays unused
             self._path.unlink()
         reader = Reader(self._folder, FileSource(self._segment.path))
-        return list(read_parts(reader, self._segment.attempt, self._size))
+        return list(reader.parts(self._segment.attempt, self._size))
 
 
 class _StoredBlock(Block):

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from burn_telemetry._journal.blocks import ATTEMPT_BITS, LEVEL, SIDE, Array, Part
-from burn_telemetry._journal.bulk import read_parts
 from burn_telemetry._journal.layout import ATTACHED, RunFolder
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource, JournalSource
@@ -163,7 +162,7 @@ class Windows:
                 self._readers[attempt] = self._tally.reader(self._sources[attempt], attempt, start)
             reader = self._readers[attempt]
             reader.scanner.offset = start
-            for _, block, events in read_parts(reader, attempt, end):
+            for _, block, events in reader.parts(attempt, end):
                 media = [
                     (order, record)
                     for order, record in events

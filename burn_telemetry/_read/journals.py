@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from burn_telemetry._journal.blocks import ATTEMPT_BITS
-from burn_telemetry._journal.bulk import parts_of, read_parts
 from burn_telemetry._journal.child_logs import orphans
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, names_in
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
-from burn_telemetry._journal.scan import FileSource
+from burn_telemetry._journal.scan import FileSource, Frames
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import Once
 from burn_telemetry._read.cache import Fingerprint
@@ -111,7 +110,7 @@ class _RankFollower:
                 if frames := orphans(folder, segment):
                     columns, reader = columns.snapshot(), Reader(folder, FileSource(segment.path))
                     first = (segment.attempt << ATTEMPT_BITS) + reader.scanner.source.size()
-                    for part in parts_of(reader, frames, first):
+                    for part in reader.parts_of(Frames.of(frames), first):
                         columns.add_part(part)
             problems += columns.facts.problems(folder) + missing_media(folder, self._media)
         except OSError as error:
@@ -145,7 +144,7 @@ class _RankFollower:
         else:
             facts, scanner = segment.path.stat(), reader.scanner
             size = facts.st_size
-            parts = list(read_parts(reader, attempt, size))
+            parts = list(reader.parts(attempt, size))
             if size != self._seen[attempt].size:
                 doubtful = [*scanner.damaged, (scanner.offset, size)]
                 self._seen[attempt] = Fingerprint.of(scanner.source, facts, size, doubtful)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from functools import cached_property
 
-from burn_telemetry._journal.bulk import read_parts
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._model.notices import warn
@@ -46,7 +45,7 @@ class Past:
         lasts: dict[int, int] = {}
         with contextlib.suppress(OSError):  # the latest ends are known without reading
             for attempt, source in sources_of(self._earlier).items():
-                for part in read_parts(Reader(self._folder.now(), source), attempt):
+                for part in Reader(self._folder.now(), source).parts(attempt):
                     lasts |= {r.epoch: r.step for _, r in part.events if isinstance(r, EpochEnd)}
         return [[epoch, last] for epoch, last in lasts.items()] or self._epoch_ends
 

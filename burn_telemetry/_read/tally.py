@@ -14,7 +14,6 @@ from typing import Any
 from zlib import crc32
 
 from burn_telemetry._journal.blocks import GOING_BACK, Part
-from burn_telemetry._journal.bulk import read_chunks
 from burn_telemetry._journal.events import event_fields, parse_event
 from burn_telemetry._journal.files import write_bytes
 from burn_telemetry._journal.frames import MALFORMED, Shape
@@ -189,7 +188,9 @@ class Tally:
             yield from (*self.names(), *self.counters)
 
         reader = Reader(self.folder.now(), source, offset)
-        reader.expect((Shape(*fields) for fields in self.marks[attempt].shapes), likely_names())
+        reader.declarations.expect(
+            (Shape(*fields) for fields in self.marks[attempt].shapes), likely_names()
+        )
         return reader
 
     def _stat(self, attempt: int) -> os.stat_result | None:
@@ -204,7 +205,7 @@ class Tally:
         mark, changes = self.marks[attempt], []
         reader, ended = self.reader(source, attempt, mark.offset), False
         scanner = reader.scanner
-        for parts in read_chunks(reader, attempt, end):
+        for parts in reader.chunks(attempt, end):
             for part in parts:
                 changes += self._add(part)
                 ended |= any(isinstance(record, End) for _, record in part.events)
@@ -213,7 +214,7 @@ class Tally:
             mark.damaged += map(list, scanner.damaged)
             mark.unreadable += reader.unreadable
             scanner.damaged, reader.unreadable = [], 0
-        shapes = () if ended else reader.shapes()
+        shapes = () if ended else reader.declarations.latest_shapes()
         mark.shapes = [[s.number, s.names, s.counters, s.types, s.level, s.side] for s in shapes]
         mark.damaged_tail, end = scanner.damaged_tail(), max(end, mark.offset)
         doubtful = [*mark.damaged, [mark.offset, end]]
