@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import mmap
-import os
-import sys
 from pathlib import Path
+
+import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def resident() -> int | None:
-    """In bytes. Without /proc it is the peak so far."""
-    with contextlib.suppress(OSError), open("/proc/self/statm", "rb", 0) as file:  # not Linux
-        return int(file.read(256).split()[1]) * mmap.PAGESIZE
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+    """In bytes."""
+    with contextlib.suppress(OSError, psutil.Error):  # out of descriptors
+        return psutil.Process().memory_info().rss
+    return None
 
 
 @functools.cache
 def limit() -> int | None:
     """The machine's memory in bytes, or less if Slurm or a container has set a limit."""
     limits = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):  # the system does not say
-        limits.append(os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
+    with contextlib.suppress(OSError):  # as above
+        limits.append(psutil.virtual_memory().total)
     for file in _limit_files():
         with contextlib.suppress(OSError, ValueError):  # this level has no limit
             limits.append(int(file.read_text()))

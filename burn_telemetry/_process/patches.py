@@ -16,6 +16,8 @@ from functools import partial
 from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import Any
 
+from burn_telemetry._capture.torch_compile import untraced
+
 Undo = Callable[[], None]
 
 #: What the functions of `signal` call, so that `from signal import signal` is covered too.
@@ -81,6 +83,7 @@ def hook_log_handlers(on_handled: Callable[[logging.Handler, logging.LogRecord],
     """
     earlier = logging.Handler.handle
 
+    @untraced
     def handle(handler: logging.Handler, record: logging.LogRecord) -> Any:
         passed: Any = earlier(handler, record)
         if passed:  # from Python 3.12 on, a filter may return another record
