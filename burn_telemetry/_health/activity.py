@@ -13,6 +13,7 @@ from burn_telemetry._health import stacks
 from burn_telemetry._health.black_box import Reading
 from burn_telemetry._health.stalls import Pace
 from burn_telemetry._process import memory
+from burn_telemetry._process.prompts import is_interactive
 
 #: The clock of each open run. A job whose child run trains is not idle.
 _clocks: list[Callable[[], tuple[int, int]]] = []
@@ -24,7 +25,7 @@ class Activity:
     def __init__(
         self, clock: Callable[[], tuple[int, int]], host: str, stall_after: float | None
     ) -> None:
-        if stall_after is None and (hasattr(sys, "ps1") or "ipykernel" in sys.modules):
+        if stall_after is None and (is_interactive() or "ipykernel" in sys.modules):
             stall_after = math.inf  # a prompt waits for its user
         self._clock = clock
         self._stall_after = stall_after

@@ -57,7 +57,7 @@ def diagnose(state: RunState) -> Diagnosis:
     """Reads the latest journal of every rank whole."""
     ranks = gather(state)
     alerts = _alerts(state, ranks)
-    found = _findings(ranks, alerts)
+    found = _findings(state, ranks, alerts)
     first = found[0] if found else None
     rank = first.rank if first else None
     return Diagnosis(
@@ -73,14 +73,17 @@ def diagnose(state: RunState) -> Diagnosis:
     )
 
 
-def _findings(ranks: Sequence[RankFacts], alerts: Sequence[Alert]) -> list[Finding]:
+def _findings(
+    state: RunState, ranks: Sequence[RankFacts], alerts: Sequence[Alert]
+) -> list[Finding]:
     """The first cause comes first."""
     ends = [findings.death(ranks, alerts), findings.failure(ranks, of_its_own=True)]
     faults = sorted(filter(None, ends), key=lambda finding: finding.time)
     # A black box is up to a second old, and a job raises no stall once it has seen a rank die.
     stalls = [alert.time for alert in alerts if alert.kind == "stall"]
     stall = findings.stall(ranks, max([faults[0].time, *stalls]) if faults else None)
-    missing = findings.missing(ranks)
+    # Where a run has finished, the program has opened it on some ranks only.
+    missing = None if state.status == "finished" else findings.missing(ranks)
     diverged = findings.non_finite(ranks, losses=True)
     if diverged and faults and diverged.time > faults[0].time:
         diverged = None
@@ -90,6 +93,8 @@ def _findings(ranks: Sequence[RankFacts], alerts: Sequence[Alert]) -> list[Findi
         *([stall, *faults, missing] if faults else [missing, stall]),
         findings.failure(ranks, of_its_own=False),
         None if faults else findings.stop(ranks),  # then it is the launcher's doing
+        findings.aftermath(state),
+        findings.out_of_sight(state),
         None if diverged else findings.non_finite(ranks, losses=False),
     ]
     if not (stall or diverged or faults or trouble[-1]):

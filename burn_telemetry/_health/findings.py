@@ -15,6 +15,7 @@ from burn_telemetry._health.rank_facts import RankFacts
 from burn_telemetry._model.losses import is_loss
 from burn_telemetry._model.notices import last_words
 from burn_telemetry._model.records import Alert
+from burn_telemetry._read.state import RunState
 
 # How a rank fails for want of another.
 _LOST_A_PEER = re.compile(
@@ -71,7 +72,7 @@ def death(ranks: Sequence[RankFacts], alerts: Sequence[Alert]) -> Finding | None
     )
     facts = min(suspects, key=lambda facts: facts.last_seen)
     reading = facts.reading or Reading()
-    how = how_it_died(reading)
+    how = how_it_died(reading, facts.seen)
     step = "before its first step" if facts.last_step is None else f"after step {facts.last_step}"
     evidence = []
     if not reading.signal and (place := stalls.place_of(reading)):
@@ -102,7 +103,7 @@ def stall(ranks: Sequence[RankFacts], until: float | None) -> Finding | None:
     readings = current_readings(ranks)
     if not readings:
         return None
-    running = any(facts.status == "running" for facts in ranks)
+    running = any(facts.status == "running" and not facts.seen for facts in ranks)
     end = time.time() if running else max(until or 0.0, *(r.last_seen for r in ranks))
     seconds = stalls.stalled_for(readings, end if until is None else until)
     # The job may give up before the pause counts as a stall.
@@ -151,6 +152,21 @@ def stop(ranks: Sequence[RankFacts]) -> Finding | None:
     step = "" if facts.last_step is None else f" after step {facts.last_step}"
     reason = ": " + facts.error.partition("\n")[0] if facts.error else ""
     return Finding(facts.status, f"the run was {facts.status}{step}{reason}")
+
+
+def out_of_sight(state: RunState) -> Finding | None:
+    """A run of which the end is not known."""
+    if state.status == "running" and state.last_seen is not None:
+        return Finding("last_seen", f"the run was running when {state.error}")
+    if state.status == "unknown":
+        return Finding("unknown", f"nothing says how the run ended: {state.error or 'no record'}")
+    return None
+
+
+def aftermath(state: RunState) -> Finding | None:
+    if state.job_error is None:
+        return None
+    return Finding("job", f"its job: {state.job_error}")
 
 
 def recovery(alerts: Sequence[Alert]) -> Finding | None:

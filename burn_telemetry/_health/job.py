@@ -73,7 +73,9 @@ class JobWatch:
             if ending.get("status") == "killed" and not ending.get("error"):
                 self._dead.add(rank)
                 if not alerts:
-                    text = f"rank {rank} on {reading.host} {how_it_died(reading)}"
+                    text = (
+                        f"rank {rank} on {reading.host} {how_it_died(reading, ending.get('seen'))}"
+                    )
                     step = self._last_step(rank, reading)
                     alerts.append(Alert(time.time(), "died", text, "error", step, rank))
         return alerts
@@ -121,10 +123,13 @@ def alerts_in(reading: Reading) -> list[Alert]:
     return [Alert(*row) for row in rows if all(map(isinstance, row, types))]
 
 
-def how_it_died(reading: Reading) -> str:
+def how_it_died(reading: Reading, seen: str | None) -> str:
+    """`seen` says when it was last seen, if it is out of reach so that no more can be known."""
     if reading.signal:
         place = stalls.place_of(reading)
         return f"died of {reading.signal}" + (f" at {place}" if place and reading.dump else "")
+    if seen:
+        return f"was {seen}, and has been silent since"
     return "was killed without warning, as by SIGKILL, a lack of memory or the loss of its node"
 
 

@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from burn_telemetry._journal.blocks import Array, Rows
 from burn_telemetry._model.losses import is_loss
 from burn_telemetry._model.records import Scalars
 
@@ -25,6 +28,25 @@ class Turn(NamedTuple):
     step: int
     name: str
     value: float
+
+
+def lasting_turn(name: str, values: Array, rows: Rows, *, ended: bool) -> Turn | None:
+    """Where a stored curve turned non-finite for good, by the same measure as the alerts."""
+    if not len(values) or np.isfinite(values[-1]):
+        return None
+    finite = np.flatnonzero(np.isfinite(values))
+    at = int(finite[-1]) + 1 if len(finite) else 0
+    turn = Turn(rows.time.item(at), rows.step.item(at), name, values.item(at))
+    long_enough = len(values) - at >= _needed(turn._replace(value=values.item(-1)))
+    counts = (long_enough or ended) if is_loss(name) else (long_enough and at > 0)
+    return turn if counts else None
+
+
+def _needed(point: Turn) -> int:
+    """How many such points in a row make an incident."""
+    if is_loss(point.name):
+        return 1 if math.isnan(point.value) else _IN_A_ROW
+    return _GRADIENTS_IN_A_ROW if _GRADIENT.search(point.name) else _IN_A_ROW
 
 
 @dataclass
@@ -74,10 +96,6 @@ class NonFinite:
         ended_bad = [c for name, c in self._curves.items() if c.bad and is_loss(name)]
         return [turn for curve in ended_bad if not self._in_a_row and (turn := self._report(curve))]
 
-    def lasting(self) -> list[Turn]:
-        """The incidents whose values have not come back."""
-        return [c.first for c in self._curves.values() if c.first and c.bad and c.reported]
-
     def _follow(self, point: Turn) -> Turn | None:
         curve = self._curves.get(point.name)
         if math.isfinite(point.value):
@@ -95,14 +113,7 @@ class NonFinite:
         if not curve.bad:
             curve.first = point
         curve.bad, curve.good = curve.bad + 1, 0
-        return self._report(curve) if curve.bad >= self._needed(point) else None
-
-    def _needed(self, point: Turn) -> int:
-        if self._in_a_row is not None:
-            return self._in_a_row
-        if is_loss(point.name):
-            return 1 if math.isnan(point.value) else _IN_A_ROW
-        return _GRADIENTS_IN_A_ROW if _GRADIENT.search(point.name) else _IN_A_ROW
+        return self._report(curve) if curve.bad >= (self._in_a_row or _needed(point)) else None
 
     def _report(self, curve: _Curve) -> Turn | None:
         if curve.reported or curve.first is None:

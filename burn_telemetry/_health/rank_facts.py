@@ -1,8 +1,7 @@
-"""All that is known about each rank of a stored run, from its journal and its black box."""
+"""All that is known about each rank of a stored run, from its curves and its black box."""
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -10,12 +9,14 @@ import numpy as np
 
 from burn_telemetry._health import black_box, stalls
 from burn_telemetry._health.black_box import Reading
-from burn_telemetry._health.non_finite import NonFinite, Turn
+from burn_telemetry._health.non_finite import Turn, lasting_turn
+from burn_telemetry._journal.blocks import ATTEMPT_BITS
 from burn_telemetry._journal.layout import Segment
-from burn_telemetry._journal.reader import Reader
-from burn_telemetry._journal.scan import FileSource
-from burn_telemetry._model.records import Alert, Media, Scalars, SpanTotals, Start
-from burn_telemetry._read.state import RunState, ending_of, latest
+from burn_telemetry._model.records import Alert, SpanTotals
+from burn_telemetry._read.columns import Columns
+from burn_telemetry._read.journals import read_columns
+from burn_telemetry._read.reach import is_trainers
+from burn_telemetry._read.state import RunState, as_last_seen, ending_of, latest, start_of
 
 _RECENT_STEPS = 1000
 _MOST_RANKS = 1 << 17
@@ -31,8 +32,10 @@ class RankFacts:
     error: str | None = None
     ended: float | None = None
     reading: Reading | None = None
+    #: When it was last seen, in words, if it is on another machine or this is a copy.
+    seen: str | None = None
     started: float | None = None
-    #: When each of its latest steps was first logged, in the order logged.
+    #: When each of its latest steps was first logged, in rising order.
     step_times: dict[int, float] = field(default_factory=dict)
     first_step: int | None = None
     #: Seconds in each span.
@@ -82,32 +85,41 @@ def gather(state: RunState) -> list[RankFacts]:
 
 
 def _read(state: RunState, segment: Segment) -> RankFacts:
-    end, reading = ending_of(segment), black_box.read(segment)
+    end, reading = as_last_seen(ending_of(segment)), black_box.read(segment)
     facts = RankFacts(segment.rank, end["status"], None, end.get("error"), end.get("time"), reading)
-    reader, non_finite = Reader(state.folder, FileSource(segment.path)), NonFinite()
-    with contextlib.suppress(OSError):  # what was read so far is evidence too
-        for frames in reader.scanner:
-            records = reader.entries(frames)
-            non_finite.feed(record for record in records if isinstance(record, Scalars))
-            for record in records:
-                if type(record) in (Scalars, Media):  # not those with another clock
-                    _note_step(facts, record.step, record.time)
-                elif isinstance(record, Alert):
-                    facts.alerts.append(record)
-                elif isinstance(record, SpanTotals):
-                    facts.spans.update({n: t[1] for n, t in record.totals.items() if len(t) > 1})
-                elif isinstance(record, Start):
-                    facts.started = record.time
-                    facts.host = str(record.environment.get("host", "")) or None
-    if facts.status != "running":
-        non_finite.finish()
-    facts.non_finite = non_finite.lasting()
+    facts.seen = end.get("seen")
+    columns = read_columns(state.folder, [segment])[0]  # what can be read of it is evidence too
+    facts.alerts = columns.events(Alert)
+    for record in columns.events(SpanTotals):
+        facts.spans.update({n: totals[1] for n, totals in record.totals.items() if len(totals) > 1})
+    start = start_of(segment)
+    facts.started = start.get("time")
+    facts.host = str(start.get("environment", {}).get("host", "")) or None
+    _note_steps(facts, columns, segment)
+    for name in columns.number_names():
+        values, rows = columns.number_curve(name)
+        own = rows.order >> ATTEMPT_BITS == segment.attempt
+        if turn := lasting_turn(name, values[own], rows.at(own), ended=facts.status != "running"):
+            facts.non_finite.append(turn)
     return facts
 
 
-def _note_step(facts: RankFacts, step: int, time: float) -> None:
-    if facts.first_step is None:
-        facts.first_step = step
-    facts.step_times.setdefault(step, time)
-    if len(facts.step_times) > 2 * _RECENT_STEPS:
-        facts.step_times = dict(list(facts.step_times.items())[_RECENT_STEPS:])
+def _note_steps(facts: RankFacts, columns: Columns, segment: Segment) -> None:
+    """From the points on the curves that have the trainer's clock."""
+    steps, times = [], []
+    for name in columns.logged_names():
+        points = columns.points(name)
+        rows = points.rows.at(points.curve)
+        rows = rows.at(is_trainers(rows) & (rows.order >> ATTEMPT_BITS == segment.attempt))
+        steps += [rows.step[:1], rows.step[-_RECENT_STEPS:]]
+        times += [rows.time[:1], rows.time[-_RECENT_STEPS:]]
+    if not any(map(len, steps)):
+        return
+    step, time = np.concatenate(steps), np.concatenate(times)
+    by_time = np.argsort(time, kind="stable")
+    distinct, firsts = np.unique(step[by_time], return_index=True)
+    recent = slice(-_RECENT_STEPS, None)
+    facts.first_step = int(distinct[0])
+    facts.step_times = dict(
+        zip(distinct[recent].tolist(), time[by_time][firsts][recent].tolist(), strict=True)
+    )

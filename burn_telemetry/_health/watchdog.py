@@ -58,7 +58,7 @@ class Watchdog:
             if not (known and known.key == key) and self._may_come_back(state, readings):
                 return None
             return self._incident(state, key, state.status, readings)
-        if state.status != "running":
+        if state.status != "running" or not state.live:
             return None
         if any(
             r.step is None and time.time() - r.time > 2.0 and not r.closed

@@ -29,6 +29,7 @@ from burn_telemetry._journal.frames import (
     seal,
 )
 from burn_telemetry._journal.layout import RunFolder, Segment, names_in
+from burn_telemetry._journal.notes import add_note
 from burn_telemetry._journal.scan import FileSource, Scanner
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.notices import warn_of_loss
@@ -41,6 +42,10 @@ _CHUNK = 32 << 10
 _HOLE = bytes(24)
 _DONE = -1
 _TRIES = 3
+# Empty files beside a child's log. A closing run renames the offer, and the child removes it once
+# it has stored what it held in memory. The last is there while the child's meters hold values.
+_OFFER, _ASKED, _METERS = ".offer", ".asked", ".meters"
+_ANSWER_TIMEOUT = 2.0
 
 
 class ChildLog(Writer):
@@ -51,12 +56,41 @@ class ChildLog(Writer):
         self._last_path = folder.inbox / name
         self._marked = False
         self._refused = False
+        self._holds_meters = False
+        self._run_folder = folder
         super().__init__(self._last_path, side=True, folder=folder)
 
     def refuse(self) -> None:
         """For a run that has ended."""
         with contextlib.suppress(OSError):  # an empty log does no harm
             self.path.unlink()
+
+    def offer(self) -> bool:
+        """Has the run ask this child for what it holds before it closes. False if it cannot."""
+        with contextlib.suppress(OSError):  # the log's own trouble is reported
+            if not _is_gone(self.path):
+                self.path.with_suffix(_OFFER).touch()
+                return True
+        return False
+
+    def is_asked(self) -> bool:
+        return _is_gone(self.path.with_suffix(_OFFER))
+
+    def withdraw(self) -> None:
+        """Says that the child holds nothing any more."""
+        self.mark_meters(holding=False)
+        for suffix in (_OFFER, _ASKED):
+            with contextlib.suppress(OSError):  # only one of them is there
+                self.path.with_suffix(suffix).unlink()
+
+    def mark_meters(self, *, holding: bool) -> None:
+        if holding != self._holds_meters:
+            self._holds_meters = holding
+            with contextlib.suppress(OSError):  # as above
+                marker = self.path.with_suffix(_METERS)
+                marker.touch() if holding else marker.unlink()
+            if holding:
+                self._check_run_is_open()
 
     def append(self, frames: bytes) -> None:
         if self._refused:
@@ -69,7 +103,10 @@ class ChildLog(Writer):
                 marker = self.path.with_suffix(".failing")
                 marker.touch() if self.failing else marker.unlink()
                 self._marked = self.failing
-        if not self.failing and _is_gone(self._last_path):
+        self._check_run_is_open()
+
+    def _check_run_is_open(self) -> None:
+        if not (self.failing or self._refused) and _is_gone(self._last_path):
             self._last_path = self.path  # the folder may only have moved
             if _is_gone(self._last_path):
                 self._refused = True
@@ -77,6 +114,10 @@ class ChildLog(Writer):
                     f"process {os.getpid()} logs to a run that is closed, and that is not stored. "
                     "Join child processes before the run closes, or let them use bt.attach."
                 )
+                text = f"child process {os.getpid()} logged after the run had closed: that is lost"
+                with contextlib.suppress(OSError):  # the run's folder has gone
+                    if not _is_gone(self._run_folder.identity):
+                        add_note(self._run_folder, Problem(time.time(), text))
 
 
 class Merger:
@@ -99,8 +140,10 @@ class Merger:
                 with contextlib.suppress(OSError):  # this one stays, or another thread had it
                     self._copy(path, complete)
 
-    def close(self) -> None:
+    def close(self, timeout: float) -> None:
         """Takes the rest. A child that logs later finds its file gone, and says so."""
+        with contextlib.suppress(OSError):  # what a child then keeps is reported below
+            self._ask_children(min(timeout, _ANSWER_TIMEOUT))
         for tries_left in reversed(range(_TRIES)):
             try:
                 for path in _inbox(self._folder, self._segment, ".journal"):
@@ -109,13 +152,25 @@ class Merger:
                 for marker in _inbox(self._folder, self._segment, ".failing"):
                     self._report(f"{_child(marker)} could not write its log: records are missing")
                     marker.unlink()
-                for draft in _inbox(self._folder, self._segment, ".draft"):
-                    remove(draft)
+                for marker in _inbox(self._folder, self._segment, _METERS):
+                    self._report(f"{_child(marker)} never reported what it last fed its meters")
+                    marker.unlink(missing_ok=True)
+                for rest in _inbox(self._folder, self._segment, (".draft", _OFFER, _ASKED)):
+                    remove(rest)
                 break
             except OSError as error:
                 if not tries_left and self.expected:
                     self._report(f"destinations lack what children logged last: {error}")
         self._closed = True
+
+    def _ask_children(self, timeout: float) -> None:
+        deadline, asked = time.monotonic() + timeout, []
+        for offer in _inbox(self._folder, self._segment, _OFFER) if self.expected else ():
+            with contextlib.suppress(FileNotFoundError):  # that child has just ended
+                asked.append(offer.rename(offer.with_suffix(_ASKED)))
+        while asked and time.monotonic() < deadline:
+            time.sleep(0.01)
+            asked = [path for path in asked if not (_is_gone(path) or _writer_is_gone(path))]
 
     def _copy(self, path: Path, complete: bool) -> None:
         key, source = _key(path), FileSource(path)
@@ -206,7 +261,7 @@ def _whole_frames(data: bytes) -> bytes:
     return b""
 
 
-def _inbox(folder: RunFolder, segment: Segment, suffix: str = "") -> list[Path]:
+def _inbox(folder: RunFolder, segment: Segment, suffix: str | tuple[str, ...] = "") -> list[Path]:
     inbox, start = folder.inbox, f"{segment.path.stem}."
     return [
         inbox / n for n in sorted(names_in(inbox)) if n.startswith(start) and n.endswith(suffix)

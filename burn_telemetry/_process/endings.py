@@ -1,4 +1,4 @@
-"""The true status of a run, from the way its code ended."""
+"""The status that follows from the exception or signal that ended a run's code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from burn_telemetry._model.notices import warn
+from burn_telemetry._process.exits import UnseenExit
 from burn_telemetry._process.signals import watched
 
 
@@ -18,33 +18,43 @@ class Ending(NamedTuple):
 
 
 def ending_for(error: BaseException | None, signalled: int | None) -> Ending:
-    """`signalled` is a signal that the program has not gone on from."""
+    """`signalled` is a signal that is taken to have stopped the program."""
     code = error.code if isinstance(error, SystemExit) else None
-    if isinstance(code, int) and code - 128 in watched():
-        signalled = signalled or code - 128
-    orderly = isinstance(error, SystemExit | KeyboardInterrupt | GeneratorExit | None)
-    trace = None if orderly else "".join(traceback.format_exception(error))
+    signalled = signalled or _signal_of(code)
+    trace = None if _is_orderly(error) else "".join(traceback.format_exception(error))
     if signalled and signalled != signal.SIGINT:
         cause = f"received {signal.Signals(signalled).name}"
         return Ending("preempted", f"{cause}\n{trace}" if trace else cause)
-    # Lightning turns Ctrl-C into an exit, so look at what was being handled too.
-    if signalled or any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error)):
+    if signalled or _follows_ctrl_c(error):
         return Ending("interrupted", trace)
     if isinstance(error, getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ())):
         return Ending("pruned", str(error) or None)
     if trace or code not in (None, 0):
         return Ending("failed", trace or "".join(traceback.format_exception(error)))
+    if isinstance(error, UnseenExit):
+        return Ending("unknown", "it was left open, and the program's exit code could not be seen")
     return Ending("finished")
 
 
-def explain_preemption(error: BaseException | None, signalled: int | None) -> None:
-    """A program that handles a warning and returns may have stopped early, or have completed."""
-    if error is None and signalled not in (None, signal.SIGINT, signal.SIGTERM):
-        warn(
-            f"the run is preempted and will not be ranked, as {signal.Signals(signalled).name} "
-            "came within two steps of its end. Where training has completed, say so with "
-            'run.close("finished").'
-        )
+def is_fault(error: BaseException | None) -> bool:
+    """Whether `error` says that something went wrong, and not just that the program was stopped."""
+    if not isinstance(error, SystemExit):
+        return not _is_orderly(error)
+    return not (error.code in (None, 0) or _signal_of(error.code) or _follows_ctrl_c(error))
+
+
+def _is_orderly(error: BaseException | None) -> bool:
+    return isinstance(error, SystemExit | KeyboardInterrupt | GeneratorExit | None)
+
+
+def _signal_of(code: object) -> int | None:
+    """Handlers exit with 128 plus the signal's number, as a shell reports it."""
+    return code - 128 if isinstance(code, int) and code - 128 in watched() else None
+
+
+def _follows_ctrl_c(error: BaseException | None) -> bool:
+    """Lightning turns Ctrl-C into an exit, so what was being handled counts too."""
+    return any(isinstance(cause, KeyboardInterrupt) for cause in _chain(error))
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -12,6 +12,11 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from burn_telemetry._process import patches
+from burn_telemetry._process.prompts import ShownErrors, is_interactive
+
+
+class UnseenExit(SystemExit):
+    """Stands for an exit whose code Python does not tell, as of a bare `raise SystemExit`."""
 
 
 class ExitWatch:
@@ -22,11 +27,13 @@ class ExitWatch:
         self._undo: list[patches.Undo] = []
         self._exit: SystemExit | None = None
         self._stack: TracebackType | None = None
-        self._old_error: object = None
+        self._shown = ShownErrors()
+        self._uncaught: BaseException | None = None
+        self._program: FrameType | None = None
 
     def install(self) -> None:
         if not self._undo:
-            self._old_error = getattr(sys, "last_value", None)
+            self._shown, self._program = ShownErrors(), _outermost_frame()
             self._undo = patches.hook_exits(self._note_exit)
             self._undo.append(patches.hook_thread_errors(self._on_thread_error))
 
@@ -35,14 +42,20 @@ class ExitWatch:
             _exit_by_ctrl_c()
         while self._undo:
             self._undo.pop()()
-        self._exit = self._stack = self._old_error = None
+        self._exit = self._stack = self._uncaught = self._program = None
 
     def error(self) -> BaseException | None:
         """At exit, what ended the program; None if it came to its end."""
-        last: BaseException | None = getattr(sys, "last_value", None)
-        interactive = hasattr(sys, "ps1") or sys.flags.interactive
-        if last is not None and last is not self._old_error and not interactive:
-            return last
+        if is_interactive():
+            return self._exit_in_effect()
+        self._uncaught = self._shown.take() or self._uncaught
+        error = self._uncaught or self._exit_in_effect()
+        if error is not None:
+            return error
+        # Python leaves word of every exception but this one.
+        return UnseenExit() if self._program and not _returned(self._program) else None
+
+    def _exit_in_effect(self) -> SystemExit | None:
         if self._exit is None or any(_returned(f) for f, _ in traceback.walk_tb(self._stack)):
             return None  # a caller that returned has caught the exit, and gone on
         return self._exit.with_traceback(self._stack)
@@ -61,6 +74,14 @@ def _exit_by_ctrl_c() -> None:
     """
     with contextlib.suppress(KeyboardInterrupt):  # the one raised here
         exec("raise KeyboardInterrupt")
+
+
+def _outermost_frame() -> FrameType | None:
+    """The main thread's, whose locals are a module's globals, so holding it keeps nothing alive."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None and frame.f_back is not None:
+        frame = frame.f_back
+    return frame if threading.main_thread().is_alive() else None
 
 
 def _returned(frame: FrameType) -> bool:

@@ -33,7 +33,7 @@ class Periodic:
         """Whether the tasks have ended."""
         with contextlib.suppress(RuntimeError):  # it has been told already
             self._running.release()
-        if threading.current_thread() is not self._thread:
+        if self._thread.is_alive() and threading.current_thread() is not self._thread:
             self._thread.join(min(timeout, threading.TIMEOUT_MAX / 2))
         return not self._thread.is_alive()
 

@@ -26,7 +26,13 @@ from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Entry, Label, Problem, Result, SweepJob
 from burn_telemetry._model.values import Number
-from burn_telemetry._process.heartbeat import is_alive
+from burn_telemetry._process.heartbeat import (
+    is_alive,
+    is_copy,
+    is_local,
+    last_seen,
+    was_copied_alive,
+)
 from burn_telemetry._read.missing import missing_files
 
 #: The end record, with its traceback, is always within this many bytes of the journal's end.
@@ -81,6 +87,11 @@ class RunState:
     notes: Sequence[Entry] = ()
     #: Records that were lost, of which the journals themselves could not say so.
     dropped: int = 0
+    #: When a writer that cannot be asked, on another machine or of a copy, last showed itself.
+    last_seen: float | None = None
+    #: What became of the job after the run had closed, as in "failed ...", and whether it goes on.
+    job_error: str | None = None
+    job_running: bool = False
 
     @property
     def labels(self) -> Labels:
@@ -158,7 +169,7 @@ def _read_state(path: Path, rank: int) -> RunState:
         info = _info(folder, {**start, **(identity or {})}, rank)
     except MALFORMED:
         raise TelemetryError(f"the run in {path} is damaged: its name and id are gone") from None
-    endings = {segment.rank: read_ending(segment) for segment in latest(segments)}
+    endings = {segment.rank: as_last_seen(read_ending(segment)) for segment in latest(segments)}
     if not endings:
         alive = is_alive(identity or {})
         endings[0] = {"status": "running" if alive else "killed", "live": alive}
@@ -171,8 +182,16 @@ def _read_state(path: Path, rank: int) -> RunState:
     problems += [loss.text for loss in losses] + missing_files(folder, segments, files)
     dropped = sum(loss.dropped for loss in losses)
     start.pop("environment", None)
+    seen = max((end["last_seen"] for end in endings.values() if "last_seen" in end), default=None)
+    job = job_file(folder, own[-1].attempt if own else 0)
+    job_error, job_running = None, False
+    if job.name in files and status in ("finished", "pruned", "unknown"):
+        job_error, job_running = _aftermath(job)
     return RunState(
-        info, status, error, ended, live, folder, segments, problems, start, notes, dropped
+        *(info, status, error, ended, live, folder, segments, problems, start, notes, dropped),
+        last_seen=seen,
+        job_error=job_error,
+        job_running=job_running,
     )
 
 
@@ -182,6 +201,25 @@ def identity_of_rank(state: RunState, journals: Sequence[Segment]) -> RunIdentit
     shared = {"id": state.info.id, "name": state.info.name, "started": state.info.started}
     identity = load_json(state.folder.identity) or shared
     return _info(state.folder, {**start, **identity}, journals[0].rank)
+
+
+def job_file(folder: RunFolder, attempt: int) -> Path:
+    """The heartbeat of the job that opened the run, and then its error if it had one."""
+    return folder.journal / f"a{attempt}.job"
+
+
+def _aftermath(path: Path) -> tuple[str | None, bool]:
+    stored = load_json(path) or {}
+    if "status" in stored:
+        cause = f": {stored['error']}" if stored.get("error") else ""
+        return f"{stored['status']} after the run had closed{cause}", False
+    if is_alive(stored):
+        return None, True
+    if not stored or (is_copy(path, stored) and was_copied_alive(path, stored)):
+        return None, False
+    if is_local(stored) and not is_copy(path, stored):
+        return "killed after the run had closed", False
+    return f"silent after the run had closed, and {last_seen(stored)}", False
 
 
 def _unstored(segments: list[Segment], files: set[str]) -> Iterator[Problem]:
@@ -206,6 +244,9 @@ def latest(segments: list[Segment]) -> list[Segment]:
 def ending_of(segment: Segment) -> dict[str, Any]:
     """How one journal ended: `status` and `live`, and maybe `error` and `time`.
 
+    With `open`, a notebook cell has given it that ending, and it may still go on. With `last_seen`
+    and `seen`, a time and its words, nobody can ask its writer, which has only gone silent.
+
     One that cannot be read now counts as running, so that nothing is done to it.
     """
     try:
@@ -218,30 +259,50 @@ def read_ending(segment: Segment) -> dict[str, Any]:
     # The heartbeat is read first: a writer stores its end record before it removes the heartbeat.
     heartbeat = load_json(segment.heartbeat) or {}
     live = is_alive(heartbeat)
-    for end in (_end(segment), heartbeat.get("end")):
+    broke_off = heartbeat.get("broke_off")
+    for end in (_end(segment), heartbeat.get("end"), broke_off):
         if isinstance(end, dict) and end.get("status") in END_STATUSES:
             error, time = end.get("error"), end.get("time")
             found = {"status": end["status"], "error": None if error is None else str(error)}
+            found |= {"open": True} if end is broke_off else {}
             return found | {"live": live} | ({"time": time} if isinstance(time, float) else {})
-    if live or not heartbeat.get("signal"):
-        return {"status": "running" if live else "killed", "live": live}
-    error = f"received {heartbeat['signal']}, and died without closing its journal"
-    return {"status": "killed", "live": False, "error": error}
+    if live:
+        return {"status": "running", "live": True}
+    ending: dict[str, Any] = {"status": "killed", "live": False}
+    if heartbeat.get("signal"):
+        ending["error"] = f"received {heartbeat['signal']}, and died without closing its journal"
+    copy = is_copy(segment.heartbeat, heartbeat)
+    if isinstance(heartbeat.get("pulse"), float) and (copy or not is_local(heartbeat)):
+        ending |= {"last_seen": heartbeat["pulse"], "seen": last_seen(heartbeat)}
+        ending["copied_alive"] = copy and was_copied_alive(segment.heartbeat, heartbeat)
+    return ending
+
+
+def as_last_seen(ending: dict[str, Any]) -> dict[str, Any]:
+    """Nothing writes to a copy of a live run, yet the run was `running` when it was last seen."""
+    return ending | {"status": "running", "error": None} if ending.get("copied_alive") else ending
 
 
 def overall(endings: dict[int, dict[str, Any]]) -> tuple[str, str | None]:
     """The status and error of a run, from those of its ranks."""
+    # A rank that cannot say how it ended leaves that to rank zero.
+    known = {r: end for r, end in endings.items() if not r or end["status"] != "unknown"}
+    endings = known if 0 in known else endings
     statuses = {end["status"] for end in endings.values()}
     # A rank that was killed without a warning, while others lived on, has crashed.
     crashed = [r for r, end in endings.items() if end["status"] == "killed" and "error" not in end]
     if crashed and len(statuses) > 1 and not statuses & {"failed", "interrupted", "pruned"}:
         return "failed", f"rank {min(crashed)} died without closing its journal"
-    order = ("failed", "running", "interrupted", "preempted", "killed", "pruned", "finished")
-    status = next(status for status in order if status in statuses)
+    order = ("failed", "running", "interrupted", "preempted", "killed", "pruned", "unknown")
+    status = next((status for status in order if status in statuses), "finished")
     ranks = sorted(rank for rank, end in endings.items() if end["status"] == status)
     if status == "failed":  # the first to fail is the cause; the others fail for want of it
         ranks.sort(key=lambda rank: endings[rank].get("time", 0.0))
-    error = endings[ranks[0]].get("error")
+    first = endings[ranks[0]]
+    error = first.get("error")
+    if "seen" in first:
+        since = "in this copy of its folder" if status == "running" else "and silent since"
+        error = "; ".join(filter(None, [error, f"{first['seen']}, {since}"]))
     if error and ranks[0]:
         error = f"rank {ranks[0]}: {error}"
     if crashed and status == "failed":

@@ -9,21 +9,32 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
+from burn_telemetry._capture.torch_compile import (
+    DeferredRun,
+    no_span,
+    no_timing,
+    traced_as,
+    untraced,
+)
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._process.inheritance import inherited
 from burn_telemetry._run import registry
+from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.run import Run
 
 
+@untraced
+@traced_as(lambda *, optional=False: DeferredRun(current, optional=optional))
 def current(*, optional: bool = False) -> Run:
     """The open run. Of several, the last that this thread opened, or else the last of all.
 
+    A child process gets its parent's, and the next one once that has closed.
     With none open it raises, or if `optional` gives one that takes every call and stores nothing.
     """
     if open_runs() and (run := registry.latest()) is not None:
-        return cast("Run", run)
+        return _follower.current(cast("Run", run))
     if optional:
-        return _NO_RUN
+        return NO_RUN
     raise TelemetryError(
         "no run is open: call this inside `with bt.start(cfg):` or `with bt.Run(...):`. "
         "Code that may run without one can use bt.current(optional=True)."
@@ -33,8 +44,33 @@ def current(*, optional: bool = False) -> Run:
 def open_runs() -> list[Run]:
     """In the order opened. A spawned child has the run that was open in its parent."""
     if not registry.open_runs() and (facts := inherited()):
+        registry.bulletin.adopt(facts.get("news"))
         Run._of(pickle.loads(facts["run"]))
     return cast("list[Run]", registry.open_runs())
+
+
+class _Follower:
+    """Keeps a child process that outlives its run with whichever run its parent has open now."""
+
+    def __init__(self) -> None:
+        self._followed: Run | None = None
+
+    def current(self, own: Run) -> Run:
+        news = registry.bulletin.take() if isinstance(own._session, ChildProcess) else None
+        if news is None:
+            return own
+        open_ids, last = pickle.loads(news)
+        # A child stays with the run that it was started in for as long as that is open.
+        if last is None or own.id == open_ids[-1]:
+            return own
+        if own.id in open_ids and own is not self._followed:
+            return own
+        registry.forget(own)
+        self._followed = Run._of(pickle.loads(last))
+        return self._followed
+
+
+_follower = _Follower()
 
 
 @contextlib.contextmanager
@@ -42,6 +78,7 @@ def _no_span() -> Iterator[None]:
     yield
 
 
+@untraced
 class _NoRun(Run):
     name = id = ""
     dir = Path(os.devnull)
@@ -61,9 +98,11 @@ class _NoRun(Run):
 
     use_artifact = log_artifact
 
+    @traced_as(no_span)
     def span(self, name: str) -> Any:
         return _no_span()
 
+    @traced_as(no_timing)
     def timed(self, iterable: Any, name: str) -> Any:
         return iterable
 
@@ -77,7 +116,7 @@ class _NoRun(Run):
         return "<no run>"
 
     def __reduce__(self) -> str:
-        return "_NO_RUN"
+        return "NO_RUN"
 
 
-_NO_RUN = _NoRun()
+NO_RUN = _NoRun()

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from burn_telemetry._capture.numbers import as_number
 from burn_telemetry._journal.notes import add_note
 from burn_telemetry._model.notices import warn_of_loss
-from burn_telemetry._model.records import Result
+from burn_telemetry._model.records import Label, Result
 from burn_telemetry._model.values import Number
-from burn_telemetry._run import registry
+from burn_telemetry._run import aftermath, registry
 from burn_telemetry._run.artifacts import Artifacts
+from burn_telemetry._run.current import NO_RUN as NO_RUN
 from burn_telemetry._run.current import open_runs as open_runs
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.run import Run
@@ -31,6 +32,45 @@ def rank_of(run: Run) -> int:
     return run._session.identity.rank
 
 
+def config_of(run: Run) -> Mapping[str, Any]:
+    return {} if run is NO_RUN else run._session.identity.config
+
+
+def last_step(run: Run) -> int:
+    """-1 before the first."""
+    return -1 if run is NO_RUN else run._session.recorder.step
+
+
+def is_continued(run: Run) -> bool:
+    return run is not NO_RUN and run._session.segment.attempt > 0
+
+
+def label(
+    run: Run,
+    *,
+    tag: Sequence[str] = (),
+    untag: Sequence[str] = (),
+    note: str | None = None,
+    name: str | None = None,
+) -> None:
+    """Edits the run's labels as `burn-telemetry edit` does. Only rank zero's edits count."""
+    if run is NO_RUN or rank_of(run):
+        return
+    hide = run._session.redactor.text
+    tags = ([*map(hide, tag)], [*map(hide, untag)])
+    edit = Label(time.time(), *tags, note and hide(note), name and hide(name))
+    try:
+        add_note(run._session.folder, edit)
+    except OSError as error:
+        warn_of_loss(f"the run's new name, tags or note are not stored: {error.strerror}.")
+
+
+def before_close(run: Run, callback: Callable[[], object]) -> None:
+    """Has `callback` called as `run` closes, while it can still log. A signal leaves no time."""
+    if run is not NO_RUN and isinstance(run._session, Session):
+        run._session.shutdown.call_first(callback)
+
+
 def recorder_of(run: Run) -> Recorder:
     return run._session.recorder
 
@@ -44,13 +84,29 @@ def without_secrets(run: Run, text: str) -> str:
 
 
 def last_signal(run: Run) -> int | None:
-    return run._session.journal.last_signal if isinstance(run._session, Session) else None
+    return run._session.outcome.last_signal if isinstance(run._session, Session) else None
 
 
 def note_signal(run: Run, number: int) -> None:
     """Makes the signal count anew: the steps since it arrived were only a wind-down."""
     if isinstance(run._session, Session):
         run._session.note_signal(number)
+
+
+def note_plan_reached(run: Run) -> None:
+    """Says that training has come to its own end, so the run is finished whatever signal it had."""
+    if isinstance(run._session, Session):
+        run._session.outcome.note_plan_reached()
+
+
+def follow_job(run: Run) -> None:
+    """Has `run` show it if its job raises or dies after the close. `end_job` must follow."""
+    if isinstance(run._session, Session):
+        aftermath.follow_job(run._session)
+
+
+def end_job(error: BaseException | None) -> None:
+    aftermath.end_job(error)
 
 
 def as_result(value: Any) -> Number | list[Number] | None:

@@ -6,34 +6,27 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.cursor import describe
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._journal.child_logs import Merger, adopt_orphans
+from burn_telemetry._journal.child_logs import Merger
 from burn_telemetry._journal.events import start_frame
-from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.held import HeldFolder
-from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, names_in
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
 from burn_telemetry._journal.media import MediaStore
-from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once, warn_of_loss
 from burn_telemetry._model.records import End
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
-from burn_telemetry._process.heartbeat import Heartbeat, is_local
-from burn_telemetry._read.facts import Facts
-from burn_telemetry._read.past import Past
-from burn_telemetry._read.state import END_WINDOW, ending_of
-from burn_telemetry._read.summary import summarize
+from burn_telemetry._process.heartbeat import Heartbeat
+from burn_telemetry._read.state import END_WINDOW
 from burn_telemetry._run.attempts import store_identity
-from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
-from burn_telemetry._run.redoing import Redoing, other_journals
+from burn_telemetry._run.redoing import other_journals
 from burn_telemetry._run.retrying import retried
 
 # As JSON a character takes up to 12 bytes.
@@ -54,57 +47,44 @@ class OpenJournal:
         self.attached = segment.attempt >= ATTACHED
         #: The end record, once it is written.
         self.ending: End | None = None
-        self.last_signal: int | None = None
         self._identity = identity
         self._identified = os.path.exists(folder.identity)
         self._once = Once()
-        self.heartbeat = Heartbeat(lambda: self._own().heartbeat)
-        earlier = [s for s in segments_of(folder, *segment[:2]) if s.attempt < segment.attempt]
-        if not self.attached and _may_hold_files(folder.inbox):
-            for ended in filter(_died_open, earlier):
-                adopt_orphans(folder, ended)
+        self._heartbeat = Heartbeat(lambda: self._own().heartbeat)
+        #: This rank's journals from before this one.
+        self.earlier = earlier = [
+            s for s in segments_of(folder, *segment[:2]) if s.attempt < segment.attempt
+        ]
         described = describe(served, folder, redactor)
         self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
         more = {"redact": settings.redact, "attached": other_journals(folder, segment, earlier)}
         writer.append(start_frame(identity, segment.attempt, destinations=described, **more))
-        self.recorder = recorder = Recorder(writer, MediaStore(folder), redactor, settings.strict)
-        self.past = past = Past(folder, earlier) if earlier else None
-        self.redo_notice = Redoing(
-            folder, segment, recorder, past, changed_code=identity.changed_code
-        )
-        if past and self.attached:  # its first point is at the run's last step
-            recorder.resume(max(past.step, 0) - 1, past.epoch, past.epoch_at)
-        elif past:
-            recorder.resume(past.step, past.epoch, past.epoch_at)
-        self.lineage = Lineage(folder, recorder, background=True)
-        self.child_logs = Merger(folder, segment, writer)
-        #: This rank's journals by attempt.
-        self.sources: dict[int, JournalSource] = {s.attempt: FileSource(s.path) for s in earlier}
-        self.sources[segment.attempt] = writer
+        self.recorder = Recorder(writer, MediaStore(folder), redactor, settings.strict)
+        self._child_logs = Merger(folder, segment, writer)
 
-    def earlier_facts(self) -> Facts:
-        """The records, other than points, from before this journal."""
-        if self.attached:
-            return retried(lambda: summarize(self.folder, self.folder.segments())).facts
-        return self.past.facts if self.past else Facts()
+    def beat(self) -> None:
+        """Shows readers that the journal is still being written."""
+        self._heartbeat.beat()
 
-    def note_signal(self, number: int) -> None:
-        self.last_signal = number
-        self.recorder.note_signal()
-        self.note_arrival(number)
-
-    def note_arrival(self, number: int) -> None:
+    def show_signal(self, number: int) -> None:
         """Leaves word of a signal for readers, in case the process dies before it is handled."""
-        self.heartbeat.note_signal(signal.Signals(number).name)
+        self._heartbeat.note_signal(signal.Signals(number).name)
 
-    @property
-    def pending_signal(self) -> int | None:
-        """The last signal, unless the program has gone on from it."""
-        return None if self.recorder.clock.steps_since_signal is None else self.last_signal
+    def show_break(self, ending: Ending | None) -> None:
+        """Gives readers an ending while the journal stays open. None takes it back."""
+        status, error = ending or (None, None)
+        self._heartbeat.note_break(status, error and self.recorder.redactor.text(error))
+
+    def expect_children(self) -> None:
+        self._child_logs.expected = True
+
+    def collect_children(self) -> None:
+        """Copies in what child processes have logged."""
+        self._child_logs.collect()
 
     def release(self) -> None:
         """Shows that this process has left the run."""
-        self.heartbeat.stop()
+        self._heartbeat.stop()
         self.folder.release()
 
     def _own(self) -> Segment:
@@ -127,13 +107,16 @@ class OpenJournal:
                 loss=True,
             )
 
-    def end(self, ending: Ending, timeout: float) -> None:
-        """Waits up to `timeout` for values that are still on a device. Only one call counts."""
+    def end(self, ending: Ending, timeout: float, before_end: Callable[[str], None]) -> None:
+        """Waits up to `timeout` for values that are still on a device. Only one call counts.
+
+        `before_end` is given the status once all points are stored, and may add a last record.
+        """
         if self.ending is None:
             try:
                 self.recorder.settle(timeout, give_up=True)
-                self.child_logs.close()
-                self.redo_notice.finish(ending.status)
+                self._child_logs.close(timeout)
+                before_end(ending.status)
                 self.retry()
             finally:
                 self._write_end(ending)
@@ -149,7 +132,7 @@ class OpenJournal:
             lost = writer.close(end := End(time.time(), ending.status, error))
             self.ending = end
         if writer.unstored_end:
-            self.heartbeat.note_end(writer.unstored_end)
+            self._heartbeat.note_end(writer.unstored_end)
         if lost and self.segment.rank and not os.path.exists(writer.path):
             with contextlib.suppress(OSError):  # then rank zero cannot store its end either
                 writer.path.with_suffix(".unmade").mkdir()  # which needs no descriptor
@@ -165,21 +148,6 @@ def segments_of(folder: RunFolder, rank: int, attempt: int) -> list[Segment]:
         return retried(folder.segments, rank)
     except OSError:
         return [folder.segment(rank, number) for number in range(attempt % ATTACHED)]
-
-
-def _may_hold_files(folder: Path) -> bool:
-    try:
-        return bool(names_in(folder))
-    except OSError:
-        return True
-
-
-def _died_open(segment: Segment) -> bool:
-    """After a requeue, the heartbeat of a writer on another node may not have run out yet."""
-    status = ending_of(segment)["status"]
-    return status == "killed" or (
-        status == "running" and not is_local(read_json(segment.heartbeat) or {})
-    )
 
 
 def _shorten(error: str) -> str:

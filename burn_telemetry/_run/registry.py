@@ -5,16 +5,19 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import signal
 import sys
 import threading
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
-from burn_telemetry._process.endings import Ending, ending_for, explain_preemption
+from burn_telemetry._process.endings import Ending
 from burn_telemetry._process.exits import ExitWatch
-from burn_telemetry._process.inheritance import hand_down
+from burn_telemetry._process.inheritance import Bulletin, hand_down
+from burn_telemetry._process.prompts import CellWatch
 from burn_telemetry._process.ranks import note_first_on_node
 from burn_telemetry._process.signals import SignalWatch
+from burn_telemetry._run import aftermath
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import publish_to_ranks
 from burn_telemetry._run.session import Session
@@ -31,6 +34,8 @@ class OpenRun(Protocol):
 _runs: dict[OpenRun, threading.Thread] = {}
 _lock = threading.RLock()
 _forked = False
+#: Tells the children that outlive a run, as persistent DataLoader workers do, of the next one.
+bulletin = Bulletin()
 
 
 def latest() -> OpenRun | None:
@@ -50,12 +55,31 @@ def add(run: OpenRun) -> None:
         _runs[run] = threading.current_thread()
         hand_down(_for_spawned_child)
         _publish(session)
-        if session in _hooked():
+        if isinstance(session, Session) and session.settings.process_hooks:
+            # A program that is on its way out may still open the run of its next fold.
+            if any(other.outcome.stop_signal == signal.SIGTERM for other in _hooked()):
+                session.note_signal(signal.SIGTERM)
+            _cells.install()
             signals.install()
             _exits.install()
             # Registered anew, so that it runs before the exit hooks of the SDKs just imported.
             atexit.unregister(_at_exit)
             atexit.register(_at_exit)
+
+
+def forget(run: OpenRun) -> None:
+    """In a child process, for a run that its parent has closed."""
+    _runs.pop(run, None)
+
+
+def end_abandoned() -> None:
+    """Closes the runs of cells that broke off, before a cell that is run again opens its own."""
+    for run in open_runs():
+        session = run._session
+        if isinstance(session, Session) and session.settings.process_hooks:
+            _look_at_prompt(session)
+            if session.left_open.is_abandoned:
+                close(run, _ending(session, None), quiet=True)
 
 
 def end(run: OpenRun, error: BaseException | None) -> None:
@@ -73,8 +97,9 @@ def end(run: OpenRun, error: BaseException | None) -> None:
             end(run, failure)
             raise
     ending = _ending(session, error)
-    if not (session.recorder.closed or session.identity.rank or session.journal.attached):
-        explain_preemption(error, session.journal.pending_signal)
+    speaks = not (session.recorder.closed or session.identity.rank or session.attached)
+    if error is None and speaks and not session.left_open.broken:
+        session.outcome.explain(ending)
     close(run, ending, quiet=error is not None)
 
 
@@ -83,8 +108,11 @@ def close(run: OpenRun, ending: Ending, *, quiet: bool = False) -> None:
     session = run._session
     if not isinstance(session, Session):
         return
+    if not session.recorder.closed and session.settings.process_hooks:
+        session.left_open.note_closed()
+        aftermath.note_closed(session)
     try:
-        session.shutdown.begin(ending)
+        session.begin_close(ending)
         session.shutdown.finish()
     finally:
         _remove(run)
@@ -100,7 +128,19 @@ def error_at_exit() -> BaseException | None:
 
 def _ending(session: Session, error: BaseException | None) -> Ending:
     signals.poll(act=False)
-    return ending_for(error, session.journal.pending_signal)
+    _look_at_prompt(session)
+    broken = session.left_open.broken if error is None else None
+    return broken or session.outcome.ending(error)
+
+
+def _ending_at_exit(session: Session, error: BaseException | None) -> Ending:
+    ending = _ending(session, error)
+    return (session.left_open.doubt() if ending.status == "finished" else None) or ending
+
+
+def _look_at_prompt(session: Session) -> None:
+    if session.settings.process_hooks and not _cells.active:
+        session.left_open.look_at_prompt()
 
 
 def _remove(run: OpenRun) -> None:
@@ -110,6 +150,7 @@ def _remove(run: OpenRun) -> None:
         if not _hooked():
             signals.uninstall()
             _exits.uninstall()
+            _cells.uninstall()
         _publish(run._session)
 
 
@@ -123,15 +164,27 @@ def _hooked() -> list[Session]:
 
 
 def _publish(changed: Session | ChildProcess) -> None:
+    if isinstance(changed, Session) and bulletin.has_readers:
+        _post_open_runs()
     if isinstance(changed, Session) and changed.role is not None:
         joinable = [session for session in _sessions() if session.role is not None]
         publish_to_ranks([(s.role, s.identity, s.segment.attempt) for s in joinable])
         note_first_on_node()
 
 
-def _for_spawned_child() -> dict[str, bytes] | None:
+def _post_open_runs() -> None:
+    """For `bt.current` in children: the ids of the open runs, and the last of them."""
+    sessions = _sessions()
+    last = pickle.dumps(ChildProcess.of(sessions[-1])) if sessions else None
+    bulletin.post(pickle.dumps(([session.identity.id for session in sessions], last)))
+
+
+def _for_spawned_child() -> dict[str, Any] | None:
     run = latest()
-    return None if run is None else {"run": pickle.dumps(ChildProcess.of(run._session))}
+    if run is None:
+        return None
+    news = bulletin.for_spawned_child() if isinstance(run._session, Session) else None
+    return {"run": pickle.dumps(ChildProcess.of(run._session)), "news": news}
 
 
 def _at_exit() -> None:
@@ -142,7 +195,9 @@ def _at_exit() -> None:
     runs = [run for run in open_runs() if run._session in _hooked()]
     try:
         error = _exits.error()
-        _close_all(lambda session: _ending(session, error))
+        _close_all(lambda session: _ending_at_exit(session, error))
+        if not runs:
+            aftermath.at_exit()
     finally:
         for run in runs:
             _remove(run)
@@ -152,7 +207,7 @@ def _close_all(ending_of: Callable[[Session], Ending]) -> None:
     """Every journal gets its status before any destination is waited for."""
     sessions = _hooked()
     for session in sessions:
-        session.shutdown.begin(ending_of(session))
+        session.begin_close(ending_of(session))
     for session in reversed(sessions):
         session.shutdown.finish()
 
@@ -163,27 +218,38 @@ def _on_thread_error(thread: threading.Thread, error: BaseException) -> None:
             end(run, error)
 
 
+def _on_cell_end(error: BaseException | None) -> None:
+    for session in _hooked():
+        session.left_open.after_cell(error)
+
+
 def _on_signal(number: int) -> None:
     for session in _hooked():
         session.note_signal(number)
 
 
 def _on_fatal(number: int) -> None:
-    _close_all(lambda _: ending_for(None, number))
+    _close_all(lambda session: session.outcome.ending(None, fatal=number))
 
 
 def _on_arrival(number: int) -> None:
     for session in _hooked():
-        session.journal.note_arrival(number)
+        session.note_arrival(number)
 
 
 def _grace() -> float:
     return max((s.settings.close_timeout for s in _hooked()), default=0.0) + _WARNING_TIME
 
 
+def _before_fork() -> None:
+    if _sessions():
+        bulletin.prepare()
+    signals.before_fork()
+
+
 def _after_fork_in_parent() -> None:
     for session in _sessions():
-        session.journal.child_logs.expected = True
+        session.expect_children()
     signals.after_fork(child=False)
 
 
@@ -191,16 +257,18 @@ def _after_fork_in_child() -> None:
     global _lock, _forked
     _lock, _forked = threading.RLock(), True
     _exits.uninstall()
+    bulletin.after_fork_in_child()
     for run in _runs:
         run._session = ChildProcess.of(run._session)
     signals.after_fork(child=True)
 
 
 _exits = ExitWatch(_on_thread_error)
+_cells = CellWatch(_on_cell_end)
 signals = SignalWatch(_on_signal, _on_arrival, _on_fatal, _grace)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=signals.before_fork,
+        before=_before_fork,
         after_in_parent=_after_fork_in_parent,
         after_in_child=_after_fork_in_child,
     )

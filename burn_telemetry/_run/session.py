@@ -15,11 +15,16 @@ from burn_telemetry._journal.code import LateImports
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process.endings import Ending
 from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._run.artifacts import Artifacts
+from burn_telemetry._run.earlier_attempts import EarlierAttempts
 from burn_telemetry._run.journal import OpenJournal
+from burn_telemetry._run.left_open import LeftOpen
+from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.other_ranks import OtherRanks
+from burn_telemetry._run.outcome import Outcome
 from burn_telemetry._run.shutdown import Shutdown
 from burn_telemetry._run.upkeep import Upkeep
 
@@ -47,29 +52,48 @@ class Session:
         self.children: Counter[str] = Counter()
 
         served = {k: d for k, d in destinations.items() if not segment.rank or d.ranks == "all"}
-        self.journal = journal = OpenJournal(identity, segment, served, redactor, settings)
-        self.folder, self.recorder, self.lineage = journal.folder, journal.recorder, journal.lineage
-        past = journal.past
-        self.metering = Metering(self.recorder, past.names if past else (), settings.metrics)
+        self._journal = journal = OpenJournal(identity, segment, served, redactor, settings)
+        self.folder, self.recorder = journal.folder, journal.recorder
+        #: Whether it only adds to another job's run.
+        self.attached = journal.attached
+        self._earlier = earlier = EarlierAttempts(journal, changed_code=identity.changed_code)
+        self.lineage = Lineage(self.folder, self.recorder, background=True)
+        self.metering = Metering(
+            self.recorder, earlier.names, settings.metrics, world_size=identity.world_size
+        )
         self.artifacts = Artifacts(self.folder, segment, self.recorder, settings, self.lineage)
-        self.artifacts.take_over(journal.earlier_facts())
+        self.artifacts.take_over(earlier.facts())
+        self.outcome = Outcome(journal)
+        self.left_open = LeftOpen(journal, self.outcome)
         self._dispatcher = dispatcher = Dispatcher(
             served,
             identity,
-            journal.sources,
+            earlier.sources | {segment.attempt: journal.writer},
             patience=settings.close_timeout,
             redactor=redactor,
             on_failure=self.recorder.fail if settings.strict else None,
         )
         ranks = OtherRanks(self.folder, segment, delivers=bool(served))
         imports = LateImports(self.folder, identity.environment.get("code", {}), redactor)
-        upkeep = Upkeep(journal, dispatcher, ranks, signals, sampler, settings, imports)
+        upkeep = Upkeep(
+            journal, dispatcher, ranks, signals, sampler, settings, imports, self.left_open
+        )
         monitor = None
         if not journal.attached:
             monitor = Monitor(
                 identity, self.folder, segment, self.recorder, settings, dispatcher.stopped
             )
-        self.shutdown = Shutdown(journal, dispatcher, ranks, upkeep, monitor, settings)
+        self.shutdown = Shutdown(
+            journal,
+            earlier,
+            self.metering,
+            self.lineage,
+            dispatcher,
+            ranks,
+            upkeep,
+            monitor,
+            settings,
+        )
         dispatcher.start()
         upkeep.start()
         if monitor is not None:
@@ -78,15 +102,26 @@ class Session:
     def flush(self, timeout: float | None) -> bool:
         started = time.monotonic()
         copied = self.recorder.settle(self.settings.close_timeout if timeout is None else timeout)
-        self.journal.child_logs.collect()
+        self._journal.collect_children()
         left = None if timeout is None else timeout - (time.monotonic() - started)
         return self._dispatcher.flush(left) and copied
 
     def before_rewind(self) -> None:
         """What children have logged so far has to be in the journal, to be taken back too."""
-        self.journal.child_logs.collect()
-        self.journal.redo_notice.dismiss()
+        self._journal.collect_children()
+        self._earlier.expect_redoing()
+
+    def expect_children(self) -> None:
+        self._journal.expect_children()
 
     def note_signal(self, number: int) -> None:
-        self.journal.note_signal(number)
+        self.outcome.note_signal(number)
         self.shutdown.note_signal(number)
+
+    def note_arrival(self, number: int) -> None:
+        """Of a signal that the main thread has not got to yet."""
+        self._journal.show_signal(number)
+
+    def begin_close(self, ending: Ending) -> None:
+        stopping = ending.status in ("interrupted", "preempted") or self.outcome.signal_is_recent
+        self.shutdown.begin(ending, hurried=stopping)

@@ -5,13 +5,18 @@ from __future__ import annotations
 import math
 import signal
 import time
+from collections.abc import Callable
 
 from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._health.monitor import Monitor
 from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.endings import Ending
+from burn_telemetry._run.earlier_attempts import EarlierAttempts
 from burn_telemetry._run.journal import OpenJournal
+from burn_telemetry._run.lineage import Lineage
+from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.other_ranks import OtherRanks
 from burn_telemetry._run.upkeep import Upkeep
 
@@ -20,6 +25,9 @@ class Shutdown:
     def __init__(
         self,
         journal: OpenJournal,
+        earlier: EarlierAttempts,
+        metering: Metering,
+        lineage: Lineage,
         dispatcher: Dispatcher,
         ranks: OtherRanks,
         upkeep: Upkeep,
@@ -27,13 +35,20 @@ class Shutdown:
         settings: Telemetry,
     ) -> None:
         self._journal = journal
+        self._earlier = earlier
+        self._metering = metering
+        self._lineage = lineage
         self._dispatcher = dispatcher
         self._ranks = ranks
         self._upkeep = upkeep
         self._monitor = monitor
         self._settings = settings
+        self._callbacks: list[Callable[[], object]] = []
         self._deadline = math.inf
         self._handed_over = self._done = False
+
+    def call_first(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
 
     def note_signal(self, number: int) -> None:
         """One that comes during the close bounds it, and a second Ctrl-C ends it."""
@@ -41,18 +56,21 @@ class Shutdown:
             again = number == signal.SIGINT and self._deadline != math.inf
             self._within(0.0 if again else self._settings.close_timeout)
 
-    def begin(self, ending: Ending) -> None:
+    def begin(self, ending: Ending, *, hurried: bool) -> None:
         """Ends the journal. A signal handler may call this again, at any point of a close."""
         journal, timeout = self._journal, self._settings.close_timeout
-        if journal.pending_signal or ending.status in ("interrupted", "preempted"):
+        if hurried:
             self._within(timeout)
         try:
+            if journal.ending is None:
+                self._call_back(hurried)
+                self._metering.report_pending(ending.status == "finished")
             if self._monitor is not None:
                 self._monitor.close(self._time_left(share=0.25))
             if journal.ending is None:
-                journal.lineage.wait(self._deadline, timeout)
+                self._lineage.wait(self._deadline, timeout)
         finally:
-            journal.end(ending, self._time_left(share=0.5))
+            journal.end(ending, self._time_left(share=0.5), self._earlier.before_end)
         if not self._handed_over and (end := journal.ending):
             self._dispatcher.finish(*self._ranks.overall(end._asdict(), self._time_left), end.time)
             self._handed_over = True
@@ -68,6 +86,14 @@ class Shutdown:
             raise
         finally:
             self._close_destinations()
+
+    def _call_back(self, hurried: bool) -> None:
+        while self._callbacks and not hurried:
+            try:
+                self._callbacks.pop(0)()
+            except Exception as error:
+                text = self._journal.recorder.redactor.text(repr(error))
+                warn(f"work that was left for the run's close has failed: {text}")
 
     def _close_destinations(self) -> None:
         try:

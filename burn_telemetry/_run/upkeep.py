@@ -12,6 +12,7 @@ from burn_telemetry._process.periodic import Periodic, PeriodicTask
 from burn_telemetry._process.signals import SignalWatch
 from burn_telemetry._read.summary import SummaryKeeper
 from burn_telemetry._run.journal import OpenJournal
+from burn_telemetry._run.left_open import LeftOpen
 from burn_telemetry._run.other_ranks import OtherRanks
 
 
@@ -25,6 +26,7 @@ class Upkeep:
         sampler: SystemSampler | None,
         settings: Telemetry,
         imports: LateImports,
+        left_open: LeftOpen,
     ) -> None:
         self._journal = journal
         self._sampler = sampler
@@ -32,7 +34,8 @@ class Upkeep:
         recorder = journal.recorder
         tasks: list[PeriodicTask] = [
             (0.25, recorder.poll),
-            (0.25, journal.child_logs.collect),
+            (0.25, left_open.poll),
+            (0.25, journal.collect_children),
             (1.0, recorder.media.compact),
             (1.0, imports.save),
             (2.0, journal.retry),
@@ -49,7 +52,7 @@ class Upkeep:
         # On a thread of their own, so that a slow disk cannot delay these.
         urgent: list[PeriodicTask] = [
             (0.25, signals.poll),
-            (HEARTBEAT_INTERVAL, journal.heartbeat.beat),
+            (HEARTBEAT_INTERVAL, journal.beat),
             (5.0, dispatcher.watch),
         ]
         self._watch = Periodic(urgent, "bt-watch")

@@ -63,3 +63,21 @@ def test_a_preemption_blames_no_rank(ranks):
     for run in ranks:
         run.close("preempted")
     assert cause() == ("preempted", None)
+
+
+def test_what_a_rewind_took_back_is_not_blamed():
+    with pytest.raises(OSError, match="disk"), bt.Run(dir="run", detectors=[]) as run:  # noqa: PT012
+        for step in range(10):
+            run.log({"loss": 1.0, "val/loss": 1.0 if step < 8 else math.nan}, step)
+        run.rewind(5)
+        run.log({"loss": 1.0})
+        raise OSError("disk")
+    found = why()
+    assert (found["kind"], found["evidence"], found["ranks"][0]["last_step"]) == ("failed", [], 5)
+
+
+def test_a_run_that_only_rank_zero_opens_has_no_trouble(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    bt.Run(dir="run").close()
+    assert cause() == (None, None)

@@ -266,6 +266,7 @@ def test_a_child_that_logs_after_the_close_says_that_it_is_not_stored(before):
     assert finish(script(program)).printed.count("closed, and that is not stored") == 1
     history = bt.load("run")
     assert (curve(history) if history.names else []) == trained(range(before))
+    assert ["after the run had closed" in text for text in history.problems] == [True]
 
 
 def test_the_histograms_of_a_child_take_no_more_room():
@@ -307,5 +308,70 @@ def test_a_worker_that_gets_the_run_with_each_task_keeps_one_log():
     with bt.Run(dir="run") as run:
         for step in range(20):
             pickle.loads(pickle.dumps(run)).log({"loss": step / 2}, step)
-        assert len(list(Path("run/journal/inbox").iterdir())) == 1
+        assert len(list(Path("run/journal/inbox").glob("*.journal"))) == 1
     assert curve(bt.load("run")) == trained(range(20))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_persistent_worker_follows_the_folds_and_keeps_its_spans_and_meters(method):
+    program = f"""
+        import multiprocessing
+        def work(tasks):
+            for fold in iter(tasks.recv, None):
+                run = bt.current()
+                with run.span("load"):
+                    run.log({{"fold": fold}})
+                run.update("size", 10.0 + fold)
+                tasks.send("done")
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("{method}")
+            ours, theirs = context.Pipe()
+            with bt.Run(dir="run") as run:
+                for fold in range(3):
+                    with run.child(fold=fold):
+                        if not fold:
+                            context.Process(target=work, args=[theirs], daemon=True).start()
+                            theirs.close()
+                        ours.send(fold), ours.recv()
+    """
+    finish(script(program))
+    for fold in range(3):
+        history = bt.load(f"run/fold={fold}")
+        assert history.last == {"fold": fold, "size": 10.0 + fold}
+        assert (history.spans()["load"].count, history.problems) == (1, [])
+
+
+def test_a_worker_stays_with_its_run_while_that_is_open():
+    program = """
+        with bt.Run(dir="run") as run:
+            if not os.fork():
+                await_file("fold is open")
+                bt.current().log({"side": 1})
+                os._exit(0)
+            with run.child(fold=0):
+                Path("fold is open").touch()
+                os.wait()
+    """
+    finish(script(program))
+    assert (bt.load("run").last, bt.load("run/fold=0").last) == ({"side": 1}, {})
+
+
+@pytest.mark.parametrize("reports", [True, False])
+def test_meters_that_die_with_a_child_are_a_problem(reports):
+    def work():
+        run.update("size", 1.0)
+        if reports:
+            run.report()
+
+    with bt.Run(dir="run") as run:
+        in_child(work)
+    history = bt.load("run")
+    assert ("size" in history.last) == reports
+    assert ["never reported" in text for text in history.problems] == [True] * (not reports)
+    assert not list(Path("run/journal/inbox").iterdir())
+
+
+def test_a_value_that_a_child_skips_is_a_problem():
+    with bt.Run(dir="run") as run:
+        in_child(lambda: run.log({"odd": object()}))
+    assert ["'odd'" in text for text in bt.load("run").problems] == [True]

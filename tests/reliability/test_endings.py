@@ -30,6 +30,7 @@ RARER_ENDINGS = {
     "an imported exit": ("imported.exit(3)", "failed", "SystemExit: 3"),
     "an imported exit by another name": ("leave(3)", "failed", "SystemExit: 3"),
     "an imported exit with 0": ("leave(0)", "finished", None),
+    "a raised exit": ("raise SystemExit('no data')", "unknown", "could not be seen"),
     "caught exit": ("try: sys.exit(3)\nexcept SystemExit: pass", "finished", None),
     "crash after a caught exit": ("try: sys.exit(0)\nexcept SystemExit: 1 / 0", "failed", "Zero"),
     "warning signal": ("signal.raise_signal(SIGUSR1)", "preempted", "received SIGUSR1"),

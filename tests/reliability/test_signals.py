@@ -66,9 +66,10 @@ def test_a_handler_set_during_the_run_outlasts_it(heard):
 
 
 @pytest.mark.parametrize("set_later", [False, True])
-@pytest.mark.parametrize(("steps", "status"), [(3, "preempted"), (4, "preempted"), (5, "finished")])
+@pytest.mark.parametrize(("steps", "status"), [(3, "preempted"), (5, "preempted"), (6, "finished")])
 def test_a_program_may_handle_sigterm_and_go_on(heard, set_later, steps, status):
     with bt.Run([bt.Memory()], dir="run") as run:
+        run.expect(steps=6)
         if set_later:
             signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
         for step in range(steps):
@@ -186,13 +187,13 @@ def test_a_run_closed_on_another_thread_leaves_sigterm_fatal():
 )
 def test_a_signal_in_the_middle_of_log(handler, code):
     program = f"""
-        class Interrupting(dict):
-            def values(self):  # `log` calls this with the journal's lock held
+        class Interrupting:
+            def __hash__(self):  # `log` looks up its level with the journal's lock held
                 signal.raise_signal(SIGTERM)
         signal.signal(SIGTERM, {handler})
         run = bt.Run([bt.Memory()], dir="run", close_timeout=60)
         train(run, range(3))
-        run.log(Interrupting())
+        run.log({{"loss": 1.0}}, level=Interrupting())
     """
     finish(script(program), code=code)
     assert closed_as("run", "memory") == "preempted"
@@ -284,11 +285,11 @@ def test_after_a_signal_close_timeout_bounds_a_destination_that_makes_progress(
 def test_sigterm_ends_the_process_even_if_the_journal_hangs():
     program = """
         run = bt.Run(dir="run", close_timeout=0)
-        class Hanging(dict):
-            def values(self):
+        class Hanging:
+            def __hash__(self):
                 os.kill(os.getpid(), SIGTERM)
                 time.sleep(1000)
-        threading.Thread(target=run.log, args=[Hanging()]).start()
+        threading.Thread(target=run.log, args=[{"loss": 1.0}], kwargs={"level": Hanging()}).start()
         time.sleep(1000)
     """
     finish(script(program), code=-signal.SIGTERM)
