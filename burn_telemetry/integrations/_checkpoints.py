@@ -10,6 +10,7 @@ from burn_telemetry._model.notices import Once
 from burn_telemetry._model.options import clean_option
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
+from burn_telemetry.integrations._resuming import step_with_score
 
 Keep = Literal["final", "all", "none"]
 
@@ -35,6 +36,8 @@ class Checkpoints:
         self._best: Best | None = None
         #: The score of the run's `best` by its metric, once that has been looked up.
         self._scores: dict[str, float] | None = None
+        #: The step at which each checkpoint was saved. It may be stored much later.
+        self._steps: dict[Path, int] = {}
         #: The artifact that each checkpoint became, and the checkpoint's modification time then.
         self._stored: dict[Path, tuple[str, int]] = {}
         self._aliases: dict[str, tuple[str, int]] = {}
@@ -44,9 +47,11 @@ class Checkpoints:
         self._follow(run)
         self._best = best
 
-    def saved(self, run: Run, latest: str) -> None:
+    def saved(self, run: Run, latest: str, step: int, also: str | None = None) -> None:
+        """`also` is a further file that was saved at this step."""
         self._follow(run)
         self._latest = latest
+        self._steps.update({Path(path).resolve(): step for path in (latest, also) if path})
         if self._keep == "all":
             self.store(run)
 
@@ -64,6 +69,10 @@ class Checkpoints:
             held, sign = self._scores.get(metric), 1 if self._best.goal == "min" else -1
             # Any score replaces a NaN, and a NaN replaces none.
             better = held is None or sign * score < sign * held or held != held
+            path = Path(self._best.path).resolve()
+            if better and path not in self._steps:  # an earlier attempt saved it
+                step = step_with_score(run, metric, score)
+                self._steps.update({} if step is None else {path: step})
             if better and self._store_as(run, self._best.path, "best"):
                 self._scores = {metric: score}
                 internal.artifacts_of(run).describe("best", self._scores)
@@ -94,7 +103,7 @@ class Checkpoints:
         version = (name, source.stat().st_mtime_ns)
         artifacts = internal.artifacts_of(run)
         if modified != version[1] or name in artifacts.failed:
-            artifacts.store(source, name, overwrite=True, keep=True)
+            artifacts.store(source, name, overwrite=True, keep=True, step=self._steps.get(source))
             self._stored[source] = version
         return version
 

@@ -16,9 +16,14 @@ from burn_telemetry._model.records import Level
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _shared
-from burn_telemetry.integrations._lightning_hooks import Hooks, logging_step
+from burn_telemetry.integrations._lightning_hooks import (
+    Hooks,
+    last_step_trained,
+    logging_step,
+    step_of_loaded_checkpoint,
+)
 from burn_telemetry.integrations._phases import Phases
-from burn_telemetry.integrations._resuming import TRAINER_STEP, rewind
+from burn_telemetry.integrations._resuming import TRAINER_STEP, evaluation_step, note_input, rewind
 
 __all__ = ["TelemetryLogger"]
 
@@ -55,6 +60,10 @@ class TelemetryLogger(_Logger):
         #: loaded, and how far that is from Lightning's count.
         self._next_steps: dict[str, int] = {}
         self._offsets: dict[str, int] = {}
+        #: The step of the weights that a trainer evaluates without having trained them.
+        self._evaluated_step = 0
+        #: Each callback's best checkpoint and its score, as last seen.
+        self._bests: dict[str, tuple[str, float]] = {}
 
     @property
     @traced_as(lambda self: DeferredRun(getattr, self, "experiment"))
@@ -97,15 +106,18 @@ class TelemetryLogger(_Logger):
             return run.log(metrics, step, epoch=epoch)
         # Nothing public tells a batch's values from an epoch's.
         in_batch = getattr(trainer._logger_connector, "_first_loop_iter", True) is not None
-        level, own = Level.BATCH if in_batch else Level.EPOCH, logging_step(trainer)
+        level, own = Level.BATCH if in_batch else Level.EPOCH, self._step(trainer)
         if not self._planned and trainer.training:
             self._plan(run, trainer)
         if self._goal:
             # With both `on_step` and `on_epoch`, "loss" is monitored and "loss_epoch" is logged.
             names = (self._goal[0], f"{self._goal[0]}_epoch")
             self._define_goal(run, next((name for name in names if name in metrics), None))
+        if self._evaluated_step:
+            epoch = None  # the trainer's is 0, like its step
         if step is None or has_epoch:
-            return run.log(metrics, own if step is None else step, epoch=epoch, level=level)
+            at = own if step is None or (step == 0 and self._evaluated_step) else step
+            return run.log(metrics, at, epoch=epoch, level=level)
         if _is_evaluation_batch(trainer, metrics):
             return self._log_evaluation_batch(run, trainer, metrics, step)
         # A logged "step" takes the place of the trainer's.
@@ -116,7 +128,7 @@ class TelemetryLogger(_Logger):
         self, run: Run, trainer: Any, metrics: Mapping[str, Any], batch: int
     ) -> None:
         """Its step counts evaluation batches, from 0 again after a checkpoint is loaded."""
-        recorder, counters = internal.recorder_of(run), {TRAINER_STEP: logging_step(trainer)}
+        recorder, counters = internal.recorder_of(run), {TRAINER_STEP: self._step(trainer)}
         by_step: dict[int, dict[str, Any]] = {}
         for name, value in metrics.items():
             if name in self._next_steps:
@@ -132,6 +144,18 @@ class TelemetryLogger(_Logger):
             run.define(name, goal=self._goal[1])
             self._goal = None
 
+    def _step(self, trainer: Any) -> int:
+        return logging_step(trainer) or self._evaluated_step
+
+    def _starting(self, trainer: Any) -> None:
+        """The checkpoint is loaded and the tuners are done, and the loop is about to begin."""
+        run = self._target.run
+        note_input(run, trainer.ckpt_path)
+        # Lightning gives loggers the values from `__init__`, which a tuner may have changed since.
+        for owner in (trainer.lightning_module, trainer.datamodule):
+            if getattr(owner, "_log_hyperparams", False):
+                run.log_params({k: v for k, v in owner.hparams.items() if k != "_class_path"})
+
     def _resume(self, step: int) -> None:
         self._next_steps = rewind(self._target.run, step)
 
@@ -145,8 +169,10 @@ class TelemetryLogger(_Logger):
         if trainer is None or run is None:
             return
         self._trainer, self._planned = weakref.ref(trainer), False
-        self._offsets = {}
-        Hooks.join(trainer, Phases(run), self._resume)
+        self._offsets, self._evaluated_step = {}, 0
+        if trainer.state.fn != "fit" and not logging_step(trainer):
+            self._evaluated_step = evaluation_step(run, step_of_loaded_checkpoint(trainer))
+        Hooks.join(trainer, Phases(run), self)
         for callback in (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks):
             if monitor := _monitored(callback):
                 self._goal = (monitor, callback.mode)
@@ -156,7 +182,18 @@ class TelemetryLogger(_Logger):
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
         self._note_best(checkpoint_callback)
         latest = os.fspath(checkpoint_callback._last_checkpoint_saved)
-        self._checkpoints.saved(self._target.run, latest)
+        run, trainer = self._target.run, self._trainer() if self._trainer else None
+        step = last_step_trained(trainer) if trainer else max(internal.recorder_of(run).step, 0)
+        self._checkpoints.saved(run, latest, step, also=self._new_best(checkpoint_callback))
+
+    def _new_best(self, callback: Any) -> str | None:
+        """With `save_last`, a logger is told only of that file, even if a best was saved too."""
+        score = getattr(callback, "best_model_score", None)
+        if score is None or score != callback.current_score:
+            return None
+        known = self._bests.get(callback.state_key)
+        best = self._bests[callback.state_key] = (callback.best_model_path, float(score))
+        return None if best == known else best[0]
 
     def _note_best(self, callback: Any) -> None:
         monitor = _monitored(callback)

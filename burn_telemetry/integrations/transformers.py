@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
 import signal
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from burn_telemetry._journal.files import read_json
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _shared
 from burn_telemetry.integrations._phases import Phases
-from burn_telemetry.integrations._resuming import rewind
+from burn_telemetry.integrations._resuming import evaluation_step, note_input, rewind
 
 __all__ = ["TelemetryCallback"]
 
@@ -36,6 +39,8 @@ class TelemetryCallback(_Callback):
         self._target = _shared.AdapterRun(run)
         self._checkpoints = _checkpoints.Checkpoints(checkpoints)
         self._phases: Phases | None = None
+        #: For a trainer that evaluates without having trained: its run, and the step of its scores.
+        self._evaluated: tuple[str, int] | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         run = self._target.run
@@ -43,6 +48,9 @@ class TelemetryCallback(_Callback):
         if not _shared.may_log(run, state.is_world_process_zero):
             return
         params = {"trainer": args.to_dict()}
+        if args.auto_find_batch_size and state.train_batch_size:  # it is lowered until it fits
+            found = state.train_batch_size // max(args.n_gpu, 1)
+            params["trainer"]["per_device_train_batch_size"] = found
         config = getattr(kwargs.get("model"), "config", None)
         if config is not None and hasattr(config, "to_dict"):
             params["model"] = {k: v for k, v in config.to_dict().items() if k not in _LABEL_MAPS}
@@ -53,7 +61,11 @@ class TelemetryCallback(_Callback):
         if args.metric_for_best_model:
             metric, goal = _objective(args)
             run.define(metric, goal=goal)
-        if state.global_step:  # only a loaded checkpoint starts later than 0
+        self._evaluated = (run.id, 0)
+        if not state.global_step:
+            note_input(run, _source_of(kwargs.get("model")), of_any_kind=False)
+        else:  # only a loaded checkpoint starts later than 0
+            note_input(run, _checkpoint_being_resumed())
             rewind(run, state.global_step + 1)
         self._phases = Phases(run)
 
@@ -80,16 +92,16 @@ class TelemetryCallback(_Callback):
             self._phases.ended("evaluation")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
-        self._log(state, logs or {})
+        self._log(state, logs or {}, kwargs.get("model"))
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
-        self._log(state, metrics)
+        self._log(state, metrics, kwargs.get("model"))
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.is_world_process_zero:
             self._note_best(args, state)
             latest = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
-            self._checkpoints.saved(self._target.run, latest)
+            self._checkpoints.saved(self._target.run, latest, state.global_step)
         if self._phases:
             self._phases.ended("checkpoint")
 
@@ -114,7 +126,7 @@ class TelemetryCallback(_Callback):
             )
             self._checkpoints.consider(self._target.run, best)
 
-    def _log(self, state: Any, logs: Mapping[str, Any]) -> None:
+    def _log(self, state: Any, logs: Mapping[str, Any], model: Any) -> None:
         run = self._target.run
         if not _shared.may_log(run, state.is_world_process_zero):
             return
@@ -124,14 +136,46 @@ class TelemetryCallback(_Callback):
         stages = {name.partition("_")[0] for name in values if name.endswith("_runtime")}
         stages.discard("train")
         level = "fit" if "total_flos" in values else "epoch" if stages else "batch"
+        step = state.global_step or self._evaluated_step(run, model)
+        # The Trainer's epoch 1.0 is the end of the first epoch.
+        epoch = max(math.ceil(state.epoch or 0) - 1, 0)
         run.log(
             {_name(name, stages): value for name, value in values.items()},
-            state.global_step,
-            # The Trainer's epoch 1.0 is the end of the first epoch.
-            epoch=max(math.ceil(state.epoch or 0) - 1, 0),
+            step,
+            epoch=epoch if step == state.global_step else None,
             level=level,
             counters=None if tokens is None else {"token": tokens},
         )
+
+    def _evaluated_step(self, run: Run, model: Any) -> int:
+        if self._evaluated is None or self._evaluated[0] != run.id:
+            source = _source_of(model)
+            note_input(run, source, of_any_kind=False)
+            self._evaluated = (run.id, evaluation_step(run, _step_of(source)))
+        return self._evaluated[1]
+
+
+def _source_of(model: Any) -> str | None:
+    """What `from_pretrained` loaded it from."""
+    return getattr(model, "name_or_path", None) or None
+
+
+def _step_of(checkpoint: str | None) -> int | None:
+    state = read_json(Path(checkpoint, "trainer_state.json")) if checkpoint else None
+    step = (state or {}).get("global_step")
+    return step if isinstance(step, int) else None
+
+
+def _checkpoint_being_resumed() -> str | None:
+    """No callback is told of it, and nothing but the frames of `Trainer.train` holds it."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "transformers.trainer":
+            checkpoint = frame.f_locals.get("resume_from_checkpoint")
+            if isinstance(checkpoint, str | os.PathLike):
+                return os.fspath(checkpoint)
+        frame = frame.f_back
+    return None
 
 
 def _objective(args: Any) -> tuple[str, str]:
