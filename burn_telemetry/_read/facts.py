@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
-from heapq import merge
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from burn_telemetry._journal.blocks import ATTEMPT_BITS
@@ -94,25 +91,10 @@ class Facts:
         """
         return read_ledger(folder, self.artifact_records(rank), with_files=stored)
 
-    def artifacts(self) -> dict[str, Path]:
-        """Each artifact or alias that should be there, and its file or folder."""
-        return self._artifacts()[0]
-
-    def artifact_facts(self) -> dict[str, ArtifactFacts]:
-        return self._artifacts()[1]
-
-    def problems(self, folder: RunFolder | None = None) -> list[str]:
+    def problems(self, folder: RunFolder) -> list[str]:
         """What the run recorded, and the artifacts that have gone from its `folder` since."""
-        if folder is not None:
-            recorded = dict.fromkeys(problem.text for problem in self.events(Problem))
-            return [*recorded, *self.ledger(folder).problems()]
-        paths, facts = self._artifacts()
-        missing = [
-            f"the artifact {name!r} is missing"
-            for name, path in paths.items()
-            if not (name in facts and facts[name].reference) and not os.path.exists(path)
-        ]
-        return [*dict.fromkeys(problem.text for problem in self.events(Problem)), *missing]
+        recorded = dict.fromkeys(problem.text for problem in self.events(Problem))
+        return [*recorded, *self.ledger(folder).problems()]
 
     def compact(self) -> None:
         """Sums up the kinds that a run repeats without end. No answer above changes."""
@@ -127,39 +109,6 @@ class Facts:
         """So that an attached job adds facts, and changes none of the run's."""
         pairs = sorted(self.ordered(kind), key=lambda pair: not is_attached(pair[0]))
         return [record for _, record in pairs]
-
-    def _artifacts(self) -> tuple[dict[str, Path], dict[str, ArtifactFacts]]:
-        paths: dict[str, Path] = {}
-        facts: dict[str, ArtifactFacts] = {}
-        root = None
-        kinds = (Artifact, Alias, ArtifactFacts, ArtifactKept, ArtifactRemoved)
-        writers = groupby(self.ordered(*kinds), lambda pair: _writer(pair[0]))
-        # Jobs that share the folder have only the time in common.
-        for _, record in merge(*(list(pairs) for _, pairs in writers), key=lambda p: p[1].time):
-            name = record.name
-            if isinstance(record, Artifact):
-                paths[name], root = record.path, record.path.parents[name.count("/")]
-                facts.pop(name, None)
-            elif isinstance(record, ArtifactFacts):
-                given = {k: v for k, v in record._asdict().items() if v is not None}
-                facts[name] = facts.get(name, record)._replace(**given)
-                if record.reference:
-                    paths[name] = Path(record.reference)
-            elif isinstance(record, ArtifactRemoved):
-                paths.pop(name, None)
-                facts.pop(name, None)
-            else:
-                # An alias may stand for a file within an artifact, which has no record of its own.
-                is_alias = isinstance(record, Alias)
-                new, old = (name, record.existing) if is_alias else (record.kept_as, name)
-                facts.pop(new, None)
-                if old in facts:
-                    facts[new] = facts[old]._replace(name=new)
-                if old in facts and facts[old].reference and old in paths:
-                    paths[new] = paths[old]
-                elif root is not None:
-                    paths[new] = root / new
-        return paths, facts
 
 
 def concerns_an_artifact(problem: str) -> bool:

@@ -147,9 +147,15 @@ class _Rule:
             return True
         if (last.has_step, last.step) != (item.has_step, item.step):
             return False
-        if not (before and now) or any(a == b for a, b in zip(before, now, strict=False)):
+        if not (before and now):
             return True
-        return item.has_step and not all(_SERIAL.search(each.first_name) for each in (last, item))
+        pairs = list(zip(before, now, strict=False))
+        if item.has_step:
+            are_serial = all(_SERIAL.search(each.first_name) for each in (last, item))
+            return not are_serial or any(old == new for old, new in pairs)
+        # Only the names can tell. A checkpoint's number comes first or is the greatest.
+        pairs = [pair for pair in pairs if pair != (item.author.rank,) * 2] or pairs
+        return any(old == new for old, new in (pairs[0], max(pairs)))
 
     def _marks(self, item: Stored) -> list[object]:
         """What the parts that other ranks store for the same checkpoint may have in common."""
