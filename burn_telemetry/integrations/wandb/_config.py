@@ -1,0 +1,120 @@
+"""`wandb.config` and `wandb.summary`: mappings whose changes are stored in the run."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from burn_telemetry._capture.plain import plain
+from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._run import internal
+from burn_telemetry._run.run import Run
+
+
+def settings_of(given: Any) -> dict[str, Any]:
+    """From a mapping, a namespace, another object's attributes or the path of a YAML file."""
+    if isinstance(given, str | Path):
+        import yaml
+
+        given = yaml.safe_load(Path(given).read_bytes())
+    if given is None or isinstance(given, dict):
+        return dict(given or {})
+    data = plain(given)
+    if isinstance(data, dict):
+        return data
+    return {key: value for key, value in vars(given).items() if not key.startswith("_")}
+
+
+class _Stored(MutableMapping[str, Any]):
+    """Its keys are attributes too, as in `config.lr`."""
+
+    _run: Run
+    _values: dict[str, Any]
+
+    def __init__(self, run: Run, values: dict[str, Any]) -> None:
+        vars(self).update(_run=run, _values=values)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.update({key: value})
+
+    def __delitem__(self, key: str) -> None:
+        del self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self:
+            raise AttributeError(f"{type(self).__name__.lower()} has no key {key!r}")
+        return self[key]
+
+    __setattr__ = __setitem__
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self._values)
+
+    _as_dict = as_dict
+
+
+class Config(_Stored):
+    """What differs from the run's own config is stored as parameters."""
+
+    def update(self, d: Any = None, allow_val_change: bool | None = None) -> None:  # type: ignore[override]
+        given, own = settings_of(d), internal.config_of(self._run)
+        earlier = {key: self.get(key, value) for key, value in given.items()}
+        now, before = map(Redactor().config, (given, earlier))  # as the run's own is stored
+        new = {
+            key: value
+            for key, value in given.items()
+            if key not in own or not own[key] == now.get(key) == before.get(key)
+        }
+        self._values.update(given)
+        if new:
+            self._run.log_params(new)
+
+    def setdefaults(self, d: Any) -> None:
+        self.update({key: value for key, value in settings_of(d).items() if key not in self})
+
+
+class Summary(_Stored):
+    """Each name's last value. One that is set here is logged once, at the latest step.
+
+    Under the name of a curve it is logged as `summary/<name>`, so that the curve stays as it was.
+    """
+
+    #: The name under which each key that was set here is logged.
+    _names: dict[str, str]
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run, {})
+        vars(self)["_names"] = {}
+
+    def update(self, d: Mapping[str, Any] | None = None, **more: Any) -> None:  # type: ignore[override]
+        for key, value in {**(d or {}), **more}.items():
+            self._store(key, value)
+
+    def note(self, row: Mapping[str, Any]) -> None:
+        """Takes the values of a `log` call, without the graphs that tensors hold on to."""
+        self._values.update({k: v.detach() if hasattr(v, "detach") else v for k, v in row.items()})
+
+    def _store(self, key: str, value: Any) -> None:
+        if key in self._names:
+            if isinstance(value, int | float | str) and repr(value) == repr(self.get(key)):
+                return
+            name = glob.escape(self._names[key])
+            self._run.rewind(0, [name, f"{name}/*"])
+        else:
+            self._names[key] = f"summary/{key}" if key in self else key
+        self.note({key: value})
+        self._run.log({self._names[key]: value}, max(internal.last_step(self._run), 0), level="fit")

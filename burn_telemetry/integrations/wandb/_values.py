@@ -1,0 +1,194 @@
+"""Our kinds of value under the signatures of W&B's.
+
+W&B's objects take their content when they are made, and apps rely on that: they clear a figure or
+reuse a buffer before they log. So these take a copy too.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from burn_telemetry._model import values
+from burn_telemetry.integrations._stand_ins import Absent, absent
+
+
+class Image(values.Image):
+    def __init__(
+        self,
+        data_or_path: Any,
+        mode: str | None = None,
+        caption: str | None = None,
+        grouping: int | None = None,
+        classes: Any = None,
+        boxes: Mapping[str, Any] | None = None,
+        masks: Mapping[str, Any] | None = None,
+        **encoding: Any,
+    ) -> None:
+        data = _pixels(data_or_path)
+        names = {each["id"]: each["name"] for each in classes or ()}
+        for layer in (*(boxes or {}).values(), *(masks or {}).values()):
+            names |= layer.get("class_labels") or {}
+        super().__init__(
+            data,
+            caption=None if caption is None else str(caption),
+            boxes=[
+                _box(box, data) for layer in (boxes or {}).values() for box in layer["box_data"]
+            ],
+            masks={name: _copy(layer.get("mask_data")) for name, layer in (masks or {}).items()},
+            classes=names,
+        )
+
+
+class Video(values.Video):
+    def __init__(
+        self,
+        data_or_path: Any,
+        caption: str | None = None,
+        fps: float | None = None,
+        format: str | None = None,
+    ) -> None:
+        shape = getattr(data_or_path, "shape", ())
+        is_channels_first = len(shape) in (4, 5) and shape[-3] in (1, 3, 4)
+        layout = "NTCHW"[-len(shape) :] if is_channels_first else None
+        super().__init__(_as_bytes(_copy(data_or_path)), fps or 4, layout=layout)
+
+
+class Audio(values.Audio):
+    def __init__(
+        self, data_or_path: Any, sample_rate: int | None = None, caption: str | None = None
+    ) -> None:
+        super().__init__(_copy(data_or_path), sample_rate or values.Audio.sample_rate)
+
+
+class Histogram(values.Histogram):
+    def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
+        if np_histogram is None:
+            super().__init__(_copy(sequence), num_bins)
+        else:
+            super().__init__(counts=_copy(np_histogram[0]), edges=_copy(np_histogram[1]))
+
+
+class Html(values.Text):
+    """Stored as text: markup from a run is never shown as a page."""
+
+    __slots__ = ()
+
+    def __new__(cls, data: Any, inject: bool = True, data_is_not_path: bool = False) -> Html:
+        if hasattr(data, "read"):
+            data = data.read()
+        elif not data_is_not_path and str(data).endswith(".html") and os.path.isfile(data):
+            data = Path(data).read_text("utf-8", "replace")
+        return super().__new__(cls, data)
+
+
+class Table(values.Table):
+    def __init__(
+        self,
+        columns: Any = None,
+        data: Any = None,
+        rows: Any = None,
+        dataframe: Any = None,
+        **typing: Any,
+    ) -> None:
+        given = next((each for each in (dataframe, data, rows) if each is not None), ())
+        if hasattr(given, "itertuples"):  # the one kind of data frame that W&B takes
+            columns, given = given.columns, given.itertuples(index=False)
+        names = ["Input", "Output", "Expected"] if columns is None else list(columns)
+        super().__init__([list(row) for row in given], names)
+
+    @property
+    def data(self) -> list[list[Any]]:
+        return self.rows  # type: ignore[no-any-return]
+
+    def add_data(self, *cells: Any) -> None:
+        self.rows.append(list(cells))
+
+    add_row = add_data
+
+    def add_column(self, name: str, data: Sequence[Any], optional: bool = False) -> None:
+        if not self.columns:
+            self.rows.extend([] for _ in data)
+        self.columns.append(name)
+        for row, cell in zip(self.rows, data, strict=True):
+            row.append(cell)
+
+    def get_column(self, name: str, convert_to: str | None = None) -> Any:
+        cells = [row[self.columns.index(name)] for row in self.rows]
+        return np.array(cells) if convert_to == "numpy" else cells
+
+    def iterrows(self) -> Iterator[tuple[int, list[Any]]]:
+        return enumerate(self.rows)
+
+
+class _Plots:
+    """`wandb.plot`. A chart of a table is stored as that table."""
+
+    @staticmethod
+    def line(table: Table, *axes: Any, **style: Any) -> Table:
+        return table
+
+    scatter = bar = histogram = line
+
+    def __getattr__(self, name: str) -> Absent:
+        return absent("wandb.plot", name)
+
+
+plot = _Plots()
+
+
+def _copy(data: Any) -> Any:
+    if isinstance(data, io.BytesIO):
+        return io.BytesIO(data.getvalue())
+    if hasattr(data, "detach"):
+        return data.detach().clone()  # on its own device, so nothing waits
+    return data.copy() if hasattr(data, "copy") else data
+
+
+def _pixels(data: Any) -> Any:
+    if isinstance(data, values.Image):
+        return data.data
+    figure = data if hasattr(data, "savefig") else getattr(data, "figure", None)
+    if not hasattr(figure, "savefig"):
+        return _as_bytes(_copy(data))
+    import PIL.Image  # which matplotlib needs too
+
+    figure.savefig(png := io.BytesIO(), format="png")  # type: ignore[union-attr]
+    return PIL.Image.open(png)
+
+
+def _as_bytes(data: Any) -> Any:
+    """W&B reads floats as 0..255, where we would stretch the brightest to white."""
+    is_float = isinstance(data, np.ndarray) and data.dtype.kind == "f" and data.size
+    return (
+        data.astype(np.uint8) if is_float and data.min() >= 0 and 2 <= data.max() <= 255 else data
+    )
+
+
+def _box(box: Mapping[str, Any], image: Any) -> dict[str, Any]:
+    at = box["position"]
+    if "middle" in at:
+        (x, y), width, height = at["middle"], at["width"] / 2, at["height"] / 2
+        corners = [x - width, y - height, x + width, y + height]
+    else:
+        corners = [at["minX"], at["minY"], at["maxX"], at["maxY"]]
+    if box.get("domain") != "pixel":
+        corners = [share * size for share, size in zip(corners, _size(image) * 2, strict=True)]
+    score = next(iter((box.get("scores") or {}).values()), None)
+    return {"xyxy": corners, "label": box.get("box_caption") or box.get("class_id"), "score": score}
+
+
+def _size(image: Any) -> tuple[int, int]:
+    """Width and height. For W&B a tensor has its channels first, and an array last."""
+    if hasattr(image, "shape"):
+        height, width = image.shape[-2:] if hasattr(image, "detach") else image.shape[:2]
+        return width, height
+    import PIL.Image
+
+    with PIL.Image.open(image) if isinstance(image, str | Path) else image.copy() as picture:
+        return picture.width, picture.height
