@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from burn_telemetry._delivery.bookmark import backlog
-from burn_telemetry._delivery.cursor import Cursor, damaged_cursors
+from burn_telemetry._delivery.cursor import Cursor, cut_short, damaged_cursors
 from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._read.state import RunState
 
@@ -55,6 +55,8 @@ def damaged_output(state: RunState) -> list[str]:
     root = state.folder.path
     found = [f"{path.relative_to(root)} is damaged" for path in damaged_cursors(state.folder)]
     for cursor in [] if state.live else Cursor.stored(state.folder):
+        if segment := cursor.cut_journal():
+            found.append(cut_short(segment))
         for path in cursor.outputs.damaged():
             shown = path.relative_to(root) if path.is_relative_to(root) else path
             found.append(

@@ -7,6 +7,7 @@ import copy
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -24,6 +25,7 @@ from burn_telemetry._journal.frames import MALFORMED, json_payload
 from burn_telemetry._journal.layout import RunFolder, Segment, names_in
 from burn_telemetry._journal.scan import FileSource, Scanner
 from burn_telemetry._model.options import option_values
+from burn_telemetry._read.ranks import RankNames
 
 
 class Cursor:
@@ -110,7 +112,30 @@ class Cursor:
         # A destination is closed only at the journals' ends, which may be torn records.
         if self.closed != status or self.position.attempt != attempt:
             return False
-        return bool(self.rank) or self.attached_sizes == self.folder.attached_sizes()
+        if self.rank:
+            return True
+        return self.attached_sizes == self.folder.attached_sizes() and not self.lacks_other_ranks()
+
+    def lacks_other_ranks(self) -> bool:
+        """Whether a rank with names of its own has logged more since rank 0's last delivery."""
+        if self.options.get("ranks") == "all":
+            return False
+        sizes = other_rank_sizes(self.folder)
+        grown = {int(rank) for rank, size in sizes.items() if size != self.rank_sizes.get(rank)}
+        return bool(grown) and not grown.isdisjoint(RankNames(self.folder).look().values())
+
+    def note_sizes(self) -> None:
+        """For `has`. Call it on rank 0 before the round of delivery after which it closes."""
+        self.attached_sizes = self.folder.attached_sizes()
+        self.rank_sizes = other_rank_sizes(self.folder)
+
+    def cut_journal(self) -> Segment | None:
+        """The journal that it has reached, if that is now shorter than what was delivered."""
+        segment = self.folder.segment(self.rank, self.position.attempt)
+        try:
+            return segment if segment.path.stat().st_size < self.position.offset else None
+        except FileNotFoundError:  # reading the run names it as missing
+            return None
 
     def commit(self, bookmark: Bookmark, run: RunInfo, closed: str | None = None) -> None:
         self.bookmark = bookmark
@@ -128,12 +153,13 @@ class Cursor:
             folder = self.folder.now()
             self.load().update_outputs(folder)
             self._by_address[self.address] = {
-                **vars(self.bookmark),
+                **asdict(self.bookmark),
                 **self.outputs.stored(),
                 "state": self.state,
                 "closed": self.closed,
                 "took_any": self.took_any,
                 "attached_sizes": self.attached_sizes,
+                "rank_sizes": self.rank_sizes,
                 "rejected": self.rejected,
                 "refusals": list(map(asdict, self.refusals)),
                 "trouble": self.trouble,
@@ -172,6 +198,8 @@ class Cursor:
         self.took_any = bool(progress.get("took_any", bookmark.position.offset))
         #: `RunFolder.attached_sizes` at that time.
         self.attached_sizes: Mapping[str, int] = progress.get("attached_sizes", {})
+        #: `other_rank_sizes` at that time.
+        self.rank_sizes: Mapping[str, int] = progress.get("rank_sizes", {})
         #: Why its latest call failed, unless one has worked since.
         self.trouble: str | None = progress.get("trouble") and str(progress["trouble"])
         #: Where the run's folder was when this was stored.
@@ -200,6 +228,19 @@ def describe(
         described[key]["ambient"] = redactor.config(ambient)
         described[key]["transient"] = destination.ends_with_process
     return described
+
+
+def other_rank_sizes(folder: RunFolder) -> dict[str, int]:
+    """The bytes in the journals of each rank above zero."""
+    sizes: Counter[str] = Counter()
+    for segment in folder.segments():
+        if segment.rank:
+            sizes[str(segment.rank)] += segment.path.stat().st_size
+    return dict(sizes)
+
+
+def cut_short(segment: Segment) -> str:
+    return f"{segment.label} is cut short: destinations were given records that it no longer has"
 
 
 def served_by(segment: Segment) -> dict[str, Any]:

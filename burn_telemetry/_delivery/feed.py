@@ -1,52 +1,53 @@
-"""The records of one rank, across its attempts and attached jobs, as one destination gets them."""
+"""The order in which one destination gets a run: its rank, attached jobs, then other ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
+from burn_telemetry._delivery.batcher import Batcher
 from burn_telemetry._delivery.bookmark import Bookmark, Position
-from burn_telemetry._delivery.rewinds import Rewinder
-from burn_telemetry._delivery.selection import Selection
+from burn_telemetry._delivery.changes import NO_STEP, ChangeFinder
+from burn_telemetry._delivery.restating import Restater, without
+from burn_telemetry._delivery.run_curves import NameOwners, RunCurves
+from burn_telemetry._delivery.selection import Selection, only_names
 from burn_telemetry._delivery.sources import FolderSource
+from burn_telemetry._delivery.track import GOING_BACK, Track
 from burn_telemetry._destinations.base import Destination, RunInfo
-from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import ATTACHED, RunFolder
-from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import (
     Alias,
     Artifact,
+    CurveSummary,
     Definition,
+    End,
     Entry,
     Media,
-    Params,
     Resumed,
+    Retract,
     Rewind,
     Rollback,
     Scalars,
     ScalarTable,
     Start,
 )
-from burn_telemetry._read.curves import Curves
-from burn_telemetry._read.progress import Progress
-from burn_telemetry._read.summary import resumed
+from burn_telemetry._read.rule import FIRST_STEP, LAST_STEP, Change
 
-_BATCH_BYTES = 512 << 10
-# Media are read into memory a batch at a time, and one video can be large.
-_MEDIA_BYTES = 32 << 20
-_ROWS_AT_ONCE = 8192
 _FROM_ATTACHED = (Scalars, ScalarTable, Media, Definition, Artifact, Alias)
+# What the rule needs of another rank, besides its points. Each is the last of its batch.
+_OF_THE_RULE = (End, *GOING_BACK)
+# A restart's first steps are read together, as one step alone may be an evaluation at start-up.
+_FIRST_OF_A_RESTART = 64
 
 #: Records, and the bookmark after them. It is None where delivery could not go on from there.
 Batch = tuple[list[Entry], Bookmark | None]
 
 
 class Feed:
-    """Reads on from `start`, and keeps the definitions and parameters in `run` current.
+    """Reads on from `start`. Without `restates`, it gives the points as logged and nothing more.
 
     After an `OSError` it is of no further use, and a new one starts from the cursor.
     """
@@ -60,196 +61,228 @@ class Feed:
         folder: RunFolder,
         start: Bookmark,
         *,
-        rewinds: bool = True,
+        restates: bool = True,
     ) -> None:
-        self._run, self._selection, self._sources, self._folder = run, selection, sources, folder
-        asked = selection.extras
-        self._follows = rewinds and destination.follows_rewinds
-        self._takes_rewinds = self._follows or (rewinds and Rewind in asked)
-        # One that takes `Rollback` applies the rule itself, to the journal as it is.
-        self._adds_rewinds = self._follows or (self._takes_rewinds and Rollback not in asked)
-        self._takes_tables = ScalarTable in asked
-        self._media = MediaStore(folder)
+        run.attached_job = run.from_rank = None
+        self.batcher = Batcher(run, selection, folder)
+        self._run, self._destination, self._folder = run, destination, folder
+        self._mirrors = "all" in selection.extras
+        self._tables = ScalarTable in selection.extras
         self._once = Once()
-        run.attached_job = None
-        self.rewinder = Rewinder(start.rewinds)
-        self._attached: dict[int, Reader] = {}
-        self._attached_offsets = dict(start.attached)
-        #: The most records in a batch.
-        self.most = _ROWS_AT_ONCE
-        self._rewinder_knows_past = False
-        self._past: tuple[int, Progress] | None = None
-        self._skip_to(start.position)
+        self._attached: dict[int, Track] = {}
+        track = self._track(sources, start, whole=True)
+        own = ChangeFinder(folder, run.rank, track, start.rewinds, dict(start.attached))
+        self._curves = RunCurves(own, NameOwners(folder, start.owners))
+        for rank, mark in start.other_ranks.items():
+            self._follow_rank(rank, mark)
+        # One that takes `Rollback` and drops no points applies the rule itself.
+        takes, follows = selection.extras, destination.follows_rewinds
+        wants_notices = takes & {Rewind, Retract, CurveSummary} and Rollback not in takes
+        self.restater: Restater | None = None
+        if restates and (follows or wants_notices):
+            self.restater = Restater(self._curves, follows, takes, start.rewinds)
+        self._unwanted: tuple[type, ...] = () if restates and Rewind in takes else (Rewind,)
 
     @property
     def bookmark(self) -> Bookmark:
-        return Bookmark(self._position, dict(self._attached_offsets), self.rewinder.stored())
+        own, owed = self._curves.own, self.restater.stored() if self.restater else {}
+        others = {
+            rank: Bookmark(f.track.position, {}, f.stored(), list(f.track.declarations))
+            for rank, f in self._curves.others.items()
+        }
+        return Bookmark(
+            own.track.position,
+            dict(own.attached),
+            own.stored() | owed,
+            list(own.track.declarations),
+            others,
+            self._curves.owners.stored(),
+        )
 
-    def batches(self, *, last: bool = False, until: Bookmark | None = None) -> Iterator[Batch]:
-        """What the journals hold now, or up to `until`. With `last`, the run is over."""
-        attempt = max(self._sources)
-        end = until.position if until else Position(attempt, self._sources[attempt].size())
-        while self._position < end:
-            limit = end.offset if self._attempt == end.attempt else None
-            if (entries := self._read(self._reader, limit)) is not None:
-                yield from self._serve(self._with_rewinds(_with_resumed(entries)))
-            elif self._attempt < end.attempt:
-                yield from self._serve([], last=True)
-                self._enter(min(a for a in self._sources if a > self._attempt))
-                self.rewinder.begin_attempt(self._position)
-            else:
-                break
-        for number, reader in self._attached_readers().items():
-            limit = until.attached.get(number, 0) if until else reader.scanner.source.size()
-            while (entries := self._read(reader, limit)) is not None:
-                self._attached_offsets[number] = reader.scanner.offset
-                self.rewinder.note_attached()
-                self._run.attached_job = number - ATTACHED
-                yield from self._serve([e for e in entries if isinstance(e, _FROM_ATTACHED)])
-                self._run.attached_job = None
-        yield from self._serve([], last=last)
+    def batches(
+        self, *, last: bool = False, awaited: bool = False, until: Bookmark | None = None
+    ) -> Iterator[Batch]:
+        """What the journals hold now, or up to `until`.
+
+        With `last`, the run is over. With `awaited`, someone waits for this round.
+        """
+        own, restater = self._curves.own, self.restater
+        end = until.position if until else own.track.end
+        other_ends: dict[int, Position] = {}
+        if until is not None:
+            other_ends = self._ends_of(until)
+        elif self._takes_other_ranks:
+            other_ends, taken_over = self._look_at_other_ranks(end, last=last, awaited=awaited)
+            yield from self._serve(self._hand_over(taken_over))
+        yield from self._read_rank(own, end)
+        yield from self._read_attached(until)
+        for rank, other_end in sorted(other_ends.items()):
+            self._run.from_rank = rank
+            yield from self._read_rank(self._curves.others[rank], other_end)
+            self._run.from_rank = None
+        owed: Iterable[Entry] = ()
+        if restater and (last or not any(f.reach.redoing for f in self._curves.finders)):
+            owed = chain(restater.settle(), restater.summary())
+        yield from self._serve(owed)
 
     def survivors(self) -> Iterator[list[Entry]]:
         """The whole run less its void points: first the other records, then the curves."""
-        sources = [self._sources[attempt] for attempt in sorted(self._sources)]
-        for source in [*sources, *(reader.scanner.source for reader in self._attached.values())]:
-            reader, own = Reader(self._folder.now(), source), source in sources
-            for frames in reader.scanner:
-                events = (e for e in reader.events(frames) if own or isinstance(e, _FROM_ATTACHED))
-                others = [e for e in events if not isinstance(e, Media | Rewind | Rollback)]
-                yield from self._in_batches(iter(_with_resumed(others)))
-        yield from self._in_batches(self._read_curves().records(-(1 << 63)))
+        own = self._curves.own.track
+        for track in (own, *self._attached.values()):
+            for attempt in sorted(track.sources):
+                reader = Reader(self._folder.now(), track.sources[attempt])
+                for frames in reader.scanner:
+                    events = reader.events(frames)
+                    taken = (e for e in events if track is own or isinstance(e, _FROM_ATTACHED))
+                    others = [e for e in taken if not isinstance(e, (Media, *GOING_BACK))]
+                    yield from self.batcher.batches(_with_resumed(others))
+        yield from self.batcher.batches(self._curves.records())
 
     @property
-    def _position(self) -> Position:
-        return Position(self._attempt, self._reader.scanner.offset)
+    def _takes_other_ranks(self) -> bool:
+        return not self._run.rank and self._run.world_size > 1 and self._destination.ranks != "all"
 
-    def _read(self, reader: Reader, limit: int | None) -> list[Entry] | None:
-        """The next entries, which may be none; None at the end."""
-        room = _BATCH_BYTES if limit is None else min(_BATCH_BYTES, limit - reader.scanner.offset)
-        frames = reader.scanner.read(self.most, room, joined=True) if room > 0 else []
-        entries = reader.entries(frames, tables=self._takes_tables)
-        if reader.scanner.damaged or reader.unreadable:
-            message = f"{self._run.key} misses records that are damaged in {self._run.dir}."
-            self._once.warn("damage", message, loss=True)
-        return entries if frames else None
+    def _read_rank(self, finder: ChangeFinder, end: Position) -> Iterator[Batch]:
+        track, is_own = finder.track, finder is self._curves.own
+        while track.position < end:
+            most = self.batcher.most
+            if self.restater and finder.reach.top > finder.reach.sent_to == -NO_STEP:
+                most = max(most, _FIRST_OF_A_RESTART)
+            entries = track.read(most, end, tables=self._tables)
+            if entries is not None:
+                if is_own and (taken_over := self._curves.owners.take_back(entries)):
+                    # No bookmark holds here, as `entries` are read but not yet served.
+                    for batch in self.batcher.batches(self._hand_over(taken_over)):
+                        yield batch, None
+                yield from self._serve(self._prepared(finder, entries))
+            elif track.position.attempt >= end.attempt:
+                break
+            else:
+                if self.restater and is_own:
+                    yield from self._serve(self.restater.settle())
+                    self.restater.next_attempt()
+                finder.next_attempt()
 
-    def _with_rewinds(self, entries: list[Entry]) -> list[Entry]:
-        if self._adds_rewinds:
-            if not self._rewinder_knows_past:
-                self.rewinder.resume(self._before(self._attempt).highest)
-                self._rewinder_knows_past = True
-            return self.rewinder.follow(entries)
-        return entries if self._takes_rewinds else [e for e in entries if type(e) is not Rewind]
+    def _prepared(self, finder: ChangeFinder, entries: list[Entry]) -> Iterable[Entry]:
+        is_own = finder is self._curves.own
+        entries = _with_resumed(entries) if is_own else self._of_other_rank(entries)
+        prepared: Iterable[Entry]
+        if self.restater is not None:
+            prepared = self.restater.follow(finder, entries)
+        else:
+            finder.pass_over(entries)
+            unwanted = self._unwanted if is_own or self._mirrors else _OF_THE_RULE
+            prepared = [entry for entry in entries if not isinstance(entry, unwanted)]
+        if self._destination.follows_rewinds or self._mirrors:
+            return prepared
+        # It keeps every point, so it must not get a step again from a name's new owner.
+        owners = self._curves.owners
+        repeated = owners.sent_before(entries)
+        if not is_own:
+            owners.note_sent(entries)
+        if repeated and self.restater:
+            self.restater.doubt_summary()
+        return without(prepared, repeated) if repeated else prepared
 
-    def _serve(self, entries: list[Entry], *, last: bool = False) -> Iterator[Batch]:
-        """`entries`, and the points that must be sent again after them."""
-        batches = self._loaded(self._selection.apply(entries))
-        held = next(batches)
+    def _read_attached(self, until: Bookmark | None) -> Iterator[Batch]:
+        own = self._curves.own
+        for segment in [] if self._run.rank else self._folder.attached():
+            number = segment.attempt
+            if number not in self._attached:
+                sources = {number: FolderSource(self._folder, 0, number)}
+                start = Bookmark(Position(number, own.attached.get(number, 0)))
+                self._attached[number] = self._track(sources, start)
+            track = self._attached[number]
+            end = Position(number, until.attached.get(number, 0)) if until else track.end
+            while (entries := track.read(self.batcher.most, end, tables=self._tables)) is not None:
+                own.attached[number] = track.position.offset  # which all ranks share
+                taken = [entry for entry in entries if isinstance(entry, _FROM_ATTACHED)]
+                self._run.attached_job = number - ATTACHED
+                if self.restater is None:
+                    for finder in self._curves.finders:
+                        finder.pass_over(taken, attached=True)
+                    yield from self._serve(taken)
+                else:
+                    yield from self._serve(self.restater.follow_attached(taken))
+                self._run.attached_job = None
+
+    def _look_at_other_ranks(
+        self, own_end: Position, *, last: bool, awaited: bool
+    ) -> tuple[dict[int, Position], set[str]]:
+        """How far the journals of which ranks can be read, and what `NameOwners.look` returns."""
+        owners, others = self._curves.owners, self._curves.others
+        ranks, taken_over, before = set(others), set[str](), set(owners.ranks)
+        while True:
+            # The ends are measured first, so that no name before them is missing from the look.
+            reached = {rank: self._follow_rank(rank, Bookmark()).track.end for rank in ranks}
+            taken_over |= owners.look(own_end, last=last, awaited=awaited or last)
+            if ranks.issuperset(owners.ranks.values()):
+                break
+            ranks.update(owners.ranks.values())
+        if self._curves.own.attached:  # their scores leave rank 0's curves for the new owner's
+            scored = self._curves.own.curves.highest().keys()
+            taken_over |= scored & (owners.ranks.keys() - before)
+        return {rank: reached[rank] for rank in owners.ready}, taken_over
+
+    def _hand_over(self, taken_over: set[str]) -> Iterable[Entry]:
+        """For names whose curves now come from another rank than before."""
+        self._curves.owners.hand_over(taken_over)
+        if not taken_over or self.restater is None:
+            return ()
+        return self.restater.restate([Change(frozenset(taken_over), FIRST_STEP, LAST_STEP)])
+
+    def _ends_of(self, until: Bookmark) -> dict[int, Position]:
+        self._curves.owners.ranks = dict(until.owners.get("ranks", {}))
+        for rank in until.other_ranks:
+            self._follow_rank(rank, Bookmark())
+        return {rank: mark.position for rank, mark in until.other_ranks.items()}
+
+    def _follow_rank(self, rank: int, start: Bookmark) -> ChangeFinder:
+        """Begins at `start` if the rank is new, and otherwise takes in its new attempts."""
+        attempts = [segment.attempt for segment in self._folder.segments(rank)]
+        sources = {a: FolderSource(self._folder, rank, a) for a in attempts or [0]}
+        others = self._curves.others
+        if rank in others:
+            others[rank].track.sources.update(sources)
+        else:
+            track, attached = self._track(sources, start), self._curves.own.attached
+            others[rank] = ChangeFinder(self._folder, rank, track, start.rewinds, attached)
+        return others[rank]
+
+    def _of_other_rank(self, entries: list[Entry]) -> list[Entry]:
+        """Its points under the names that it owns, and what is needed to make sense of them."""
+        rank, ranks = self._run.from_rank, self._curves.owners.ranks
+        points = only_names(entries, lambda name: ranks.get(name) == rank)
+        opening = [entry for entry in entries[:1] if self._mirrors and isinstance(entry, Start)]
+        ending = [entry for entry in entries[-1:] if isinstance(entry, _OF_THE_RULE)]
+        return [*opening, *self._new_definitions(entries), *points, *ending]
+
+    def _new_definitions(self, entries: list[Entry]) -> list[Entry]:
+        ranks, known = self._curves.owners.ranks, self._run.definitions
+        definitions = (entry for entry in entries if isinstance(entry, Definition))
+        return [d for d in definitions if d.name in ranks or d.name not in known]
+
+    def _track(
+        self, sources: Mapping[int, JournalSource], start: Bookmark, *, whole: bool = False
+    ) -> Track:
+        """Unless `whole`, the journals are not the run's own, and their parameters do not count."""
+        track = Track(self._folder, sources, self._on_damage, start.position, start.declarations)
+        earlier = track.earlier_descriptions()
+        self.batcher.recall(earlier if whole else map(self._new_definitions, earlier))
+        return track
+
+    def _on_damage(self) -> None:
+        message = f"{self._run.key} misses records that are damaged in {self._run.dir}."
+        self._once.warn("damage", message, loss=True)
+
+    def _serve(self, entries: Iterable[Entry]) -> Iterator[Batch]:
+        """Only the last batch has a bookmark, since the notes in it hold for all the entries."""
+        batches = self.batcher.batches(entries)
+        held = next(batches, [])
         for batch in batches:
             yield held, None
             held = batch
-        attached = bool(self._attached_offsets)
-        if self._follows and (
-            again := self.rewinder.mend(
-                self._read_curves, self._position, last=last, attached=attached
-            )
-        ):
-            for batch in self._in_batches(again):
-                yield held, None
-                held = batch
         yield held, self.bookmark
-
-    def _in_batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
-        while some := list(islice(entries, self.most)):
-            yield from self._loaded(self._selection.apply(some))
-
-    def _read_curves(self) -> Curves:
-        self._run.progress()
-        return Curves(self._folder, self._sources, self._position, self._attached_offsets)
-
-    def _loaded(self, records: list[Entry]) -> Iterator[list[Entry]]:
-        """`records` with their media read, in one batch or as many as memory needs."""
-        batch: list[Entry] = []
-        room = _MEDIA_BYTES
-        for record in records:
-            if type(record) is not Scalars:
-                if room <= 0:
-                    yield batch
-                    batch, room = [], _MEDIA_BYTES
-                self._note(record)
-                if isinstance(record, Media):
-                    try:
-                        value = self._media.get(cast("dict[str, Any]", record.value))
-                    except MALFORMED as error:
-                        message = f"cannot read {record.name!r} back: {error}"
-                        self._once.warn("media", message, loss=True)
-                        continue
-                    record = record._replace(value=value)
-                    room -= getattr(getattr(value, "data", None), "nbytes", 0)
-            batch.append(record)
-        yield batch
-
-    def _enter(self, attempt: int, offset: int = 0) -> None:
-        self._attempt, self._reader = attempt, Reader(self._folder, self._sources[attempt], offset)
-        self._rewinder_knows_past = False
-
-    def _before(self, attempt: int) -> Progress:
-        """What the attempts before this one add up to, mostly from the run's stored summary."""
-        if self._past is None or self._past[0] != attempt:
-            earlier = {a: source for a, source in self._sources.items() if a < attempt}
-            progress = Progress()
-            if earlier:
-                self._run.progress()
-                checkpoint = resumed(self._folder, self._run.rank, earlier)
-                checkpoint.advance(earlier)
-                progress = checkpoint.progress
-            self._past = (attempt, progress)
-        return self._past[1]
-
-    def _attached_readers(self) -> dict[int, Reader]:
-        for segment in [] if self._run.rank else self._folder.attached():
-            if segment.attempt not in self._attached:
-                reader = Reader(self._folder, FolderSource(self._folder, *segment[:2]))
-                self._pass_over(reader, self._attached_offsets.get(segment.attempt, 0))
-                self._attached[segment.attempt] = reader
-        return self._attached
-
-    def _skip_to(self, position: Position) -> None:
-        reached = [attempt for attempt in self._sources if attempt <= position.attempt]
-        later = [attempt for attempt in self._sources if attempt > position.attempt]
-        if not reached:
-            self._enter(min(later))
-            return
-        attempt = max(reached)
-        end = self._sources[attempt].size()
-        offset = min(position.offset, end) if attempt == position.attempt else end
-        if later and offset:  # a restart: no need to go through that journal again
-            self._enter(attempt, offset)
-            attempt = min(later)
-        else:
-            self._enter(attempt)
-        facts = self._before(attempt).facts
-        for record in self._selection.apply([r for _, r in facts.ordered(Definition, Params)]):
-            self._note(record)
-        self._pass_over(self._reader, offset)
-
-    def _pass_over(self, reader: Reader, end: int) -> None:
-        scanner = reader.scanner
-        while scanner.offset < end and (
-            frames := scanner.read(most_bytes=min(_BATCH_BYTES, end - scanner.offset))
-        ):
-            self._run.progress()
-            known = [e for e in reader.events(frames) if isinstance(e, Definition | Params)]
-            for record in self._selection.apply([*known]):
-                self._note(record)
-        scanner.offset = min(scanner.offset, end)
-
-    def _note(self, record: Entry) -> None:
-        if isinstance(record, Definition):
-            self._run.definitions[record.name] = record
-        elif isinstance(record, Params):
-            self._run.params.update(record.values)
 
 
 def _with_resumed(entries: list[Entry]) -> list[Entry]:

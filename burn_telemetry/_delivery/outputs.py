@@ -23,10 +23,12 @@ class Outputs:
         self._folder = folder
         files = stored.get("files", {}).items()
         self._files = {str(name): (int(size), int(checksum)) for name, (size, checksum) in files}
+        #: Each file's modification time when its checksum was last brought up to date.
+        self._times: dict[str, int] = dict(stored.get("file_times", {}))
         self._writer: int | None = stored.get("writer")
 
     def stored(self) -> dict[str, Any]:
-        return {"files": self._files, "writer": self._writer}
+        return {"files": self._files, "file_times": self._times, "writer": self._writer}
 
     def sizes(self) -> dict[Path, int]:
         return {self._folder.path / name: size for name, (size, _) in self._files.items()}
@@ -49,17 +51,22 @@ class Outputs:
                 known, checksum = 0, 0
             files[name] = (size, _checksum(now / name, known, size, checksum))
         self._files = files
+        self._times = {name: _modified(now / name) for name in files}
         if self._writer is None and self._outside():
             self._writer = self._stamp
 
-    def damaged(self) -> list[Path]:
-        """The files that are missing or changed. Raises `OSError` if it cannot tell."""
-        paths = ((self._folder.path / name, *known) for name, known in self._files.items())
-        return [
-            path
-            for path, size, checksum in paths
-            if _size(path) < size or _checksum(path, 0, size, 0) != checksum
-        ]
+    def damaged(self, *, quickly: bool = False) -> list[Path]:
+        """The files that are missing or changed. Raises `OSError` if it cannot tell.
+
+        `quickly` does not read a file whose modification time is as it was left.
+        """
+        found = []
+        for name, (size, checksum) in self._files.items():
+            path = self._folder.path / name
+            is_trusted = quickly and _modified(path) == self._times.get(name)
+            if _size(path) < size or not (is_trusted or _checksum(path, 0, size, 0) == checksum):
+                found.append(path)
+        return found
 
     def written_by_a_copy(self) -> Path | None:
         """An outside file to which another copy of the run has written more than this one has.
@@ -111,6 +118,10 @@ def _size(path: Path) -> int:
     except (FileNotFoundError, NotADirectoryError):
         return -1
     return found.st_size if S_ISREG(found.st_mode) else -1
+
+
+def _modified(path: Path) -> int:
+    return path.stat().st_mtime_ns if _size(path) >= 0 else -1
 
 
 def _checksum(path: Path, start: int, end: int, checksum: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import typing
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from itertools import compress
 from typing import Any, cast
@@ -25,6 +26,9 @@ from burn_telemetry._model.records import (
     SideScalars,
 )
 
+#: For the names of a row: those that are taken, and whether each is.
+_Subsets = Callable[[tuple[str, ...]], tuple[tuple[str, ...], list[bool]]]
+
 
 class Selection:
     """A destination's `level`, `include`, `exclude`, `kinds` and `also_takes`."""
@@ -40,7 +44,7 @@ class Selection:
         self._asked = {*typing.get_args(Record), *destination.kinds, *self.extras}
         self._kinds = {kind.__name__.lower() for kind in self._asked if isinstance(kind, type)}
         self._by_name = bool(destination.include or destination.exclude)
-        self._subset = functools.lru_cache(1024)(self._find_subset)
+        self._subset = _subsets(self._takes)
         self._once = Once()
 
     def apply(self, records: list[Entry]) -> list[Entry]:
@@ -58,7 +62,7 @@ class Selection:
         if isinstance(record, Scalars | ScalarTable | Media) and record.level > self._level:
             return None
         if isinstance(record, Scalars | ScalarTable):
-            return self._narrowed(record)
+            return _narrowed(record, self._subset)
         if isinstance(record, Media | Definition | Artifact) and not self._takes(record.name):
             return None
         if isinstance(record, Alias) and not self._takes(record.existing):
@@ -67,14 +71,6 @@ class Selection:
             # A glob's definition comes again under each name that it matches.
             return None if "*" in record.name or "?" in record.name else record
         return None if isinstance(record, Media) and not self._shows(record) else record
-
-    def _narrowed(self, record: Scalars | ScalarTable) -> Entry | None:
-        names, mask = self._subset(record.names)
-        if len(names) in (0, len(record.names)):
-            return record if names else None
-        if isinstance(record, ScalarTable):
-            return record._replace(names=names, values=record.values[:, mask])
-        return type(record)(*record[:5], names, tuple(compress(record.values, mask)))
 
     def _shows(self, media: Media) -> bool:
         kind = cast("dict[str, Any]", media.value).get("kind")
@@ -86,11 +82,37 @@ class Selection:
             )
         return kind in self._kinds
 
-    def _find_subset(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], list[bool]]:
-        mask = [self._takes(name) for name in names]
-        return tuple(compress(names, mask)), mask
-
     def _takes(self, name: str) -> bool:
         include, exclude = self._destination.include, self._destination.exclude
         wanted = not include or any(fnmatchcase(name, glob) for glob in include)
         return wanted and not any(fnmatchcase(name, glob) for glob in exclude)
+
+
+def only_names(entries: list[Entry], takes: Callable[[str], bool]) -> list[Entry]:
+    """The points among `entries`, with only the names that it `takes`."""
+    subset = _subsets(takes)
+    points: list[Entry] = []
+    for entry in entries:
+        if isinstance(entry, Media) and takes(entry.name):
+            points.append(entry)
+        elif isinstance(entry, Scalars | ScalarTable):
+            points += filter(None, [_narrowed(entry, subset)])
+    return points
+
+
+def _subsets(takes: Callable[[str], bool]) -> _Subsets:
+    @functools.lru_cache(1024)
+    def subset(names: tuple[str, ...]) -> tuple[tuple[str, ...], list[bool]]:
+        mask = list(map(takes, names))
+        return tuple(compress(names, mask)), mask
+
+    return subset
+
+
+def _narrowed(record: Scalars | ScalarTable, subset: _Subsets) -> Entry | None:
+    names, mask = subset(record.names)
+    if len(names) in (0, len(record.names)):
+        return record if names else None
+    if isinstance(record, ScalarTable):
+        return record._replace(names=names, values=record.values[:, mask])
+    return record._replace(names=names, values=tuple(compress(record.values, mask)))

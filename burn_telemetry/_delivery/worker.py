@@ -14,7 +14,7 @@ from typing import cast
 
 from burn_telemetry._delivery.batch_size import BatchSize
 from burn_telemetry._delivery.bookmark import Bookmark, Position
-from burn_telemetry._delivery.cursor import Cursor
+from burn_telemetry._delivery.cursor import Cursor, cut_short
 from burn_telemetry._delivery.feed import Feed
 from burn_telemetry._delivery.isolation import HelperLost, Isolated
 from burn_telemetry._delivery.refusals import Refusal, add_refusal
@@ -24,10 +24,12 @@ from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._destinations.long_calls import thread_clock
 from burn_telemetry._journal.held import NOWHERE
+from burn_telemetry._journal.notes import add_note, read_notes
 from burn_telemetry._journal.scan import JournalSource
 from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.notices import warn_of_loss
 from burn_telemetry._model.options import option_values
-from burn_telemetry._model.records import Record, length_of
+from burn_telemetry._model.records import Problem, Record, length_of
 
 _COMMIT_INTERVAL = 2.0
 # Passing over records is progress only in a round that has taken this long. A quick one says
@@ -61,6 +63,8 @@ class Worker:
     ) -> None:
         self.key, self.run, self.cursor, self.destination = run.key, run, cursor, destination
         self.done = False
+        #: Whether files that seem untouched are left unread when it opens, as `watch` wants.
+        self.trusts_file_times = False
         self.error: BaseException | None = None
         self.progressed = time.monotonic()
         self.busy_since: float | None = None
@@ -92,6 +96,7 @@ class Worker:
             self._to_resend = list(self.cursor.refusals) if resend else []
             self.cursor.closed = None
             self.cursor.save()
+            self._record_a_cut_journal()
         self._thread.start()
 
     def wake(self) -> int:
@@ -118,6 +123,15 @@ class Worker:
         helper = self._served.cpu_seconds if isinstance(self._served, Isolated) else 0.0
         return self._cpu_clock() + helper
 
+    def _record_a_cut_journal(self) -> None:
+        """The cursor is the only evidence of it, and is about to move on to a later attempt."""
+        segment, folder = self.cursor.cut_journal(), self.cursor.folder
+        if segment and segment.attempt < max(self._sources):
+            text = cut_short(segment)
+            if not any(isinstance(n, Problem) and n.text == text for n in read_notes(folder)):
+                add_note(folder, Problem(time.time(), text))
+                warn_of_loss(f"{text}.")
+
     def _main(self) -> None:
         self._cpu_clock = thread_clock()
         try:
@@ -140,8 +154,8 @@ class Worker:
             feed = self._feed(Bookmark() if self.run.replay else self.cursor.bookmark)
             self.run.on_records = feed.survivors
             self._commit(feed.bookmark)
-            if (parts := self._resend()) is not None:
-                feed.rewinder.distrust()
+            if (parts := self._resend()) is not None and feed.restater:
+                feed.restater.distrust()
             status = self._follow(feed)
         except BaseException as error:
             if isinstance(error, OSError):
@@ -153,7 +167,7 @@ class Worker:
         self.run.resending = parts
         end = feed.bookmark
         self._call(partial(self._served.close, status), (end, end, None))
-        self.run.files_edited = True
+        self.run.files_edited |= status != "running"  # it may have rewritten them as it ended
         self.cursor.commit(end, self.run, closed=status)
         if not self.cursor.saved:
             self.cursor.save()
@@ -171,7 +185,7 @@ class Worker:
                 "Remove it, or give this copy another place",
                 retry_after=math.inf,
             )
-        damaged = bool(cursor.outputs.damaged())
+        damaged = bool(cursor.outputs.damaged(quickly=self.trusts_file_times))
         run.state = {} if damaged else copy.deepcopy(cursor.state)
         run.replay, run.resending = damaged, None
         run.files, run.files_edited = cursor.outputs.sizes(), damaged
@@ -191,9 +205,9 @@ class Worker:
                 setattr(self.destination, name, new / value.relative_to(old))
         self.run.dir = new
 
-    def _feed(self, start: Bookmark, *, rewinds: bool = True) -> Feed:
+    def _feed(self, start: Bookmark, *, restates: bool = True) -> Feed:
         parts = (self.run, self.destination, self._selection, self._sources, self.cursor.folder)
-        return Feed(*parts, start, rewinds=rewinds)
+        return Feed(*parts, start, restates=restates)
 
     def _follow(self, feed: Feed) -> str:
         """Delivers round after round, and returns the run's status once it has all."""
@@ -202,7 +216,7 @@ class Worker:
             if self._has_moved():
                 raise _Moved
             if status is not None and not self.run.rank:
-                self.cursor.attached_sizes = self.cursor.folder.attached_sizes()
+                self.cursor.note_sizes()
             self._deliver(feed, last=status not in (None, "running"))
             self.answered = asked
             self._on_change()
@@ -223,7 +237,7 @@ class Worker:
         while self._to_resend:
             refusal = self._to_resend[0]
             self.run.resending = refusal.part
-            self._deliver(self._feed(refusal.start, rewinds=False), until=refusal.end)
+            self._deliver(self._feed(refusal.start, restates=False), until=refusal.end)
             self.cursor.refusals.remove(self._to_resend.pop(0))
             self._commit(self.cursor.bookmark)
         self.run.resending = None
@@ -234,15 +248,17 @@ class Worker:
         began = time.monotonic()
         flushed_at, unflushed = began, 0
 
-        def flush() -> None:
+        def flush(final: bool = False) -> None:
             if unflushed:
                 self._call(self._served.flush, (flushed, start, unflushed))
                 self.reached = self.cursor.took_any = True
-            if until is None and (unflushed or start != self.cursor.bookmark):
+            if until is None and (unflushed or final or start != self.cursor.bookmark):
                 self._commit(start)
 
-        feed.most = self._batch_size.size
-        for records, end in feed.batches(last=last, until=until):
+        feed.batcher.most = self._batch_size.size
+        for records, end in feed.batches(
+            last=last, awaited=self.asked > self.answered, until=until
+        ):
             if records:
                 count = sum(map(length_of, records))
                 stretch = (start, end or feed.bookmark, count)
@@ -250,7 +266,7 @@ class Worker:
                     partial(self._served.write, cast("list[Record]", records)), stretch
                 )
                 self._batch_size.note(count, took)
-                feed.most = self._batch_size.size
+                feed.batcher.most = self._batch_size.size
                 unflushed += count
             if end is not None:
                 start, self.written = end, end.position
@@ -259,7 +275,7 @@ class Worker:
                     flushed, flushed_at, unflushed = end, time.monotonic(), 0
             if records or (end != flushed and time.monotonic() - began > _LONG_ROUND):
                 self._progress()
-        flush()
+        flush(final=last and bool(self.cursor.rank_sizes))  # a late rank waits to see those
         if not self.cursor.saved:
             self.cursor.save()
 

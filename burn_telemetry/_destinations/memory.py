@@ -29,7 +29,8 @@ class Memory(Destination):
         super().__post_init__()
         self._lock = threading.Lock()
         self._run: RunInfo | None = None
-        self._columns = Columns()
+        #: By the rank that they came from; None is the run's own.
+        self._columns: dict[int | None, Columns] = {None: Columns()}
         self._status = "running"
 
     @property
@@ -41,19 +42,29 @@ class Memory(Destination):
         if self._status == "running":
             run.wait_for_delivery()
         with self._lock:
-            return History(run, self._status, self._columns.snapshot(), error=run.error)
+            return History(run, self._status, self._snapshot(), error=run.error)
 
     def before_open(self, run: RunInfo) -> None:
-        self._run, self._columns, self._status = run, Columns(), "running"
+        self._run, self._columns, self._status = run, {None: Columns()}, "running"
 
     def open(self, run: RunInfo) -> None:
         self.before_open(run)
         run.replay = True
 
     def write(self, records: Sequence[Record]) -> None:
-        job = self._run.attached_job if self._run else None
+        job, rank = (self._run.attached_job, self._run.from_rank) if self._run else (None, None)
         with self._lock:
-            self._columns.extend(records, None if job is None else ATTACHED + job)
+            columns = self._columns.setdefault(rank, Columns())
+            columns.rank = rank or columns.rank
+            columns.extend(records, None if job is None else ATTACHED + job)
 
     def close(self, status: str) -> None:
         self._status = status
+
+    def _snapshot(self) -> Columns:
+        """With each name that the run's own rank lacks from the lowest rank that has it."""
+        own, lenders = self._columns[None].snapshot(), dict[str, Columns]()
+        for rank in sorted(filter(None, self._columns), reverse=True):
+            other = self._columns[rank].snapshot()
+            lenders |= dict.fromkeys(set(other.logged_names()) - set(own.logged_names()), other)
+        return own.borrowing(lenders)

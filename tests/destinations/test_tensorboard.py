@@ -237,7 +237,7 @@ def test_the_real_tensorboard_shows_a_resumed_run(fast):
         run.define("train/loss", unit="nats", goal="min")
         run.log({"image": bt.Image(np.zeros((4, 4))), "w": np.ones((2, 2))}, 0)
         log_steps(run, range(10))
-        log_steps(run, [2, 9], name="score")
+        log_steps(run, [2, 4], name="score")
         run.close("preempted")
     wanted = curve(range(5)) + curve(range(5, 8), 100)
     with board.serving("run"):
@@ -249,7 +249,7 @@ def test_the_real_tensorboard_shows_a_resumed_run(fast):
 
     with board.serving("run"):
         wait_for(lambda: get("text/text", run="events", tag="_run/status"))
-        assert (points("train/loss"), points("score")) == (wanted, curve([2, 9]))
+        assert (points("train/loss"), points("score")) == (wanted, curve([2, 4]))
         assert "nats" in get("scalars/tags")["events"]["train/loss"]["description"]
         assert list(get("images/tags")["events"]) == ["image"]
         assert list(get("histograms/tags")["events"]) == ["w/histogram"]

@@ -37,6 +37,10 @@ def read(run_dir, file="metrics.jsonl"):
         elif kind == "rewind":
             for series in [*held.points.values(), *held.values.values()]:
                 series[:] = [point for point in series if point[0] < line["step"]]
+        elif kind == "retract":
+            for name in line["names"]:
+                for series in (held.points.get(name, []), held.values.get(name, [])):
+                    series[:] = [p for p in series if not line["step"] <= p[0] <= line["last_step"]]
         elif kind == "metrics":
             for name, value in line["data"].items():
                 number = float(value) if isinstance(value, str) else value

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,10 +23,11 @@ from burn_telemetry._delivery.sync.rebuild import (
 from burn_telemetry._delivery.sync.twins import Twin, Twins
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.child_logs import adopt_orphans
+from burn_telemetry._journal.layout import Segment
 from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.requirements import require_modules
-from burn_telemetry._read.state import RunState, ending_of, read_state
+from burn_telemetry._read.state import RunState, ending_of, identity_of_rank, read_state
 from burn_telemetry._read.summary import store_summary
 
 # Waiting out a dead backend for each of a thousand runs would take hours.
@@ -67,6 +68,7 @@ class Sync:
         """Raises `TelemetryError` or `OSError` if the run as a whole cannot be served.
 
         With `live`, a run that is being written goes to those of `chosen` that it does not serve.
+        That is asked again and again, so files that seem untouched are then not read for damage.
         """
         state = read_state(path)
         cursors = list(Cursor.stored(state.folder))
@@ -80,8 +82,7 @@ class Sync:
             for segment in [*state.segments, *state.folder.attached()]:
                 if ending_of(segment)["status"] == "killed":
                     adopt_orphans(state.folder, segment)
-            ranks = dict.fromkeys(segment.rank for segment in state.segments)
-            outcomes = [o for rank in ranks for o in self._serve(read_state(path, rank), twin)]
+            outcomes = list(self._serve_ranks(read_state(path), twin, quickly=live))
             if outcomes and not state.live:
                 store_summary(state.folder)
         if self.chosen is None:
@@ -91,15 +92,39 @@ class Sync:
             outcomes += [Outcome(f"journal/cursors/{path.name}", 0, advice) for path in lost]
         return CaughtUp(state, outcomes, twin)
 
-    def _serve(self, state: RunState, twin: Twin | None) -> Iterator[Outcome]:
-        info = state.info
-        stored = {c.key: c for c in Cursor.stored(state.folder) if c.rank == info.rank}
-        own = [segment for segment in state.segments if segment.rank == info.rank]
+    def finish_rank_zero(self, state: RunState) -> list[Outcome]:
+        """For a run whose rank 0 has ended, though others may live. Raises as `catch_up` does."""
+        with exclusive(state.folder):
+            return list(self._serve_ranks(state, None, only=0))
+
+    def _serve_ranks(
+        self, state: RunState, twin: Twin | None, *, only: int | None = None, quickly: bool = False
+    ) -> Iterator[Outcome]:
+        """What all ranks share is read once, so that the work grows linearly with their number."""
+        journals: dict[int, list[Segment]] = defaultdict(list)
+        for segment in state.segments:
+            journals[segment.rank].append(segment)
+        cursors: dict[int, dict[str, Cursor]] = defaultdict(dict)
+        for cursor in Cursor.stored(state.folder):
+            cursors[cursor.rank][cursor.key] = cursor
+        for rank, own in journals.items():
+            wanted = cursors[rank] if self.chosen is None else _for_rank(self.chosen, rank)
+            if wanted and only in (None, rank):
+                info = identity_of_rank(state, own) if rank else state.info
+                of_rank = replace(state, info=info, segments=own)
+                yield from self._serve(of_rank, cursors[rank], twin, quickly)
+
+    def _serve(
+        self, state: RunState, stored: Mapping[str, Cursor], twin: Twin | None, quickly: bool
+    ) -> Iterator[Outcome]:
+        """`state` has the identity and the journals of one rank."""
+        info, own = state.info, state.segments
         busy = served_by(own[-1]) if state.live else ()
         behind: dict[str, Destination] = {}
-        for key in stored if self.chosen is None else self.chosen:
+        for key in stored if self.chosen is None else _for_rank(self.chosen, info.rank):
             try:
-                if key not in busy and (needed := self._if_needed(key, state, stored.get(key))):
+                needed = key not in busy and self._if_needed(key, state, stored.get(key), quickly)
+                if needed:
                     self._check(state, *needed, twin)
                     behind[key] = needed[0]
             except (ConfigError, OSError) as error:
@@ -108,6 +133,8 @@ class Sync:
         dispatcher = Dispatcher(
             behind, info, sources, patience=self.patience, redactor=options_redactor(behind)
         )
+        for worker in dispatcher.workers:
+            worker.trusts_file_times = quickly
         dispatcher.finish(state.status, state.error, state.ended)
         dispatcher.start(resend=self.retry_refused)
         short = dispatcher.close(advise=False)
@@ -122,28 +149,27 @@ class Sync:
             yield Outcome(key, info.rank, problem)
 
     def _if_needed(
-        self, key: str, state: RunState, stored: Cursor | None
+        self, key: str, state: RunState, stored: Cursor | None, quickly: bool
     ) -> tuple[Destination, Cursor] | None:
         if self.chosen is not None:
-            if state.info.rank and self.chosen[key].ranks != "all":
-                return None
             destination = recall_for_chosen(self.chosen[key], stored, state.folder.path, self.trust)
         else:
             assert stored is not None
             changes = self.changes.get(key, {})
             unsettled = changes or stored.provisional
-            if stored.transient or not (unsettled or self._lacks(stored, state)):
+            if stored.transient or not (unsettled or self._lacks(stored, state, quickly)):
                 return None
             destination = rebuild(stored, state.folder.path, changes, self.trust)
         redactor = options_redactor({key: destination})
         cursor = Cursor.of(state.folder, state.info.rank, key, destination, redactor).load()
         improves = cursor.provisional and destination.needs_resync(cursor.state)
-        return (destination, cursor) if improves or self._lacks(cursor, state) else None
+        return (destination, cursor) if improves or self._lacks(cursor, state, quickly) else None
 
-    def _lacks(self, cursor: Cursor, state: RunState) -> bool:
+    def _lacks(self, cursor: Cursor, state: RunState, quickly: bool) -> bool:
         """Whether it needs more. Raises `ConfigError` if all it lacks is what it has refused."""
-        attempt = max(segment.attempt for segment in state.segments if segment.rank == cursor.rank)
-        if state.live or not cursor.has(attempt, state.status) or cursor.outputs.damaged():
+        if state.live or not cursor.has(state.segments[-1].attempt, state.status):
+            return True
+        if cursor.outputs.damaged(quickly=quickly):
             return True
         if cursor.refusals and not self.retry_refused:
             raise ConfigError(_refused(cursor))
@@ -158,6 +184,10 @@ class Sync:
         if self._failures[key] >= _FAILURES_IN_A_ROW:
             raise ConfigError(f"not tried, as it failed for {_FAILURES_IN_A_ROW} runs in a row")
         require_modules(key, destination.requires, load=not destination.needs_own_process)
+
+
+def _for_rank(destinations: Mapping[str, Destination], rank: int) -> list[str]:
+    return [key for key, each in destinations.items() if not rank or each.ranks == "all"]
 
 
 def _stays_within(state: RunState, destination: Destination, cursor: Cursor) -> bool:

@@ -16,7 +16,7 @@ from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._model.options import option
 from burn_telemetry._model.values import Histogram, Table, Tensor, Text
-from burn_telemetry.records import Alert, Record
+from burn_telemetry.records import Alert, Record, Retract
 
 
 @dataclass(kw_only=True)
@@ -34,13 +34,13 @@ class Jsonl(Destination):
 
     kinds = (Text, Histogram, Tensor, Table)
     address_options = ("path", "format")
-    also_takes = (Alert,)
+    also_takes = (Alert, Retract)
     trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.format == "dllogger":  # it has no line that takes points back
-            vars(self)["follows_rewinds"] = False
+            vars(self).update(follows_rewinds=False, also_takes=(Alert,))
 
     def open(self, run: RunInfo) -> None:
         self._run, self._closed = run, False

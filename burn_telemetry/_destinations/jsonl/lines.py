@@ -23,6 +23,7 @@ from burn_telemetry.records import (
     Plan,
     Record,
     Resumed,
+    Retract,
     Rewind,
     Scalars,
 )
@@ -36,6 +37,7 @@ _TYPES: dict[type, str] = {
     Plan: "plan",
     Resumed: "resumed",
     Rewind: "rewind",
+    Retract: "retract",
     Alert: "alert",
 }
 

@@ -16,7 +16,7 @@ from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.options import option
 from burn_telemetry._model.versions import require_version
 from burn_telemetry._process.system import has_screen
-from burn_telemetry.records import Alert, Archetype, Record, ScalarTable
+from burn_telemetry.records import Alert, Archetype, Record, Retract, ScalarTable
 
 
 @dataclass(kw_only=True)
@@ -42,7 +42,9 @@ class Rerun(Destination):
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("rerun", "yaml", "anyascii", f"{__name__}.writer"), "burn-telemetry[rerun]"
     )
-    also_takes = (Alert, Archetype, ScalarTable)
+    also_takes = (Alert, Archetype, Retract, ScalarTable)
+    # Rerun cannot delete rows. After a `Retract`, its file is written anew when the run ends.
+    follows_rewinds = False
     address_options: ClassVar[tuple[str, ...]] = ("path", "application_id", "connect", "spawn")
     trial_options: ClassVar[Mapping[str, Any]] = {"connect": None, "spawn": False}
 

@@ -18,7 +18,7 @@ from burn_telemetry.records import (
     Params,
     Record,
     Resumed,
-    Rewind,
+    Retract,
     Scalars,
     ScalarTable,
 )
@@ -60,7 +60,7 @@ class RrdWriter:
             self._live = Recording(self._run, self._application)
         return self._live
 
-    def write(self, records: Sequence[Record | Alert | ScalarTable]) -> None:
+    def write(self, records: Sequence[Record | Alert | Retract | ScalarTable]) -> None:
         # All that can fail comes before anything is taken.
         if self._has_media or self._numbers.points > _MOST_POINTS:
             self._store()
@@ -117,7 +117,7 @@ class RrdWriter:
         timeline = self._opening_timeline()
         return int(found[timeline][-1]) if timeline in found.keys() - {columns.WALL_TIME} else 0
 
-    def _other(self, record: Record | Alert) -> None:
+    def _other(self, record: Record | Alert | Retract) -> None:
         run, state = self._run, self._run.state
         if isinstance(record, Media):
             self._has_media = True
@@ -132,7 +132,7 @@ class RrdWriter:
             self._recording.send_opening()
             if state.pop("status", None):
                 self._recording.send_status("running")
-        elif isinstance(record, Rewind):
+        elif isinstance(record, Retract):
             state["rewound"] = True
 
     def _send_numbers(self) -> None:

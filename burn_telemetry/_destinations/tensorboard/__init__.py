@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.output_files import unwritable
 from burn_telemetry._model.options import option, require_positive
-from burn_telemetry.records import Alert, Record, ScalarTable
+from burn_telemetry.records import Alert, Record, Retract, ScalarTable
 
 _MODULES = ("tensorboard", "google_crc32c", "yaml", "PIL.PngImagePlugin", "PIL.GifImagePlugin")
 
@@ -34,7 +34,7 @@ class TensorBoard(Destination):
         (*_MODULES, f"{__name__}.writer"), "burn-telemetry[tensorboard]"
     )
     address_options: ClassVar[tuple[str, ...]] = ("dir",)
-    also_takes = (Alert, ScalarTable)
+    also_takes = (Alert, Retract, ScalarTable)
     trial_options: ClassVar[Mapping[str, Any]] = {}
 
     def __post_init__(self) -> None:

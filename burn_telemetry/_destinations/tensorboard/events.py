@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -25,8 +25,9 @@ from burn_telemetry._model.values import Number
 Array = NDArray[Any]
 
 _FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
-# Readers skip fields they do not know, so a summary is withdrawn by renumbering its field. No
-# offset moves, which would derail a TensorBoard that is following the file.
+_VALUE = 1
+# Readers skip fields they do not know, so a summary, or one value in it, is withdrawn by
+# renumbering its field. No offset moves, which would derail a TensorBoard that follows the file.
 _WITHDRAWN = 14
 _HEAD, _TAIL, _STEP_AT = 12, 4, 10
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -151,6 +152,14 @@ class Stored(NamedTuple):
     event: bytes
 
 
+class Slot(NamedTuple):
+    """Where a withdrawn number is: the offset of its record, and its value's span in the event."""
+
+    offset: int
+    start: int
+    end: int
+
+
 class EventFile:
     """One event file, cut back on opening to `size`. A withdrawal can safely be redone."""
 
@@ -182,11 +191,11 @@ class EventFile:
             file.seek(offset)
             return file.read(len(record)) == record
 
-    def summaries(self, step: int) -> Iterator[Stored]:
-        """Those at `step` and later that are stored and not withdrawn."""
+    def summaries(self, step: int, offset: int) -> Iterator[Stored]:
+        """Those at `step` and later, from `offset` on, that are stored and not withdrawn."""
         end = self.store()
         with self.path.open("rb") as file:
-            offset = 0
+            file.seek(offset)
             while offset < end and (event := _read(file)):
                 logged_at, key_at = _step_of(event)
                 if logged_at >= step and event[key_at] == _key(_SUMMARY):
@@ -208,6 +217,54 @@ class EventFile:
                     event[_step_of(event)[1]] = _key(_WITHDRAWN)
                     file.seek(offset)
                     file.write(framed(bytes(event)))
+
+    def withdraw_tags(self, stored: Stored, tags: Container[str]) -> dict[str, Slot]:
+        """Hides the values with these `tags` in one summary. Returns where their numbers were."""
+        event, slots, takes_all = bytearray(stored.event), {}, False
+        for tag, start, end, is_number in _values(stored.event):
+            # A summary of media holds one value and what goes with it, such as its caption.
+            takes_all |= tag in tags and not is_number
+            if takes_all or tag in tags:
+                event[start] = _key(_WITHDRAWN)
+                if is_number:
+                    slots[tag] = Slot(stored.offset, start, end)
+        if event != stored.event:
+            self._overwrite(stored.offset, event)
+        return slots
+
+    def refill(self, slot: Slot, value: Number) -> None:
+        """Shows a withdrawn value again, with another number."""
+        (stored,) = self.events_at([slot.offset])
+        event = bytearray(stored)
+        event[slot.start] = _key(_VALUE)
+        event[slot.end - 4 : slot.end] = struct.pack("<f", _as_float32(value))
+        self._overwrite(slot.offset, event)
+
+    def _overwrite(self, offset: int, event: bytearray) -> None:
+        with self.path.open("r+b") as file:
+            file.seek(offset)
+            file.write(framed(bytes(event)))
+
+
+def _values(event: bytes) -> Iterator[tuple[str, int, int, bool]]:
+    """Each value that a summary shows: its tag, its first and last place, and if it is a number."""
+    at = _length_at(event, _step_of(event)[1] + 1)[1]
+    while at < len(event):
+        size, inside = _length_at(event, at + 1)
+        if event[at] == _key(_VALUE):
+            tag_size, tag_at = _length_at(event, inside + 1)
+            tag = event[tag_at : tag_at + tag_size].decode(errors="replace")
+            # Only `ScalarRow` puts a number, or the metadata before one, right after the tag.
+            yield tag, at, inside + size, event[tag_at + tag_size] in (0x15, _key(9))
+        at = inside + size
+
+
+def _length_at(data: bytes, at: int) -> tuple[int, int]:
+    """The varint that starts at `at`, and the place after it."""
+    number = shift = 0
+    while data[at] & 0x80:
+        number, shift, at = number | (data[at] & 0x7F) << shift, shift + 7, at + 1
+    return number | data[at] << shift, at + 1
 
 
 def _read(file: BinaryIO) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.output_files import is_shared, own_names
-from burn_telemetry._journal.files import create_json, load_json
+from burn_telemetry._journal.files import create_json, load_json, write_json
 from burn_telemetry._model.naming import path_part
 
 _OWNER = ".run.json"
@@ -20,7 +20,11 @@ def own_folder(run: RunInfo, root: Path) -> Path:
     if not is_shared(run, root):
         folders.insert(0, root)
     for folder in folders:
-        if load_json(folder / _OWNER) == owner:
+        found = load_json(folder / _OWNER)
+        if found is None and _is_left_by(run, folder):  # the note is damaged, as by a power cut
+            write_json(folder / _OWNER, owner)
+            return folder
+        if found == owner:
             return folder
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
@@ -31,6 +35,11 @@ def own_folder(run: RunInfo, root: Path) -> Path:
         if load_json(folder / _OWNER) == owner:
             return folder
     return folders[-1]
+
+
+def _is_left_by(run: RunInfo, folder: Path) -> bool:
+    """Whether the event file in `folder` is this run's. The note is always written before it."""
+    return (folder / _OWNER).is_file() and (folder / file_name(run)).is_file()
 
 
 def file_name(run: RunInfo) -> str:

@@ -6,24 +6,28 @@ import contextlib
 import copy
 import math
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import cast
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.encoding import markdown_block
+from burn_telemetry._destinations.encoding import markdown_block, utf8
 from burn_telemetry._destinations.output_files import metadata, staged
 from burn_telemetry._destinations.tensorboard import notes, summaries
 from burn_telemetry._destinations.tensorboard.events import (
     EventFile,
     ScalarRow,
+    Slot,
+    Stored,
     start_record,
     summary_record,
 )
 from burn_telemetry._destinations.tensorboard.folder import file_name, link, own_folder
-from burn_telemetry._destinations.tensorboard.order import HighestSteps, add_in_order
+from burn_telemetry._destinations.tensorboard.order import FEW_TAGS, HighestSteps, add_in_order
 from burn_telemetry._model.naming import path_part
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import Entry, Level
@@ -35,6 +39,7 @@ from burn_telemetry.records import (
     Params,
     Record,
     Resumed,
+    Retract,
     Rewind,
     Scalars,
     ScalarTable,
@@ -42,6 +47,7 @@ from burn_telemetry.records import (
 
 _MAIN = ""
 _MOST_SHAPES = 256
+_MARK_EVERY, _MOST_MARKS = 1 << 20, 64
 # While the run goes on, sorting takes at most this share of the time.
 _SORTING_SHARE = 0.02
 
@@ -63,6 +69,9 @@ class EventWriter:
         self._files: dict[str, EventFile] = {}
         self._routes: dict[tuple[str, ...], list[_Route]] = {}
         self._described: set[str] = set()
+        #: By stage and tag, the numbers that the latest `Retract` withdrew at its only step.
+        self._slots: dict[tuple[str, str], Slot] = {}
+        self._slots_step = 0
         self._once = Once()
         if not self._is_as_left():
             for stage in run.state.get("sizes", ()):
@@ -115,6 +124,8 @@ class EventWriter:
 
     def _points(self, points: list[Scalars | Media]) -> None:
         routes, state = self._routes, self._run.state
+        if self._slots:
+            points = [rest for point in points for rest in self._refill(point)]
         for point in points:
             if isinstance(point, Media):
                 self._media(point)
@@ -122,13 +133,37 @@ class EventWriter:
             step, _, logged, _, _, names, values = point
             for add, row, own in routes.get(names) or self._find_routes(names):
                 add(row.record(logged, step, [values[i] for i in own] if own else values))
-        if (lowest := self._highest.note(points)) < state.get("unsorted", math.inf):
-            state["unsorted"] = lowest
+        if unsorted := self._highest.note(points):
+            # The tags are None once there are too many to keep.
+            known = state.get("unsorted_tags") if "unsorted" in state else []
+            tags = {*(known or ()), *map(self._tag, unsorted)}
+            state["unsorted_tags"] = None if known is None or len(tags) > FEW_TAGS else sorted(tags)
+            state["unsorted"] = min(state.get("unsorted", math.inf), *unsorted.values())
         state["step"] = self._highest.overall
+
+    def _refill(self, point: Scalars | Media) -> list[Scalars | Media]:
+        """Puts numbers where a `Retract` has withdrawn their like, and returns the rest.
+
+        A number added at the end would be out of order, and its whole curve would have to follow.
+        """
+        if isinstance(point, Media) or point.step != self._slots_step:
+            return [point]
+        rest = []
+        for name, value in zip(point.names, point.values, strict=True):
+            stage = self._place(name)[0]
+            if (slot := self._slots.pop((stage, self._tag(name)), None)) is None:
+                rest.append((name, value))
+            else:
+                self._run.files_edited = True
+                self._file(stage).refill(slot, value)
+        if not rest:
+            return []
+        names, values = zip(*rest, strict=True)
+        return [point._replace(names=names, values=values)]
 
     def _table(self, table: ScalarTable) -> None:
         steps, _, times, _, _, names, values = table
-        if (steps[1:] < steps[:-1]).any():
+        if (steps[1:] < steps[:-1]).any() or (self._slots and steps[0] <= self._slots_step):
             self._points([*table.rows()])
             return
         # The first and last row settle the descriptions, and what is known about the order.
@@ -145,7 +180,11 @@ class EventWriter:
         started, before = time.monotonic(), sum(state["sizes"].values())
         with self._whole():
             step, progress = state.pop("unsorted"), self._run.progress
-            originals = {s: add_in_order(self._file(s), step, progress) for s in state["sizes"]}
+            tags, originals = state.pop("unsorted_tags", None), {}
+            for stage in state["sizes"]:
+                found = partial(self._summaries, stage, step)
+                originals[stage] = add_in_order(self._file(stage), found, tags, progress)
+            self._slots = {}
         self._sorted_originals = originals
         self._withdraw_originals()
         # Not again before as many bytes are new as were copied, so that the file grows linearly.
@@ -176,17 +215,37 @@ class EventWriter:
     def _whole(self) -> Iterator[None]:
         """Stores all that the block adds or, raising, none of it."""
         state = self._run.state
-        before = copy.deepcopy(state)
+        before, slots = copy.deepcopy(state), (dict(self._slots), self._slots_step)
         try:
             yield
             state["sizes"].update(self._store())
+            self._add_marks()
             self._run.files = {self._path(stage): size for stage, size in state["sizes"].items()}
         except BaseException:
             state.clear()
             state.update(before)
+            self._slots, self._slots_step = slots
             self._highest = HighestSteps(self._highest.overall)
             self._release()
             raise
+
+    def _add_marks(self) -> None:
+        """Notes now and then an offset in each file, and a step that no earlier event exceeds."""
+        state = self._run.state
+        for stage, size in state["sizes"].items():
+            marks = state.setdefault("marks", {}).setdefault(stage, [[0, 0]])
+            if size >= marks[-1][0] + _MARK_EVERY:
+                marks.append([size, max(0, state["step"])])
+                if len(marks) > _MOST_MARKS:  # restarts go back a little more often than far
+                    del marks[1 : _MOST_MARKS // 2 : 2]
+
+    def _summaries(self, stage: str, step: int) -> Iterator[Stored]:
+        """Those at `step` and later. The part of the file that can have none is not read."""
+        marks = self._run.state.get("marks", {}).get(stage, ())
+        start = max((offset for offset, highest in marks if highest < step), default=0)
+        for stored in self._file(stage).summaries(step, start):
+            self._run.progress()
+            yield stored
 
     def _store(self) -> dict[str, int]:
         return {stage: file.store() for stage, file in self._files.items()}
@@ -221,6 +280,10 @@ class EventWriter:
         """The stage whose file takes `name`, and its tag there."""
         stage, tag = staged(self._run, name) if self._split else (None, name)
         return "eval" if stage == "valid" else stage or _MAIN, tag
+
+    def _tag(self, name: str) -> str:
+        """As it is in the file."""
+        return utf8(self._place(name)[1])
 
     def _find_routes(self, names: tuple[str, ...]) -> list[_Route]:
         """A metric's first row carries its description, and so is encoded by itself."""
@@ -257,6 +320,8 @@ class EventWriter:
             self._withdraw(notes.STATUS_TAG, summaries.END_TAG)
         elif isinstance(record, Rewind):
             self._rewind(record)
+        elif isinstance(record, Retract):
+            self._retract(record)
 
     def _media(self, record: Media) -> None:
         stage, tag = self._place(record.name)
@@ -277,17 +342,31 @@ class EventWriter:
         if record.step <= 0:  # the step of the notes
             self._withdraw(*state["notes"])
         for stage in state["sizes"] | self._store():
-            file, offsets = self._file(stage), []
-            for stored in file.summaries(record.step):
-                self._run.progress()
-                offsets.append(stored.offset)
-            self._withdraw_at(stage, offsets)
-            file.add(start_record(record.time, record.step))
+            offsets = (stored.offset for stored in self._summaries(stage, record.step))
+            self._withdraw_at(stage, array("q", offsets))
+            self._file(stage).add(start_record(record.time, record.step))
+        if record.step <= self._slots_step:
+            self._slots = {}
         state["step"] = min(self._highest.overall, record.step - 1)
         self._highest = HighestSteps(state["step"])
         self._note(notes.opening(self._run))
         self._routes.clear()
         self._described.clear()
+
+    def _retract(self, record: Retract) -> None:
+        tags: dict[str, set[str]] = defaultdict(set)
+        for name in record.names:
+            tags[self._place(name)[0]].add(self._tag(name))
+        self._slots, self._slots_step = {}, record.step
+        for stage in tags.keys() & (self._run.state["sizes"] | self._store()):
+            for stored in self._summaries(stage, record.step):
+                if stored.step <= record.last_step:
+                    self._run.files_edited = True
+                    slots = self._file(stage).withdraw_tags(stored, tags[stage])
+                    if record.step == record.last_step:
+                        self._slots.update(((stage, tag), slot) for tag, slot in slots.items())
+        self._routes.clear()
+        self._described.difference_update(record.names)
 
     def _note(self, by_tag: Mapping[str, bytes], at: float | None = None) -> None:
         file, offsets = self._file(_MAIN), self._run.state["notes"]
@@ -304,7 +383,7 @@ class EventWriter:
             if (offset := self._run.state["notes"].pop(tag, None)) is not None:
                 self._withdraw_at(_MAIN, [offset])
 
-    def _withdraw_at(self, stage: str, offsets: list[int]) -> None:
+    def _withdraw_at(self, stage: str, offsets: Sequence[int]) -> None:
         if offsets:
             self._run.files_edited = True
             self._file(stage).withdraw(offsets)

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Mapping
 from burn_telemetry._destinations.wandb import names
 from burn_telemetry._destinations.wandb.rows import Row
 from burn_telemetry._model.values import Number
-from burn_telemetry.records import Definition, Media, Scalars
+from burn_telemetry.records import CurveSummary, Definition, Media, Retract, Scalars
 
 
 class WandbSummary:
     def __init__(self) -> None:
         self._last: dict[str, object] = {}
         self._extremes: dict[str, tuple[Number, Number]] = {}
+        self._media_steps: dict[str, int] = {}
         self._changed: set[str] = set()
         self._newest: Scalars | Media | None = None
 
@@ -30,14 +31,37 @@ class WandbSummary:
                 self._last.update(zip(record.names, record.values, strict=True))
                 tables.setdefault(record.names, []).append(record.values)
             elif shown is not None:
-                self._last[record.name] = shown
-                self._changed.add(record.name)
+                self._set(record.name, shown)
+                self._media_steps[record.name] = record.step
         for metrics, table in tables.items():
             self._changed.update(metrics)
             for name, column in zip(metrics, zip(*table, strict=True), strict=True):
                 low, high = self._extremes.get(name, (math.inf, -math.inf))
                 # A NaN is never less or greater, so it is passed over unless it comes first.
                 self._extremes[name] = min(low, *column), max(high, *column)
+
+    def restate(self, record: Retract | CurveSummary) -> None:
+        """Points that were taken back stay in W&B's charts, but must not be the last or best."""
+        if isinstance(record, Retract):
+            shown = ((name, self._media_steps.get(name)) for name in record.names)
+            for name, step in shown:
+                if step is not None and record.step <= step <= record.last_step:
+                    self._set(name, None)
+            return
+        for name in self._extremes.keys() - record.values.keys():
+            self._set(name, None)
+            del self._extremes[name]
+        for name in self._extremes:
+            last, low, high = record.values[name]
+            self._set(name, last)
+            self._extremes[name] = (
+                math.inf if low is None else low,
+                -math.inf if high is None else high,
+            )
+
+    def _set(self, name: str, last: object) -> None:
+        self._last[name] = last
+        self._changed.add(name)
 
     def redefine(self, name: str) -> None:
         if name in self._last:
