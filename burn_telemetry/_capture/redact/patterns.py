@@ -64,8 +64,10 @@ _DEFAULT = re.compile(
 )
 _BEARER = re.compile(r"\b[Bb]earer(?: |%20)([\w.~+/=-]{8,})")
 _KEY = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\\?["']\]?)? ?([=:]) ?""")
-_HINTS = ("token", "key", "secret", "pass", "pw", "auth", "cred", "cookie", "sig", "headers", "jwt")
-_HINTS += ("dsn", "webhook", "bearer", "_pat")
+_HINTS = (
+    *("token", "key", "secret", "pass", "pw", "auth", "cred", "cookie", "sig", "headers", "jwt"),
+    *("dsn", "webhook", "bearer", "_pat"),
+)
 _IN_A_QUERY = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 _QUOTED = re.compile(r"""b?(?:\\"([^"\\\n]*)|"((?:[^"\\\n]|\\.)*)|'((?:[^'\\\n]|\\.)*))""")
 _BARE = re.compile(r"""(?i:(?:bearer|basic|token)(?: |%20))?([^\s,;&"'(){}\[\]<>]*)""")

@@ -102,7 +102,7 @@ class Run:
     ) -> None:
         """Stores the values at once, in the open row or at `step`. A lower step is kept too."""
         row = {name: value for name, value in data.items() if not isinstance(value, Absent)}
-        at = self.step if step is None else step if type(step) is int else as_number(step)
+        at: Any = self.step if step is None else step if type(step) is int else as_number(step)
         self.summary.note(row)
         if row:
             self.run.log(row, step if at is None else at, counters=self._counters(row))

@@ -53,7 +53,7 @@ class Video(values.Video):
         fps: float | None = None,
         format: str | None = None,
     ) -> None:
-        shape = getattr(data_or_path, "shape", ())
+        shape: Any = getattr(data_or_path, "shape", ())
         is_channels_first = len(shape) in (4, 5) and shape[-3] in (1, 3, 4)
         layout = "NTCHW"[-len(shape) :] if is_channels_first else None
         super().__init__(_as_bytes(_copy(data_or_path)), fps or 4, layout=layout)
@@ -96,7 +96,7 @@ class Table(values.Table):
         dataframe: Any = None,
         **typing: Any,
     ) -> None:
-        given = next((each for each in (dataframe, data, rows) if each is not None), ())
+        given: Any = next((each for each in (dataframe, data, rows) if each is not None), ())
         if hasattr(given, "itertuples"):  # the one kind of data frame that W&B takes
             columns, given = given.columns, given.itertuples(index=False)
         names = ["Input", "Output", "Expected"] if columns is None else list(columns)
