@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from burn_telemetry._capture.archetypes import capture_archetype, is_archetype
 from burn_telemetry._capture.devices import LostOnDevice, Transfer
 from burn_telemetry._capture.entries import entries
 from burn_telemetry._capture.failures import Failures
-from burn_telemetry._capture.images import darkness, with_overlays
-from burn_telemetry._capture.media import advice_for, capture_media
+from burn_telemetry._capture.kinds import advice_for, capture
+from burn_telemetry._capture.kinds.kind import Capturing
+from burn_telemetry._capture.kinds.table import is_frame
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._capture.tables import is_frame
-from burn_telemetry._model.values import Image, Number, Value
+from burn_telemetry._model.values import Number, Value
 
 MAX_COUNTERS = 1000
 
@@ -75,7 +75,9 @@ class Call:
             try:
                 if type(value) is float:
                     started[name] = value
-                elif (on_host := self.transfer.to_host(value)) is value:
+                    continue
+                on_host = self.transfer.to_host(value)
+                if on_host is value:
                     started[name] = convert(name, value)
                 else:
                     started[name] = _Later(on_host, type(value))
@@ -100,17 +102,15 @@ class Call:
         number = as_number(value)
         if number is not None and not (is_frame(value) and len(value.shape) > 1):
             return number
-        if is_archetype(value):
-            return capture_archetype(value, self._redactor.text)
-        stored = capture_media(value)
-        if isinstance(stored, Image) and (why := darkness(stored)):
-            self._failures.advise(f"the image {name!r}", why)
-        if isinstance(value, Image) and isinstance(stored, Image):
-            try:
-                stored = with_overlays(stored, value)
-            except Exception as error:
-                self._skip(f"the boxes and masks of {name}", value, reason_of(error))
-        return self._redactor.logged(name, stored)
+        call = Capturing(
+            redact=partial(self._redactor.logged, name),
+            redact_text=self._redactor.text,
+            leave_out=lambda part, given, error: self._skip(
+                f"{part} of {name}", given, reason_of(error)
+            ),
+            advise=lambda kind, advice: self._failures.advise(f"the {kind} {name!r}", advice),
+        )
+        return capture(value, call)
 
 
 _Convert = Callable[[str, Any], Any]

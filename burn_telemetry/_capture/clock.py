@@ -1,15 +1,24 @@
-"""A run's step and epoch, and how far each name has got."""
+"""A run's step and epoch: reading them as users give them, and how far each name has got."""
 
 from __future__ import annotations
 
+import contextlib
+import math
+import numbers
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from burn_telemetry._capture.steps import LARGEST
+from burn_telemetry._capture.arrays import is_array
+from burn_telemetry._capture.devices import is_capturing
+from burn_telemetry._capture.nesting import Skip, reason_of
+from burn_telemetry._capture.numbers import as_number, is_torch_tensor
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import Level
+from burn_telemetry._model.values import Number
 
+#: What a journal's rows have room for.
+LARGEST = {"step": (1 << 63) - 1, "epoch": (1 << 31) - 1}
 _NO_STEP = -LARGEST["step"]
 
 
@@ -21,13 +30,17 @@ class Moment(NamedTuple):
 
 
 class Clock:
-    """Its callers hold the journal's lock. With `in_order`, it warns of steps that go back."""
+    """The present step and epoch. Its callers hold the journal's lock.
+
+    With `in_order`, it warns of a name whose steps go back.
+    """
 
     def __init__(self, *, in_order: bool) -> None:
         self.step, self.epoch = -1, 0
         #: Each name so far, with a step that it has reached. The quick paths skip the update.
         self.reached: dict[str, int] = {}
-        #: The steps logged since a signal, up to as many as show that the program went on.
+        #: After a signal, the steps logged since. It is None again once two of them show that the
+        #: program went on.
         self.steps_since_signal: set[int] | None = None
         #: Told the step and the names of each call that has a new name or goes back.
         self.observers: list[Callable[[int, Sequence[str]], None]] = []
@@ -81,7 +94,7 @@ class Clock:
         return Moment(at, self.epoch, time.time(), level)
 
     def here(self, level: Level, step: int | None = None, epoch: int | None = None) -> Moment:
-        """The present moment, or that of some other clock. This one does not move."""
+        """The present moment, with `step` and `epoch` if they are given. The clock stays."""
         at = max(self.step, 0) if step is None else step
         return Moment(at, self.epoch if epoch is None else epoch, time.time(), level)
 
@@ -113,3 +126,53 @@ class Clock:
             epochs.append(earlier)
         self.step, self.epoch = step - 1, min(epochs, default=self.epoch)
         self._last_steps = {e: last for e, last in self._last_steps.items() if last < step}
+
+
+class StepReader:
+    """Rounds a step or epoch down, and keeps a fraction in `exact_step` or `exact_epoch`."""
+
+    def __init__(self, refuse: Skip) -> None:
+        self._refuse = refuse
+        self._fractional: set[str] = set()
+        self._once = Once()
+
+    def read(self, step: Any, epoch: Any, counters: Any) -> tuple[int | None, int | None, Any]:
+        """The step, the epoch and the counters. None stands for one that was of no use."""
+        exact: dict[str, Number] = {}
+        step, epoch = self._whole("step", step, exact), self._whole("epoch", epoch, exact)
+        if exact:
+            # Counters that cannot be read are left for the call to report.
+            with contextlib.suppress(Exception):
+                counters = exact if counters is None else {**counters, **exact}
+        return step, epoch, counters
+
+    def _whole(self, label: str, value: Any, exact: dict[str, Number]) -> int | None:
+        if value is None or (type(value) is int and abs(value) <= LARGEST[label]):
+            return value
+        if type(value) is not float and not (isinstance(value, numbers.Number) or is_array(value)):
+            raise TypeError(f"{label} must be a whole number, not {type(value).__name__}")
+        try:
+            number = self._number(label, value)
+            if not abs(number) <= LARGEST[label]:
+                exact[f"exact_{label}"] = number
+                raise ValueError(f"{number} is not within ±{LARGEST[label]:,}")
+        except Exception as error:
+            self._refuse(label, value, reason_of(error))
+            return None
+        # Once there has been a fraction, the counter's curve needs the whole numbers too.
+        if type(number) is float and (label in self._fractional or not number.is_integer()):
+            self._fractional.add(label)
+            exact[f"exact_{label}"] = number
+        return math.floor(number)
+
+    def _number(self, label: str, value: Any) -> Number:
+        if type(value) is float:
+            return value
+        if is_torch_tensor(value) and not value.is_cpu:
+            if is_capturing(value.device):
+                raise ValueError("a graph is being captured")
+            self._once.warn(label, f"reading a {label} from a device waits for it: pass an int.")
+        number = as_number(value)
+        if number is None:
+            raise TypeError("it is not one real number")
+        return number

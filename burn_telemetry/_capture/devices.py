@@ -26,7 +26,7 @@ from burn_telemetry._capture.arrays import MAX_ELEMENTS, check_size
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import is_instance, is_torch_tensor, local_tensor
 from burn_telemetry._model.notices import Once
-from burn_telemetry._model.values import KINDS
+from burn_telemetry._model.values import KINDS, with_fields
 
 #: The most pinned memory that tensors with more than one element ever take.
 MAX_PINNED = 256 << 20
@@ -436,4 +436,4 @@ def _rebuilt(container: Any, items: list[Any]) -> Any:
         return items if isinstance(container, list) else tuple(items)
     if isinstance(container, dict):
         return dict(zip(container, items, strict=True))
-    return dataclasses.replace(container, **dict(zip(vars(container), items, strict=True)))
+    return with_fields(container, **dict(zip(vars(container), items, strict=True)))

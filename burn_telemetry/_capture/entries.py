@@ -5,18 +5,24 @@ from __future__ import annotations
 import enum
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from burn_telemetry._capture.nesting import MAX_ENTRIES, TOO_MANY, BoundedCopy, Refused, size_of
+from burn_telemetry._capture.nesting import (
+    MAX_ENTRIES,
+    MAX_NAME,
+    TOO_MANY,
+    BoundedCopy,
+    Refused,
+    Skip,
+    size_of,
+)
+from burn_telemetry._capture.numbers import is_instance
+from burn_telemetry._model.values import Audio, Video
 
-MAX_NAME = 1000
-_MOST_RATES = 10_000
+_MOST_PARTS = 10_000
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lrs?|learning[ _-]?rates?)(?![a-z])", re.IGNORECASE)
-
-#: Told the name, the value and the reason for each value that is left out.
-Skip = Callable[[str, Any, str], None]
 
 
 def check_name(name: object) -> str:
@@ -58,17 +64,21 @@ def _flatten(tree: dict[str, Any], prefix: str, flat: dict[str, Any], skip: Skip
             skip(name, value.value, value.reason)
         elif type(value) is dict:
             _flatten(value, name + "/", flat, skip)
-        elif type(value) in (list, tuple) and (curves := curves_in(name, value)):
-            _flatten(curves, "", flat, skip)
+        elif type(value) in (list, tuple) and (parts := parts_of(name, value)):
+            _flatten(parts, "", flat, skip)
         else:
             flat[name if name.isascii() else check_name(name)] = value
 
 
-def curves_in(name: str, items: Sequence[Any]) -> dict[str, Any]:
-    """The numbers of a list that is no tensor, such as a scheduler's `get_last_lr()`, by name."""
-    if len(items) > 1 and not (len(items) <= _MOST_RATES and _LEARNING_RATE.search(name)):
+def parts_of(name: str, items: Sequence[Any]) -> dict[str, Any]:
+    """The items by name, if a list is several values and not one. Otherwise it is empty.
+
+    Such are a scheduler's `get_last_lr()`, a list of one number, and a list of videos or audio.
+    """
+    if len(items) > _MOST_PARTS:
         return {}
-    if not all(map(_is_one_number, items)):
+    are_curves = len(items) == 1 or _LEARNING_RATE.search(name)
+    if not ((are_curves and all(map(_is_one_number, items))) or all(map(_plays, items))):
         return {}
     if len(items) == 1:
         return {name: items[0]}
@@ -78,6 +88,11 @@ def curves_in(name: str, items: Sequence[Any]) -> dict[str, Any]:
 def _is_one_number(value: object) -> bool:
     """Whether `value` is a number or an array without axes. No device is asked."""
     return isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
+
+
+def _plays(value: object) -> bool:
+    kinds = ("Video", "Audio")
+    return isinstance(value, Video | Audio) or any(is_instance(value, "wandb", k) for k in kinds)
 
 
 def _key_text(key: object) -> str:

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 MAX_DEPTH = 32
 MAX_ENTRIES = 100_000
+MAX_NAME = 1000
 _LEAVES = frozenset((float, int, str, bool, type(None)))
 TOO_MANY = f"a call takes at most {MAX_ENTRIES} entries"
 #: How to read an item of these containers without a side effect. The Hydra layer adds its configs.
 ITEM_READERS: dict[type, Callable[[Any, Any], Any]] = {}
+#: Told the name, the value and the reason for each value that is left out.
+Skip = Callable[[str, Any, str], None]
 
 
 class Refused(NamedTuple):

@@ -9,8 +9,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
-from burn_telemetry._capture.entries import MAX_NAME, Skip
-from burn_telemetry._capture.nesting import TOO_MANY, BoundedCopy, Refused
+from burn_telemetry._capture.nesting import MAX_NAME, TOO_MANY, BoundedCopy, Refused, Skip
 
 MAX_CHARACTERS = 4_000_000
 _LARGEST_ARRAY = 1000

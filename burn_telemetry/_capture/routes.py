@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from burn_telemetry._capture.entries import MAX_NAME, curves_in
-from burn_telemetry._capture.nesting import MAX_ENTRIES, size_of
+from burn_telemetry._capture.entries import parts_of
+from burn_telemetry._capture.nesting import MAX_ENTRIES, MAX_NAME, size_of
 from burn_telemetry._capture.numbers import is_dtensor, is_torch_tensor
 
 Unwrap = Callable[[Any], Any]
@@ -66,8 +66,8 @@ def _add_numbers(data: Any, prefix: str, flat: dict[str, Any], depth: int) -> No
             flat[name] = value
         elif kind is dict and value:
             _add_numbers(value, name + "/", flat, depth - 1)
-        elif kind is list and (curves := curves_in(name, value)):
-            _add_numbers(curves, "", flat, depth - 1)
+        elif kind is list and (parts := parts_of(name, value)):
+            _add_numbers(parts, "", flat, depth - 1)
         elif kind is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu:
             flat[name] = _EXACT[type(number := value.item())](number)
         else:

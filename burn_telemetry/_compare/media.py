@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
-import io
-import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from burn_telemetry._capture.kinds import kind_of
 from burn_telemetry._compare.criterion import matching
 from burn_telemetry._compare.entry import Entry
-from burn_telemetry._compare.formats import csv_rows
 from burn_telemetry._compare.frames import columns_of, sources
 from burn_telemetry._compare.progress import track
-from burn_telemetry._destinations import encoding
+from burn_telemetry._model.csv_text import csv_rows
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.naming import SweepNames
-from burn_telemetry._model.requirements import require_modules
-from burn_telemetry._model.values import (
-    Archetype,
-    Audio,
-    Histogram,
-    Image,
-    Table,
-    Tensor,
-    Text,
-    Video,
-)
 from burn_telemetry._read.columns import Columns, Point
 
 INDEX = "index.csv"
@@ -59,14 +43,15 @@ def write_media(
             for index, name in enumerate(n for n in names if _is_chosen(n, patterns)):
                 below = Path(own, name_folders.unique(name, index))
                 for stem, point in _values(columns, name, all):
-                    for suffix, data in _ENCODERS[type(point.value)](point.value).items():
+                    for file, data in kind_of(point.value).files(point.value, stem).items():
                         (folder / below).mkdir(parents=True, exist_ok=True)
-                        (folder / below / f"{stem}{suffix}").write_bytes(data)
-                        where = (f"{below}/{stem}{suffix}", entry.name, entry.id, each, name)
+                        (folder / below / file).write_bytes(data)
+                        where = (f"{below}/{file}", entry.name, entry.id, each, name)
                         rows.append((*where, *point[1:4], getattr(point.value, "caption", None)))
         matching(patterns, list(logged))
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / INDEX).write_bytes(_utf8(csv_rows([_INDEX_TITLES, *rows]) + "\n"))
+        listing = csv_rows([_INDEX_TITLES, *rows]) + "\n"
+        (folder / INDEX).write_bytes(listing.encode(errors="backslashreplace"))
     except OSError as error:
         raise TelemetryError(f"cannot write in {folder}: {error.strerror or error}") from None
     return [folder / row[0] for row in rows]
@@ -85,46 +70,3 @@ def _values(columns: Columns, name: str, all: bool) -> Iterator[tuple[str, Point
             seen[point.step] += 1
             again = f"-{seen[point.step]}" * (seen[point.step] > 1)
             yield f"{point.step:08}{again}", point._replace(value=value)
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")
-
-
-def _npy(array: Any) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return buffer.getvalue()
-
-
-def _image(image: Image) -> dict[str, bytes]:
-    require_modules("writing images", {"PIL": "pillow"})
-    files = {".png": encoding.png(image.data)}
-    if image.boxes or image.masks:
-        masks = {f".mask-{n}.npy": name for n, name in enumerate(image.masks)}
-        overlays = {"boxes": image.boxes, "classes": image.classes, "masks": masks}
-        files |= {".drawn.png": encoding.png(image.drawn()), ".json": json.dumps(overlays).encode()}
-        files |= {suffix: _npy(image.masks[name]) for suffix, name in masks.items()}
-    return files
-
-
-def _video(video: Video) -> dict[str, bytes]:
-    require_modules("writing video", {"PIL": "pillow"})
-    return {".gif": encoding.gif(video.data, video.fps)}
-
-
-def _histogram(histogram: Histogram) -> dict[str, bytes]:
-    facts = {k: v for k, v in dataclasses.asdict(histogram).items() if k not in ("values", "bins")}
-    return {".json": json.dumps(facts).encode()}
-
-
-_ENCODERS: dict[type, Callable[[Any], dict[str, bytes]]] = {
-    Image: _image,
-    Video: _video,
-    Audio: lambda audio: {".wav": encoding.wav(audio.data, audio.sample_rate)},
-    Text: lambda text: {".txt": _utf8(text)},
-    Table: lambda table: {".csv": _utf8(csv_rows([table.columns, *table.rows]) + "\n")},
-    Histogram: _histogram,
-    Archetype: lambda archetype: {".arrows": archetype.data.tobytes()},
-    Tensor: lambda tensor: {".npy": _npy(tensor.data)},
-}

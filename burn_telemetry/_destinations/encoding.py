@@ -1,57 +1,22 @@
-"""Stored values in the file formats that backends show: PNG, GIF, WAV and Markdown."""
+"""Tables, configs and text in the Markdown that backends show."""
 
 from __future__ import annotations
 
-import io
 import json
 import re
-import wave
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burn_telemetry._model.notices import printable
-from burn_telemetry._model.values import Table
+from burn_telemetry._model.values import Table, Value
 
-if TYPE_CHECKING:
-    import PIL.Image
-
+#: Each of them takes a panel of its own.
+MEDIA_BESIDE = 32
 # An underscore between letters is not markup, and names such as `val_loss` stay readable raw.
 _MARKUP = re.compile(r"[\\`*\[\]|&<>~]|(?<![^\W_])_|_(?![^\W_])")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Not every Markdown dialect lets a backslash escape these.
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;"}
-# In hundredths of a second. Browsers play anything shorter than 2 at 10 frames a second.
-_SHORTEST_FRAME, _LONGEST_FRAME = 2, 65535
-
-
-def png(array: Any) -> bytes:
-    """A uint8 HWC image with 1, 3 or 4 channels."""
-    buffer = io.BytesIO()
-    _picture(array).save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
-
-
-def gif(frames: Any, fps: float) -> bytes:
-    """A uint8 THWC video, looping. GIF has no partial transparency, so alpha is dropped."""
-    first, *rest = (_with_palette(_picture(frame[..., :3])) for frame in frames)
-    duration = 10 * max(_SHORTEST_FRAME, round(min(100 / fps, _LONGEST_FRAME // len(frames))))
-    buffer = io.BytesIO()
-    first.save(buffer, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
-    return buffer.getvalue()
-
-
-def wav(samples: Any, rate: int) -> bytes:
-    """Floats in -1..1, shaped (samples, channels), as 16-bit PCM."""
-    import numpy as np
-
-    pcm = (np.nan_to_num(samples).clip(-1, 1) * 32767).round().astype(np.int16)
-    buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as file:
-        file.setnchannels(pcm.shape[1])
-        file.setsampwidth(2)
-        file.setframerate(rate)
-        file.writeframes(pcm.tobytes())
-    return buffer.getvalue()
 
 
 def markdown_table(table: Table, line_break: str = "<br>") -> str:
@@ -65,6 +30,12 @@ def markdown_table(table: Table, line_break: str = "<br>") -> str:
     kinds = [{type(row[i]) for row in table.rows} - {type(None)} for i in range(len(table.columns))]
     rule = line("---:" if found and found <= {int, float} else "---" for found in kinds)
     return "\n".join([line(table.columns), rule, *map(line, table.rows)])
+
+
+def media_beside(table: Table) -> list[tuple[str, Value]]:
+    """The first media of a table, named `<column>/<row>`, for a backend whose tables are text."""
+    media = table.media()[:MEDIA_BESIDE]
+    return [(f"{table.columns[column]}/{row}", medium) for row, column, medium in media]
 
 
 def markdown_block(text: str) -> str:
@@ -99,21 +70,3 @@ def _cell(value: Any, line_break: str) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return _ENTITIES.get(match[0]) or "\\" + match[0]
-
-
-def _picture(array: Any) -> PIL.Image.Image:
-    import PIL.Image
-
-    return PIL.Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
-
-
-def _with_palette(frame: PIL.Image.Image) -> PIL.Image.Image:
-    """A frame of up to 256 colours stays exact. Others get a palette by the fast method.
-
-    Left to itself, Pillow takes at least 40 times as long for a photograph.
-    """
-    import PIL.Image
-
-    if frame.getcolors(256) is not None:
-        return frame
-    return frame.quantize(method=PIL.Image.Quantize.FASTOCTREE)

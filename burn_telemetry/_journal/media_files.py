@@ -21,23 +21,19 @@ from zlib import crc32
 
 import numpy as np
 
+from burn_telemetry._capture.kinds.kind import INLINE, Location, Shrink
 from burn_telemetry._journal.layout import RunFolder
 
-#: Arrays up to this many bytes go into the journal itself.
-INLINE = 2 << 10
 _INLINE_WITHOUT_DISK = 4 << 20
 _FILE_NAME = re.compile(r"[0-9a-f]{16}(-\d+)?\.[a-z]+")
 _SLOT = struct.Struct("<QQI")  # offset, size, CRC-32
-
-#: The JSON fields that lead to an array.
-Location = dict[str, Any]
-Shrink = Callable[[Any], bytes]
 
 
 class MediaFiles:
     """Reading raises `ValueError` for what is damaged or gone, and `OSError` for what may pass."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, background: bool = True) -> None:
+        self._background = background
         self._folder = folder
         self._id = os.urandom(8).hex()
         self._lock = threading.RLock()
@@ -71,10 +67,19 @@ class MediaFiles:
         data = self.read(where["in"], where["at"], where["size"], where.get("crc"))
         return np.frombuffer(data, where["dtype"]).reshape(where["shape"])
 
-    def put_raw(self, array: Any, shrink: Shrink) -> Location:
-        """Stores `array` as it is, until `compact` replaces it by `shrink(array)`."""
+    def put_raw(self, array: Any, shrink: Shrink) -> Location | None:
+        """Stores `array` as it is, until `compact` replaces it by `shrink(array)`.
+
+        None means that the caller has to shrink it now: it is small, no thread will call `compact`,
+        or the disk has no room for it.
+        """
+        if not self._background or array.nbytes <= INLINE:
+            return None
         with self._lock:
-            where = self._append(f"{self._id}-{self._raw_files}.raw", _bytes_of(array))
+            try:
+                where = self._append(f"{self._id}-{self._raw_files}.raw", _bytes_of(array))
+            except OSError:
+                return None
             where |= _form(array) | {"slot": self._slots}
             self._slots += 1
             self._filling.append((where, shrink))

@@ -2,12 +2,76 @@
 
 A wrapper only says what its data means. `Run.log` copies the data into the *stored form* given in
 each docstring, which is what destinations and `History` hand back.
+
+An image, video or audio that is given as a file is stored as that file. Its stored form has the
+bytes in `file`, and `data` is decoded from them when it is first read.
 """
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+import copy
+from collections.abc import Callable
+from dataclasses import KW_ONLY, MISSING, dataclass, field
+from typing import Any, TypeVar
+
+from burn_telemetry._model import media_formats as formats
+from burn_telemetry._model.media_formats import MediaFile
+
+_Wrapper = TypeVar("_Wrapper")
+# A long or large video would take gigabytes as a GIF.
+_GIF_FRAMES, _GIF_SIDE = 1000, 480
+
+
+class _FromFile:
+    """A field that, while it is None, is read from the value's `file` on first use."""
+
+    def __init__(self, read: Callable[[MediaFile], Any], default: Any) -> None:
+        self._read, self._default = read, default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, value: Any, owner: type) -> Any:
+        if value is None:  # `dataclass` asks for the default
+            if self._default is MISSING:
+                raise AttributeError(self._name)
+            return self._default
+        fields = vars(value)
+        if fields[self._name] is None and value.file is not None:
+            fields[self._name] = self._read(value.file)
+        return fields[self._name]
+
+    def __set__(self, value: Any, given: Any) -> None:
+        vars(value)[self._name] = given
+
+
+def _from_file(read: Callable[[MediaFile], Any], default: Any = MISSING) -> Any:
+    return _FromFile(read, default)
+
+
+def with_fields(value: _Wrapper, **changes: Any) -> _Wrapper:
+    """As `dataclasses.replace`, but it decodes no file and calls no subclass's `__init__`."""
+    changed = copy.copy(value)
+    vars(changed).update(changes)
+    return changed
+
+
+class _Medium:
+    """What images, video and audio have in common."""
+
+    file: MediaFile | None
+
+    def __str__(self) -> str:
+        """What stands for it in a table that holds only text."""
+        return f"<{type(self).__name__.lower()}>"
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def _file_in(self, suffixes: tuple[str, ...]) -> MediaFile | None:
+        file = self.file
+        return file if file and (not suffixes or file.suffix in suffixes) else None
 
 
 class Text(str):
@@ -16,9 +80,9 @@ class Text(str):
     __slots__ = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Image:
-    """A PIL image, matplotlib figure, array or tensor: HW, HWC, CHW, or a batch of them.
+@dataclass(frozen=True, eq=False, repr=False)
+class Image(_Medium):
+    """A file, PIL image, matplotlib figure, array or tensor: HW, HWC, CHW, or a batch of them.
 
     Floats are read as 0..1. `layout` (such as "CHW" or "NHW") settles an ambiguous shape.
     `boxes` are like `{"xyxy": [4, 4, 20, 30], "label": "cat", "score": 0.9}`, in pixels; a label
@@ -28,13 +92,23 @@ class Image:
     is a list of dicts, `masks` a dict of HW integer arrays, and `classes` a dict from int to str.
     """
 
-    data: Any
+    data: Any = _from_file(formats.read_image)  # noqa: RUF009
     _: KW_ONLY
     caption: str | None = None
     layout: str | None = None
     boxes: Any = field(default_factory=list)
     masks: Any = field(default_factory=dict)
     classes: Any = field(default_factory=dict)
+    file: MediaFile | None = None
+
+    def encoded(self, *suffixes: str) -> MediaFile:
+        """A stored image as a file: the one that was logged, or else a PNG of `drawn()`.
+
+        Args:
+            suffixes: The formats that will do, such as ".jpg". Without any, all will.
+        """
+        own = None if self.boxes or self.masks else self._file_in(suffixes)
+        return own or MediaFile(".png", formats.png(self.drawn()))
 
     def drawn(self) -> Any:
         """The pixels of a stored image with its masks and boxes drawn in, which needs Pillow."""
@@ -76,38 +150,75 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A pandas DataFrame, a list of dicts, a dict of columns, or rows with `columns`.
+    """A data frame, a list of dicts, a dict of columns, or rows with `columns`.
 
     Stored form: `columns` is a tuple of strings and `rows` a tuple of equally long tuples whose
-    cells are None, bool, int, float or str.
+    cells are None, bool, int, float, str, or a stored `Image`, `Video` or `Audio`.
     """
 
     rows: Any
     columns: Any = None
 
+    def media(self) -> list[tuple[int, int, Image | Video | Audio]]:
+        """The row, the column and the value of each cell of a stored table that holds a medium."""
+        return [
+            (row, column, cell)
+            for row, cells in enumerate(self.rows)
+            for column, cell in enumerate(cells)
+            if isinstance(cell, MEDIA)
+        ]
 
-@dataclass(frozen=True, eq=False)
-class Video:
-    """Frames as THW, THWC or TCHW, or a list of images.
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Video(_Medium):
+    """A file, frames as THW, THWC or TCHW, or a list of images. A file has its own `fps`.
 
     Stored form: `data` is uint8 THWC with 1, 3 or 4 channels.
     """
 
-    data: Any
-    fps: float = 4.0
+    data: Any = _from_file(formats.read_video)  # noqa: RUF009
+    fps: float = _from_file(lambda file: formats.video_facts(file)[1], 4.0)
     _: KW_ONLY
     layout: str | None = None
+    file: MediaFile | None = None
+
+    def encoded(self, *suffixes: str) -> MediaFile:
+        """A stored video as a file: the one that was logged, or else a GIF.
+
+        A GIF of another file has at most 1,000 frames, of at most 480 pixels a side.
+
+        Args:
+            suffixes: The formats that will do, such as ".mp4". Without any, all will.
+        """
+        if self.file is None:
+            return MediaFile(".gif", formats.gif(self.data, self.fps))
+        return self._file_in(suffixes) or MediaFile(
+            ".gif", formats.gif(*formats.thinned_video(self.file, _GIF_FRAMES, _GIF_SIDE))
+        )
 
 
-@dataclass(frozen=True, eq=False)
-class Audio:
-    """Samples, as floats in -1..1 or as integer PCM; one channel or several.
+@dataclass(frozen=True, eq=False, repr=False)
+class Audio(_Medium):
+    """A file, or samples as floats in -1..1 or as integer PCM, in one channel or several.
+
+    A file has its own `sample_rate`.
 
     Stored form: `data` is float32, shaped (samples, channels).
     """
 
-    data: Any
-    sample_rate: int = 44100
+    data: Any = _from_file(lambda file: formats.read_audio(file)[0])  # noqa: RUF009
+    sample_rate: int = _from_file(lambda file: formats.read_audio(file, 1)[1], 44100)
+    _: KW_ONLY
+    file: MediaFile | None = None
+
+    def encoded(self, *suffixes: str) -> MediaFile:
+        """Stored audio as a file: the one that was logged, or else a WAV.
+
+        Args:
+            suffixes: The formats that will do, such as ".mp3". Without any, all will.
+        """
+        own = self._file_in(suffixes)
+        return own or MediaFile(".wav", formats.wav(self.data, self.sample_rate))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +235,8 @@ class Archetype:
 
 
 Number = int | float
+#: The kinds that may come as a file, or stand in the cell of a table.
+MEDIA = (Image, Video, Audio)
 Value = Text | Image | Histogram | Tensor | Table | Video | Audio | Archetype
 #: What a destination takes unless it says otherwise. It has to ask for any other kind.
 KINDS: tuple[type[Value], ...] = (Text, Image, Histogram, Tensor, Table, Video, Audio)

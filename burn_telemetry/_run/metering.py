@@ -9,13 +9,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from burn_telemetry._capture.clock import Moment
+from burn_telemetry._capture.clock import LARGEST, Moment
 from burn_telemetry._capture.devices import LostOnDevice, Transfer
 from burn_telemetry._capture.entries import check_name
-from burn_telemetry._capture.media import advice_for
+from burn_telemetry._capture.kinds import advice_for
 from burn_telemetry._capture.nesting import reason_of
 from burn_telemetry._capture.numbers import as_number, whole_number
-from burn_telemetry._capture.steps import LARGEST
 from burn_telemetry._model.definitions import Definitions, is_glob, matches
 from burn_telemetry._model.metrics import check_facts, check_metrics
 from burn_telemetry._model.records import (
@@ -145,6 +144,17 @@ class Metering:
         with self._recorder.lock:
             self._recorder.check_open()
             self._define(Definition, check_name(name), given, store=True)
+
+    def define_as(self, other: Metering) -> None:
+        """Repeats the definitions that the program has made in another run."""
+        for (kind, name), said in other._said.items():
+            if kind is Definition:
+                facts = {key: getattr(said, key) for key in Definition._fields[2:]}
+                self.define(name, other._warmups.get(name, 0), **facts)
+
+    @property
+    def was_fed(self) -> bool:
+        return any(meter.was_fed for meter in self._meters.values())
 
     def _define(
         self, kind: type[Definition], name: str, facts: dict[str, Any], store: bool

@@ -10,24 +10,25 @@ from typing import Any
 from zlib import crc32
 
 from burn_telemetry._capture.call import MAX_COUNTERS, Call
-from burn_telemetry._capture.clock import Clock, Moment
+from burn_telemetry._capture.clock import Clock, Moment, StepReader
 from burn_telemetry._capture.devices import Backlog, Transfer
 from burn_telemetry._capture.entries import are_plain_names
 from burn_telemetry._capture.failures import Failures
 from burn_telemetry._capture.nesting import MAX_ENTRIES, reason_of
-from burn_telemetry._capture.params import write_params
+from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._capture.routes import as_dict, plain_numbers, route_for, row_width
-from burn_telemetry._capture.steps import StepReader
 from burn_telemetry._journal.events import event_frame
 from burn_telemetry._journal.frames import CHECKSUM, Shape
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.records import (
     Entry,
     Level,
     Media,
+    Params,
     Plan,
     Problem,
     Rollback,
@@ -220,8 +221,23 @@ class Recorder:
 
     def log_params(self, mapping: Any) -> None:
         self.check_open()
-        write_params(mapping, self.redactor, self.skip, self.write)
+        data = plain(mapping, self.skip)
+        if isinstance(data, dict):
+            self._write_params(list(flatten(self.redactor.config(data)).items()))
+        else:
+            self.skip("the parameters", mapping, "log_params takes a mapping")
         self.raise_failure()
+
+    def _write_params(self, pairs: list[tuple[str, Any]]) -> None:
+        """What is too large for one record is split."""
+        try:
+            self.write(Params(_now(), dict(pairs)))
+        except (ValueError, MemoryError) as error:
+            if len(pairs) == 1:
+                self.skip(*pairs[0], reason_of(error))
+            elif pairs:
+                self._write_params(pairs[: len(pairs) // 2])
+                self._write_params(pairs[len(pairs) // 2 :])
 
     def rewind(self, record: Rollback) -> None:
         """Writes the record. If it is for all names, the clock and the meters go back too."""

@@ -60,6 +60,11 @@ class Spans:
         self._flush_at = self._born + 1.0
         self._once = Once()
 
+    def take_over(self, other: Spans) -> Spans:
+        """`other`, which stores its spans here from now on, as decorators already hold it."""
+        other._write, other._step = self._write, self._step
+        return other
+
     def span(self, name: str) -> OpenSpan:
         try:
             return OpenSpan(self, self._totals[name])

@@ -3,7 +3,7 @@ import pytest
 import rerun as rr
 
 import burn_telemetry as bt
-from burn_telemetry._capture.archetypes import components
+from burn_telemetry._capture.kinds.archetype import components
 from tests.probes import Probe, notices
 
 XYZ = np.arange(3000, dtype=np.float32).reshape(-1, 3)

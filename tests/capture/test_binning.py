@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._capture.kinds.histogram import bin_values
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 
 import burn_telemetry as bt
-from burn_telemetry._capture.media import capture_media
+from tests.capture.capturing import capture_media
 from tests.probes import notices, python
 
 pytestmark = pytest.mark.filterwarnings("error")

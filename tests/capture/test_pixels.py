@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import burn_telemetry as bt
-from burn_telemetry._capture.media import capture_media
+from tests.capture.capturing import capture_media
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -141,7 +141,7 @@ def test_gray_videos_and_batches_of_videos():
         (bt.Image(np.zeros((0, 8))), "no pixels"),
         (bt.Image(RGB, layout="HW"), "does not fit an image"),
         (bt.Image(RGB, layout="XYZ"), "is not made of H, W"),
-        (bt.Image("cat.png"), "not a path"),
+        (bt.Image("cat.png"), "is missing"),
         (bt.Image(None), "not NoneType"),
         (bt.Image(np.broadcast_to(np.uint8(0), (20_000, 10_000))), "the limit is 100,000,000"),
         (bt.Video(np.zeros((6, 8))), "THW, THWC or TCHW"),

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import burn_telemetry as bt
-from burn_telemetry._capture.media import capture_media
+from tests.capture.capturing import capture_media
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -73,7 +73,7 @@ def test_cells_become_plain():
     cells = [
         *((pd.NA, None), (pd.NaT, None), (np.True_, True), (2**70, 2.0**70), (np.str_("a"), "a")),
         *((datetime.date(2020, 1, 2), "2020-01-02"), (np.arange(3), "[0, 1, 2]"), (1j, "1j")),
-        *((bt.Image(None), "<image>"), (np.zeros((99, 99)), "<array of shape (99, 99)>")),
+        (np.zeros((99, 99)), "<array of shape (99, 99)>"),
         ("\udc80", "\\udc80"),
     ]
     row = parts(bt.Table([[*(given for given, _ in cells), loop]]))[1][0]

@@ -13,7 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._compare.formats import csv_cell
+from burn_telemetry._model.csv_text import csv_cell
 from tests.compare.making import NAN, make_job, open_job
 
 READERS = {

@@ -12,13 +12,11 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._destinations.encoding import (
-    gif,
     markdown_block,
     markdown_table,
     markdown_yaml,
-    png,
-    wav,
 )
+from burn_telemetry._model.media_formats import gif, png, wav
 from tests.readers.tensorboard import document
 
 

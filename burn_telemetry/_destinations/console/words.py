@@ -6,9 +6,10 @@ import functools
 import math
 from typing import Any
 
-from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._capture.kinds.histogram import bin_values
 from burn_telemetry._model import formatting
 from burn_telemetry._model.values import (
+    MEDIA,
     Audio,
     Histogram,
     Image,
@@ -47,6 +48,8 @@ def short(value: Number | Value | str, definition: Definition | None = None) -> 
     if isinstance(value, Table):
         columns = clipped(", ".join(value.columns), 40)
         return f"<table {len(value.rows)}x{len(value.columns)}: {columns}>"
+    if isinstance(value, MEDIA) and value.file:
+        return f"<{value.file.suffix[1:]} file of {len(value.file.content):,} bytes>"
     if isinstance(value, Image):
         return f"<image {_shape(value.data.shape)}>"
     if isinstance(value, Video):

@@ -7,7 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from burn_telemetry._capture.binning import bin_values
+from burn_telemetry._capture.kinds.histogram import bin_values, binned_fields
+from burn_telemetry._capture.kinds.table import as_text
 from burn_telemetry._model.values import Histogram, Table, Tensor, Value
 
 LARGEST_TENSOR = 10_000
@@ -15,10 +16,9 @@ LARGEST_TENSOR = 10_000
 
 def as_data(value: Value) -> Any:
     if isinstance(value, Table):
-        return {"columns": value.columns, "rows": value.rows}
+        return {"columns": value.columns, "rows": as_text(value).rows}
     if isinstance(value, Histogram):
-        names = ("counts", "edges", "sum", "sum_squares", "non_finite")
-        return {name: getattr(value, name) for name in names}
+        return binned_fields(value)
     if isinstance(value, Tensor):
         array = value.data
         facts = {"shape": array.shape, "dtype": array.dtype.name}

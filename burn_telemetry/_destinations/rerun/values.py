@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import rerun as rr
 
-from burn_telemetry._capture.archetypes import components
-from burn_telemetry._destinations.encoding import markdown_table, utf8, wav
+from burn_telemetry._capture.kinds.archetype import components
+from burn_telemetry._destinations.encoding import markdown_table, utf8
 from burn_telemetry._destinations.rerun import compat
 from burn_telemetry._destinations.rerun.columns import ReadyComponent
 from burn_telemetry._model import overlays
-from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value
+from burn_telemetry._model.media_formats import FORMATS
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value, Video
 from burn_telemetry.records import Archetype
 
 CAPTION, BOXES, MASKS = "/caption", "/boxes", "/masks"
@@ -30,6 +32,19 @@ def parts(name: str, value: Value) -> dict[str, list[Any]]:
         return {"": [_component(*component) for component in components(value)]}
     archetype = _archetype(name, value)
     return {} if archetype is None else {"": archetype.as_component_batches()}
+
+
+def frames(video: Video) -> Iterator[tuple[float, list[Any]]]:
+    """The components that play a video, each with its time in seconds."""
+    if video.file and video.file.suffix == ".mp4":
+        asset = rr.AssetVideo(contents=video.file.content, media_type="video/mp4")
+        times = asset.read_frame_timestamps_nanos().tolist()
+        yield 0.0, asset.as_component_batches()
+        for at in times:
+            yield at / 1e9, rr.VideoFrameReference(nanoseconds=at).as_component_batches()
+    else:
+        for index, frame in enumerate(video.data):
+            yield index / video.fps, pixels(frame).as_component_batches()
 
 
 def pixels(data: Any) -> Any:
@@ -60,7 +75,8 @@ def _archetype(name: str, value: Value) -> Any:
     if isinstance(value, Audio):
         if not hasattr(rr, "AssetAudio"):
             raise ValueError(f"rerun-sdk {rr.__version__} has no audio")
-        return rr.AssetAudio(contents=wav(value.data, value.sample_rate), media_type="audio/wav")
+        suffix, content = value.encoded()
+        return rr.AssetAudio(contents=content, media_type=FORMATS["audio"][suffix].media_type)
     if isinstance(value, Table):
         return markdown(markdown_table(value, line_break=" "))
     if isinstance(value, Tensor):
@@ -102,7 +118,13 @@ def _image(image: Image) -> dict[str, list[Any]]:
             colors=np.array([overlays.colour(number) for number in numbers], np.uint8),
             show_labels=True,
         )
-    own = pixels(image.data).as_component_batches()
+    file = image.file
+    # Overlays refer to the decoded pixels, which may be turned against those of the file.
+    if file and file.suffix in (".png", ".jpg") and not (image.boxes or image.masks):
+        media_type = FORMATS["image"][file.suffix].media_type
+        own = rr.EncodedImage(contents=file.content, media_type=media_type).as_component_batches()
+    else:
+        own = pixels(image.data).as_component_batches()
     if image.masks:
         legend = [
             (number, name, (0, 0, 0, 0) if number == _IGNORED else overlays.colour(number))

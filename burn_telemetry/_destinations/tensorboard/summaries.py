@@ -11,8 +11,9 @@ from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_SCALAR, Summary, Sum
 from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from burn_telemetry._capture.binning import bin_values
-from burn_telemetry._destinations.encoding import gif, markdown_table, png, utf8, wav
+from burn_telemetry._capture.kinds.histogram import bin_values
+from burn_telemetry._destinations.encoding import markdown_table, media_beside, utf8
+from burn_telemetry._model.media_formats import MediaFile, image_size
 from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Value, Video
 
 HPARAMS_TAG = "_hparams_/session_start_info"
@@ -22,14 +23,17 @@ _DTYPES = {"float16": "DT_HALF", "float32": "DT_FLOAT", "float64": "DT_DOUBLE"}
 
 def media(tag: str, value: Value) -> bytes:
     summary = Summary()
-    tag = utf8(tag)
+    _add(summary, utf8(tag), value)
+    return _bytes(summary)
+
+
+def _add(summary: Any, tag: str, value: Value) -> None:
     if isinstance(value, Image):
-        pixels = value.drawn()
-        _add_image(summary, tag, pixels.shape, png(pixels))
+        _add_image(summary, tag, value.encoded(".png", ".jpg", ".gif"))
         if value.caption:
             _add_text(summary, f"{tag}/caption", value.caption)
     elif isinstance(value, Video):
-        _add_image(summary, tag, value.data.shape[1:], gif(value.data, value.fps))
+        _add_image(summary, tag, value.encoded(".gif"))
     elif isinstance(value, Audio):
         _add_audio(summary, tag, value)
     elif isinstance(value, Histogram):
@@ -38,9 +42,12 @@ def media(tag: str, value: Value) -> bytes:
         _add_tensor(summary, tag, value.data)
         # No dashboard shows a tensor, and one tag can belong to only one dashboard.
         _add_histogram(summary, f"{tag}/histogram", bin_values(value.data))
+    elif isinstance(value, Table):
+        _add_text(summary, tag, markdown_table(value))
+        for below, medium in media_beside(value):
+            _add(summary, f"{tag}/{below}", medium)
     else:
-        _add_text(summary, tag, markdown_table(value) if isinstance(value, Table) else str(value))
-    return _bytes(summary)
+        _add_text(summary, tag, str(value))
 
 
 def text(tag: str, markdown: str) -> bytes:
@@ -107,17 +114,17 @@ def _add_text(summary: Any, tag: str, markdown: str) -> None:
     value.tensor.string_val.append(utf8(markdown).encode())
 
 
-def _add_image(summary: Any, tag: str, shape: tuple[int, ...], encoded: bytes) -> None:
+def _add_image(summary: Any, tag: str, file: MediaFile) -> None:
     image = summary.value.add(tag=tag).image
-    image.height, image.width, image.colorspace = shape
-    image.encoded_image_string = encoded
+    image.height, image.width = image_size(file)
+    image.encoded_image_string = file.content
 
 
 def _add_audio(summary: Any, tag: str, value: Audio) -> None:
     audio = summary.value.add(tag=tag).audio
     audio.length_frames, audio.num_channels = value.data.shape
     audio.sample_rate, audio.content_type = value.sample_rate, "audio/wav"
-    audio.encoded_audio_string = wav(value.data, value.sample_rate)
+    audio.encoded_audio_string = value.encoded(".wav").content
 
 
 def _add_histogram(summary: Any, tag: str, value: Histogram) -> None:

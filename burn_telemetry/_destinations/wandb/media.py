@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import html
-import io
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,27 @@ from typing import Any
 import numpy as np
 import wandb
 
-from burn_telemetry._capture.binning import bin_values
-from burn_telemetry._destinations.encoding import gif, png, utf8, wav
+from burn_telemetry._capture.kinds.histogram import bin_values
+from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.wandb import names
 from burn_telemetry._model import overlays
-from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Value, Video
+from burn_telemetry._model.media_formats import MediaFile
+from burn_telemetry._model.values import (
+    Audio,
+    Histogram,
+    Image,
+    Table,
+    Tensor,
+    Text,
+    Value,
+    Video,
+    with_fields,
+)
 from burn_telemetry.records import Media
 
 # W&B stores a mask as bytes. One with other classes is drawn into its image.
 _LAST_CLASS = 255
+_IN_A_BROWSER = (".png", ".jpg", ".gif", ".webp", ".bmp")
 
 
 def show(sdk_run: Any, record: Media, row: int) -> object:
@@ -50,36 +62,44 @@ def _convert(value: Value, scratch: Path) -> Any:
         return _histogram(bin_values(value.data))
     if isinstance(value, Table):
         rows: list[Any] = [list(row) for row in value.rows]
+        for row, column, medium in value.media():
+            rows[row][column] = _convert(medium, scratch)
         return wandb.Table(columns=list(value.columns), data=rows, allow_mixed_types=True)
-    if isinstance(value, Video):
-        return wandb.Video(io.BytesIO(gif(value.data, value.fps)), format="gif")
     # Given arrays, the SDK would rescale dark images, and need soundfile for audio.
     if isinstance(value, Image):
-        return _image(value, scratch / "image.png")
+        return _image(value, scratch)
+    if isinstance(value, Video):
+        return wandb.Video(_saved(value.encoded(".gif", ".mp4", ".webm", ".ogg"), scratch))
     assert isinstance(value, Audio)
-    (path := scratch / "audio.wav").write_bytes(wav(value.data, value.sample_rate))
-    return wandb.Audio(str(path), sample_rate=value.sample_rate)
+    rate = None if value.file else value.sample_rate
+    return wandb.Audio(_saved(value.encoded(), scratch), sample_rate=rate)
 
 
-def _image(value: Image, path: Path) -> Any:
+def _saved(file: MediaFile, scratch: Path) -> str:
+    """Named by its content, as W&B keeps the media of a table under their files' names."""
+    path = scratch / (hashlib.sha256(file.content).hexdigest()[:20] + file.suffix)
+    path.write_bytes(file.content)
+    return str(path)
+
+
+def _image(value: Image, scratch: Path) -> Any:
     caption = value.caption and utf8(value.caption)
     if all(mask.min() >= 0 and mask.max() <= _LAST_CLASS for mask in value.masks.values()):
         # Older SDKs cannot store a mask with a newer Pillow, and then it is drawn in too.
         with contextlib.suppress(ValueError):
-            return _with_overlays(value, path, caption)
-    path.write_bytes(png(value.drawn()))
-    return wandb.Image(str(path), caption=caption)
+            return _with_overlays(value, scratch, caption)
+    return wandb.Image(_saved(value.encoded(*_IN_A_BROWSER), scratch), caption=caption)
 
 
-def _with_overlays(value: Image, path: Path, caption: str | None) -> Any:
-    path.write_bytes(png(value.data))
+def _with_overlays(value: Image, scratch: Path, caption: str | None) -> Any:
+    path = _saved(with_fields(value, boxes=[], masks={}).encoded(*_IN_A_BROWSER), scratch)
     classes = {number: utf8(name) for number, name in value.classes.items()}
     masks = {
         utf8(name): {"mask_data": mask, **({"class_labels": classes} if classes else {})}
         for name, mask in value.masks.items()
     }
     boxes = {"boxes": _boxes(value, classes)} if value.boxes else None
-    return wandb.Image(str(path), caption=caption, boxes=boxes, masks=masks or None)
+    return wandb.Image(path, caption=caption, boxes=boxes, masks=masks or None)
 
 
 def _boxes(value: Image, classes: dict[int, str]) -> dict[str, Any]:

@@ -30,8 +30,23 @@ function histogramOf({ counts, edges }, label) {
   return el("div", { class: "histogram" }, picture, ends);
 }
 
-/** @param {Shown} shown @param {string} label */
-function mediaElement({ image, video, audio, text, table, histogram }, label) {
+/** @param {NonNullable<Shown["table"]>} table @param {string} label */
+function tableOf({ columns, rows }, label) {
+  const texts = rows.map((row) => row.map((cell) => (typeof cell === "string" ? cell : "")));
+  const element = plainTable({ title: label, columns, rows: texts });
+  const cells = element.querySelectorAll("td");
+  rows.flat().forEach((cell, at) => {
+    if (typeof cell === "string") return;
+    const place = `${columns[at % columns.length]} in row ${Math.floor(at / columns.length) + 1}`;
+    cells[at].title = cell.caption;
+    cells[at].append(mediaElement(cell, `${place} of ${label}`));
+  });
+  return element;
+}
+
+/** @param {Omit<Shown, "step">} shown @param {string} label @returns {Element} */
+function mediaElement({ image, video, movie, audio, text, table, histogram }, label) {
+  if (movie) return el("video", { src: movie, controls: true, loop: true, "aria-label": label });
   if (image) {
     const picture = el("img", { src: image, alt: label });
     if (!video) return picture;
@@ -45,7 +60,7 @@ function mediaElement({ image, video, audio, text, table, histogram }, label) {
     return el("div", { class: "video" }, picture, button);
   }
   if (audio) return el("audio", { src: audio, controls: true, "aria-label": label });
-  if (table) return plainTable({ ...table, title: label });
+  if (table) return tableOf(table, label);
   return histogram ? histogramOf(histogram, label) : el("pre", { tabindex: 0 }, text);
 }
 

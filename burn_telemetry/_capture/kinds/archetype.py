@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from burn_telemetry._capture.arrays import check_size
+from burn_telemetry._capture.kinds.kind import Arrays, Capturing, Description, Kind, Preview
 from burn_telemetry._model.values import Archetype
 
 MAX_BYTES = 1_000_000_000
@@ -22,6 +23,26 @@ class Component(NamedTuple):
     array: Any
 
 
+class ArchetypeKind(Kind[Archetype]):
+    wrapper = Archetype
+
+    def capture(self, given: Any, call: Capturing) -> Archetype:
+        """`given` is one of Rerun's own objects, or a list of them."""
+        return _as_arrow(given, call.redact_text)
+
+    def put(self, value: Archetype, arrays: Arrays) -> Description:
+        return {"archetype": value.kind, "static": value.static, **arrays.put(value.data)}
+
+    def get(self, described: Description, arrays: Arrays) -> Archetype:
+        return Archetype(described["archetype"], arrays.get(described), described["static"])
+
+    def files(self, value: Archetype, stem: str) -> dict[str, bytes]:
+        return {f"{stem}.arrows": value.data.tobytes()}
+
+    def preview(self, value: Archetype) -> Preview:
+        return {"text": f"{value.kind}: only Rerun's viewer shows it.", "caption": ""}
+
+
 def is_archetype(value: object) -> bool:
     """Whether Rerun's `log` takes `value`. It also takes a list of archetypes for one entity."""
     if isinstance(value, list | tuple):
@@ -29,7 +50,7 @@ def is_archetype(value: object) -> bool:
     return hasattr(type(value), "as_component_batches")
 
 
-def capture_archetype(value: Any, redact: Callable[[str], str]) -> Archetype:
+def _as_arrow(value: Any, redact: Callable[[str], str]) -> Archetype:
     import pyarrow as pa
 
     parts = value if isinstance(value, list | tuple) else [value]

@@ -1,20 +1,26 @@
-"""Images and videos as arrays of bytes."""
+"""Arrays, PIL images and figures as the uint8 pixels of an image or a video."""
 
 from __future__ import annotations
 
+import io
 import math
-import os
 from typing import Any
 
 import numpy as np
 
 from burn_telemetry._capture.arrays import as_array, check_size, is_list
+from burn_telemetry._capture.kinds.kind import data_url, file_of, is_file
 from burn_telemetry._capture.numbers import is_instance, is_torch_tensor
+from burn_telemetry._model.media_formats import (
+    MAX_PIXELS,
+    MAX_VIDEO_PIXELS,
+    MediaFile,
+    as_picture,
+    read_image,
+)
 from burn_telemetry._model.values import Image
 
-MAX_PIXELS = 100_000_000
-MAX_VIDEO_PIXELS = 1_000_000_000
-
+_SMALL_PNG = 12_000
 _CHANNELS = (1, 3, 4)
 _GAP = 2
 # Between tiles. Black would not show between images on black, such as digits.
@@ -43,8 +49,8 @@ def video_pixels(data: Any, layout: str | None = None) -> Any:
 
 def _frames(data: Any, layout: str | None, most: int, *, video: bool) -> Any:
     """uint8 NTHWC."""
-    if isinstance(data, str | os.PathLike):
-        raise TypeError("pixels are needed, not a path: read the file, or use log_artifact")
+    if is_list(data) and len(data) and is_file(data[0]):
+        data = [Image(item) for item in data]
     outer = "T" if video else "N"
     if is_list(data) and len(data) and (is_picture(data[0]) or getattr(data[0], "ndim", 0) > 1):
         inner = layout and layout.removeprefix(outer)
@@ -131,7 +137,8 @@ def _as_bytes(array: Any) -> Any:
 
 def _picture(value: Any) -> Any:
     if isinstance(value, Image):
-        return image_pixels(value.data, value.layout)
+        file = file_of(value, "image")
+        return read_image(file) if file else image_pixels(value.data, value.layout)
     if not is_instance(value, "PIL.Image", "Image"):
         return _rendered(value.figure.figure)  # twice, for axes in a subfigure
     check_size(value.width * value.height, MAX_PIXELS, "pixels")
@@ -191,3 +198,22 @@ def _grid(batch: Any) -> Any:
     grid = tiles.reshape(rows, columns, *tiles.shape[1:]).transpose(2, 0, 3, 1, 4, 5)
     grid = grid.reshape(frames, rows * (height + gap), columns * (width + gap), channels)
     return np.ascontiguousarray(grid[:, :-gap, :-gap])
+
+
+def shrunk(pixels: Any, longest_side: int) -> tuple[Any, str]:
+    """The pixels for a preview, and a note if they are fewer."""
+    picture = as_picture(pixels)
+    picture.thumbnail((longest_side, longest_side))
+    height, width = pixels.shape[:2]
+    note = "" if picture.size == (width, height) else f"shrunk from {width}x{height}"
+    return np.atleast_3d(np.asarray(picture)), note
+
+
+def picture_url(pixels: Any) -> str:
+    """As a PNG, or as a JPEG where that is large and the JPEG is smaller."""
+    picture, forms = as_picture(pixels), {".png": io.BytesIO()}
+    picture.save(forms[".png"], "PNG")
+    if forms[".png"].tell() > _SMALL_PNG and picture.mode != "RGBA":
+        picture.save(forms.setdefault(".jpg", io.BytesIO()), "JPEG", quality=85)
+    suffix = min(forms, key=lambda suffix: forms[suffix].tell())
+    return data_url("image", MediaFile(suffix, forms[suffix].getvalue()))

@@ -1,7 +1,8 @@
-"""DataFrames, rows and columns as tables of plain cells."""
+"""Data frames, rows and columns as tables, whose cells are plain values or media."""
 
 from __future__ import annotations
 
+import json
 import math
 import reprlib
 from collections.abc import Mapping
@@ -11,14 +12,35 @@ from typing import Any
 import numpy as np
 
 from burn_telemetry._capture.arrays import as_array, check_size, is_array, is_list
+from burn_telemetry._capture.kinds.audio import AudioKind
+from burn_telemetry._capture.kinds.image import ImageKind
+from burn_telemetry._capture.kinds.kind import (
+    Arrays,
+    Capturing,
+    Description,
+    Kind,
+    Preview,
+    clipped,
+    joined,
+    the_first,
+)
+from burn_telemetry._capture.kinds.pixels import is_picture
+from burn_telemetry._capture.kinds.text import encodable
+from burn_telemetry._capture.kinds.video import VideoKind
+from burn_telemetry._capture.kinds.wandb_objects import from_wandb
 from burn_telemetry._capture.nesting import size_of
 from burn_telemetry._capture.numbers import as_number, is_instance, is_torch_tensor
-from burn_telemetry._capture.pixels import is_picture
-from burn_telemetry._capture.plain import MAX_CHARACTERS
-from burn_telemetry._model.values import Table
+from burn_telemetry._model.csv_text import csv_rows
+from burn_telemetry._model.values import MEDIA, Image, Table
 
 MAX_CELLS = 1_000_000
+MAX_MEDIA_CELLS = 10_000
 
+_IN_CELLS: dict[str, Kind[Any]] = {
+    kind.name: kind for kind in (ImageKind(), VideoKind(), AudioKind())
+}
+_PREVIEW_ROWS, _PREVIEW_COLUMNS, _PREVIEW_CELL, _THUMBNAIL_SIDE = 50, 30, 300, 128
+_PREVIEW_MEDIA_BYTES = 1_500_000
 _LONGEST_DESCRIPTION = 1000
 _short = reprlib.Repr()
 _short.maxlevel = 3
@@ -36,10 +58,92 @@ _FRAME_PROTOCOLS = (
 _Parts = tuple[list[Any], list[Any]]
 
 
-def encodable(text: str) -> str:
-    """An exact `str` without lone surrogates, as from a file name, which no backend can write."""
-    check_size(len(text), MAX_CHARACTERS, "characters")
-    return str.__str__(text) if text.isascii() else text.encode(errors="backslashreplace").decode()
+class TableKind(Kind[Table]):
+    wrapper = Table
+
+    def capture(self, given: Table, call: Capturing) -> Table:
+        """A medium that cannot be captured leaves its cell empty, and the table is kept."""
+        names, rows = _names_and_rows(given.rows, given.columns)
+        table = Table(tuple(tuple(map(_cell, row)) for row in rows), tuple(map(_heading, names)))
+        media = table.media()
+        check_size(len(media), MAX_MEDIA_CELLS, "cells with media")
+        captured = {}
+        for row, column, medium in media:
+            try:
+                captured[row, column] = call.redact(_kind_of(medium).capture(medium, call))
+            except Exception as error:
+                call.leave_out(f"a cell in the column {table.columns[column]}", medium, error)
+                captured[row, column] = None
+        return _with_cells(table, captured)
+
+    def put(self, value: Table, arrays: Arrays) -> Description:
+        """The rows hold a word in place of each medium, which `media` describes."""
+        described: Description = {"columns": value.columns, "rows": as_text(value).rows}
+        for row, column, medium in value.media():
+            kind = _kind_of(medium)
+            cell = {"kind": kind.name, **kind.put(medium, arrays)}
+            described.setdefault("media", {})[f"{row},{column}"] = cell
+        return described
+
+    def get(self, described: Description, arrays: Arrays) -> Table:
+        media = {}
+        for place, cell in described.get("media", {}).items():
+            row, column = map(int, place.split(","))
+            media[row, column] = _IN_CELLS[cell["kind"]].get(cell, arrays)
+        table = Table(tuple(map(tuple, described["rows"])), tuple(described["columns"]))
+        return _with_cells(table, media)
+
+    def files(self, value: Table, stem: str) -> dict[str, bytes]:
+        """A CSV file, in which a medium's cell names the file that lies beside it."""
+        files, names = {}, {}
+        for row, column, medium in value.media():
+            own = _kind_of(medium).files(medium, f"{stem}.row{row}-column{column}")
+            files.update(own)
+            names[row, column] = next(iter(own))
+        text = csv_rows([value.columns, *_with_cells(value, names).rows]) + "\n"
+        return {f"{stem}.csv": text.encode(errors="backslashreplace"), **files}
+
+    def preview(self, value: Table) -> Preview:
+        def texts(cells: Any) -> list[Any]:
+            return ["" if cell is None else clipped(str(cell), _PREVIEW_CELL) for cell in cells]
+
+        rows = [row[:_PREVIEW_COLUMNS] for row in value.rows[:_PREVIEW_ROWS]]
+        cells, media = list(map(texts, rows)), Table(rows).media()
+        room, shown = _PREVIEW_MEDIA_BYTES, 0
+        for row, column, medium in media:
+            if isinstance(medium, Image):
+                small = ImageKind().preview(medium, _THUMBNAIL_SIDE)
+            else:
+                small = _kind_of(medium).preview(medium)
+            room -= len(json.dumps(small))
+            if room < 0:
+                break
+            cells[row][column], shown = small, shown + 1
+        caption = joined(
+            the_first(_PREVIEW_ROWS, len(value.rows), "rows"),
+            the_first(_PREVIEW_COLUMNS, len(value.columns), "columns"),
+            the_first(shown, len(media), "media in them"),
+        )
+        table = {"columns": texts(value.columns[:_PREVIEW_COLUMNS]), "rows": cells}
+        return {"table": table, "caption": caption}
+
+
+def as_text(table: Table) -> Table:
+    """A stored table with a word, such as `<image>`, in place of each medium."""
+    return _with_cells(table, {(row, column): str(cell) for row, column, cell in table.media()})
+
+
+def _with_cells(table: Table, cells: Mapping[tuple[int, int], Any]) -> Table:
+    if not cells:
+        return table
+    rows = list(map(list, table.rows))
+    for (row, column), cell in cells.items():
+        rows[row][column] = cell
+    return Table(tuple(map(tuple, rows)), table.columns)
+
+
+def _kind_of(medium: object) -> Kind[Any]:
+    return next(kind for kind in _IN_CELLS.values() if isinstance(medium, kind.wrapper))
 
 
 def is_frame(value: object) -> bool:
@@ -51,7 +155,7 @@ def _is_pandas(value: object) -> bool:
     return is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
 
 
-def capture_table(data: Any, columns: Any = None) -> Table:
+def _names_and_rows(data: Any, columns: Any) -> _Parts:
     """`columns` names the cells of plain rows, and picks among those that have names already."""
     if columns is not None:
         if isinstance(columns, str) or not hasattr(columns, "__len__"):
@@ -59,15 +163,12 @@ def capture_table(data: Any, columns: Any = None) -> Table:
         check_size(len(columns), MAX_CELLS, "columns")
         columns = columns.tolist() if hasattr(columns, "tolist") else list(columns)
     if _is_pandas(data):
-        names, rows = _from_pandas(data, columns)
-    elif is_frame(data):
-        names, rows = _from_frame(data, columns)
-    elif isinstance(data, Mapping):
-        names, rows = _from_columns(data, columns)
-    else:
-        names, rows = _from_rows(_items(data), columns)
-    cells = tuple(tuple(map(_cell, row)) for row in rows)
-    return Table(cells, tuple(map(_heading, names)))
+        return _from_pandas(data, columns)
+    if is_frame(data):
+        return _from_frame(data, columns)
+    if isinstance(data, Mapping):
+        return _from_columns(data, columns)
+    return _from_rows(_items(data), columns)
 
 
 def _from_frame(data: Any, columns: list[Any] | None) -> _Parts:
@@ -182,19 +283,24 @@ def _heading(name: object) -> str:
     return encodable("/".join(str(part) for part in parts if part != ""))
 
 
-def _cell(value: Any) -> bool | int | float | str | None:
+def _cell(value: Any) -> Any:
+    """A plain value, or the wrapper of a medium, which is yet to be captured."""
     if value is None or type(value) in (float, bool):
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, str):
         return encodable(value)
     if type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return None
     if isinstance(value, np.bool_):
         return bool(value)
-    if (number := as_number(value)) is not None:
+    number = as_number(value)
+    if number is not None:
         return number
+    value = from_wandb(value)
+    if isinstance(value, MEDIA):
+        return value
     if is_picture(value):
-        return "<image>"
+        return Image(value)
     if is_array(value) and _is_series(value):
         if math.prod(value.shape) > _LONGEST_DESCRIPTION:
             return f"<array of shape {tuple(value.shape)}>"

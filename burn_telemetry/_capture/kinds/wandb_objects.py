@@ -1,0 +1,59 @@
+"""W&B's own objects as our wrappers. W&B shows most of their content only in private fields."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from burn_telemetry._capture.numbers import is_instance
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Video
+
+
+def from_wandb(value: Any) -> Any:
+    """The wrapper for one of W&B's objects, and any other value as it is."""
+    if is_instance(value, "wandb.plot.custom_chart", "CustomChart"):
+        value = value.table
+    if is_instance(value, "wandb", "Table"):
+        return Table(value.data, value.columns)
+    if is_instance(value, "wandb", "Histogram"):
+        return Histogram(counts=value.histogram, edges=value.bins)
+    if is_instance(value, "wandb", "Image"):
+        return _image(value)
+    if is_instance(value, "wandb", "Video"):
+        return Video(value._path)
+    if is_instance(value, "wandb", "Audio"):
+        return Audio(value._path)
+    return value
+
+
+def _image(image: Any) -> Image:
+    boxes, masks, classes = [], {}, {}
+    for group in (image._boxes or {}).values():
+        classes.update(group._class_labels)
+        boxes += [_box(box, image.image.size) for box in group._val]
+    for name, mask in (image._masks or {}).items():
+        masks[name] = _class_ids(mask._path)
+        classes.update(getattr(mask, "_val", {}).get("class_labels", {}))  # none, if from a file
+    return Image(image._path, caption=image._caption, boxes=boxes, masks=masks, classes=classes)
+
+
+def _class_ids(path: str) -> Any:
+    import PIL.Image
+
+    with PIL.Image.open(path) as mask:
+        return np.array(mask)
+
+
+def _box(box: Any, size: tuple[int, int]) -> dict[str, Any]:
+    """W&B has two ways to give a position, each in pixels or as shares of the image."""
+    at = box["position"]
+    if "middle" in at:
+        (x, y), width, height = at["middle"], at["width"], at["height"]
+        corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    else:
+        corners = [at["minX"], at["minY"], at["maxX"], at["maxY"]]
+    if box.get("domain") != "pixel":
+        corners = [share * length for share, length in zip(corners, size * 2, strict=True)]
+    score = next(iter(box.get("scores", {}).values()), None)
+    return {"xyxy": corners, "label": box.get("box_caption") or box.get("class_id"), "score": score}
