@@ -1,4 +1,4 @@
-"""Reading, resuming and ranking runs of every shape and state, in CPU time of this process."""
+"""Reading, resuming and ranking runs of every shape and state, in CPU time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -44,6 +43,31 @@ row = {f"metric{index}": 0.5 for index in range(10)}
 for step in range(int(sys.argv[2])):
     run.log(row, step)
 """
+# Each reader gets a fresh process, and its imports and DuckDB's start are not timed. All give the steps and the values
+# of one metric as arrays. `load_sweep` also labels each point with its run, which DuckDB does not.
+ONE_METRIC = """
+import sys, time
+from pathlib import Path
+{imports}
+root, started = Path(sys.argv[1]), time.process_time()
+{work}
+print(time.process_time() - started, sum(map(len, steps)), sum(each.sum() for each in values))
+"""
+DUCKDB = ONE_METRIC.format(
+    imports="import duckdb\nduckdb.sql('select 1').fetchnumpy()",
+    work="query = f\"select step, metric3 from read_parquet('{root}/*.parquet')\"\n"
+    "steps, values = ([column] for column in duckdb.sql(query).fetchnumpy().values())",
+)
+LOAD = ONE_METRIC.format(
+    imports="from burn_telemetry import load",
+    work="every = (load(folder).series('metric3') for folder in (root / 'runs').iterdir())\n"
+    "steps, values = zip(*((series.step, series.value) for series in every))",
+)
+LOAD_SWEEP = ONE_METRIC.format(
+    imports="import pandas\nfrom burn_telemetry import load_sweep",
+    work="frame = load_sweep(root / 'runs').to_frame('metric3')\n"
+    "steps, values = [frame['step']], [frame['value']]",
+)
 
 
 def run(root: Path, _: object = None) -> Iterator[Result]:
@@ -75,33 +99,28 @@ def one_metric(root: Path) -> Iterator[Result]:
         series = [history.series(name) for name in history.names]
         table = {"step": series[0].step, "time": series[0].time} | {s.name: s.value for s in series}
         pq.write_table(pa.table(table), root / f"{folder.name}.parquet")
-    query = f"select filename, step, time, metric3 from read_parquet('{root}/*.parquet')"
+    total = sum(bt.load(folder).series("metric3").value.sum() for folder in folders)
 
-    def timed(count: Callable[[], int], first: bool = False) -> float:
-        forget() if first else count()
-        started = time.process_time()
-        assert count() == RUNS * STEPS
-        return time.process_time() - started
+    def timed(code: str, first: bool = False) -> float:
+        forget() if first else read(code)
+        return read(code)
 
-    def peer() -> int:
-        return len(duckdb.sql(query).fetchnumpy()["metric3"])
+    def read(code: str) -> float:
+        output = subprocess.check_output([sys.executable, "-c", code, root])
+        seconds, points, found = map(float, output.split())
+        assert points == RUNS * STEPS and np.isclose(found, total)
+        return seconds
 
-    ours = {
-        "`bt.load`": lambda: sum(len(bt.load(folder).series("metric3")) for folder in folders),
-        "`load_sweep`": lambda: len(bt.load_sweep(root / "runs").to_frame("metric3")),
-    }
-    contenders = {"DuckDB on Parquet": partial(timed, peer)}
-    for name, count in ours.items():
-        contenders[f"{name}, first read"] = partial(timed, count, True)
-        contenders[f"{name}, again"] = partial(timed, count)
+    contenders = {"DuckDB on Parquet": partial(timed, DUCKDB)}
+    for name, code in {"`bt.load`": LOAD, "`load_sweep`": LOAD_SWEEP}.items():
+        contenders[f"{name}, first read"] = partial(timed, code, True)
+        contenders[f"{name}, read before"] = partial(timed, code)
     cost = in_turns(contenders, ROUNDS)
-    print_costs(f"one metric of {RUNS} runs", cost)
+    print_costs(f"one metric of {RUNS} runs, in a fresh process", cost)
     theirs = cost.pop("DuckDB on Parquet")
     for name, seconds in cost.items():
-        limit = 3 if "first" in name else 1
-        yield at_most(
-            f"one metric of {RUNS} runs, {name}, to DuckDB", limit, ratio(seconds, theirs)
-        )
+        work = f"one metric of {RUNS} runs, {name}, to DuckDB"
+        yield at_most(work, 4 if "first" in name else 1, ratio(seconds, theirs))
 
 
 def after_shapes(root: Path) -> Iterator[Result]:

@@ -86,5 +86,7 @@ def _fits(value: Any, hint: Any) -> bool:
     if origin is not None:  # a mapping or a sequence
         container = dict if origin is Mapping else list
         items = value.values() if isinstance(value, dict) else value
-        return isinstance(value, container) and all(_fits(item, arguments[-1]) for item in items)
+        if not isinstance(value, container) or arguments[-1] is Any:
+            return isinstance(value, container)
+        return all(_fits(item, arguments[-1]) for item in items)
     return hint is float and type(value) is int

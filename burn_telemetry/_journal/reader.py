@@ -43,19 +43,19 @@ class Reader:
         self.unreadable = 0
         self._folder = folder
 
-    def parts(self, attempt: int, end: int | None = None) -> Iterator[Part]:
-        """Reads on to `end`, or to the journal's present end."""
-        return chain.from_iterable(self.chunks(attempt, end))
+    def parts(self, attempt: int, end: int | None = None, least: int = _CHUNK) -> Iterator[Part]:
+        """Reads on to `end`, or to the journal's present end, at `least` so many bytes at a time."""
+        return chain.from_iterable(self.chunks(attempt, end, least))
 
-    def chunks(self, attempt: int, end: int | None = None) -> Iterator[list[Part]]:
+    def chunks(self, attempt: int, end: int | None = None, least: int = _CHUNK) -> Iterator[list[Part]]:
         """As `parts`, in lists that each bring the parts up to the scanner's offset."""
-        scanner, chunk = self.scanner, _CHUNK
+        scanner, chunk = self.scanner, least
         end = scanner.source.size() if end is None else end
         while scanner.offset < end:
             frames = scanner.scan(most_bytes=min(chunk, end - scanner.offset))
             if frames is None:
                 return
-            chunk = min(max(_CHUNK, _ROWS * frames.end // len(frames.sizes)), _LARGEST_CHUNK)
+            chunk = min(max(least, _ROWS * frames.end // len(frames.sizes)), _LARGEST_CHUNK)
             offset = scanner.offset - frames.end
             if offset < end:  # the search for the end of some damage may go beyond it
                 yield self.parts_of(frames, (attempt << ATTEMPT_BITS) + offset)

@@ -117,7 +117,7 @@ class Numbers:
         """The names of all its numbers, or None if one of those is NaN or infinite."""
         cells = [(self._bits(group.places, group.types), group.types) for group in self._groups]
         cells += [self._scattered[1][1:]] if self._scattered else []
-        if not all((np.isfinite(bits.view("<f8")) | (t != FLOAT)).all() for bits, t in cells):
+        if not all((np.isfinite(bits.view(np.float64)) | (t != FLOAT)).all() for bits, t in cells):
             return None
         names = [key.name for key in self._scattered_keys if not key.is_counter]
         return (*names, *(name for group in self._groups for name in group.names))
@@ -151,7 +151,9 @@ class Numbers:
             order = np.argsort(places)
             places, types = places[order], np.concatenate([g.types for g in groups])[order]
         row = np.tile(places.astype(np.int32), types.shape[1])
-        return Cells(row, self._bits(places, types).T.ravel(), types.T.ravel())
+        is_one_shape = len(groups) == 1 and groups[0].shape is not None
+        codes = types[0].repeat(len(places)) if is_one_shape else types.T.ravel()
+        return Cells(row, self._bits(places, types).T.ravel(), codes)
 
     def _table(self, group: _Alike, stretch: slice) -> ScalarTable | None:
         """None if a table of floats could not hold these rows exactly."""

@@ -114,11 +114,20 @@ class Frames(NamedTuple):
 
     def read(self, dtype: str, offsets: NDArray[Any], count: int | None = None) -> NDArray[Any]:
         """The number at each offset, or a line of `count` numbers."""
-        if count is None:
-            return unaligned(self.data, dtype)[offsets]
-        size = np.dtype(dtype).itemsize
-        lines = (len(self.data) - size * count + 1, count)
-        return np.ndarray(lines, dtype, self.data, 0, (1, size))[offsets]
+        size, width = np.dtype(dtype).itemsize, 1 if count is None else count
+        lines = np.ndarray((len(self.data) - size * width + 1, width), dtype, self.data, 0, (1, size))
+        chosen = (lines[:, 0] if count is None else lines)[_as_slice(offsets)]
+        return np.ascontiguousarray(chosen) if count is None else chosen
+
+
+def _as_slice(offsets: NDArray[Any]) -> NDArray[Any] | slice:
+    """Equally spaced offsets, as those of rows of one shape are, are far quicker as a slice."""
+    if len(offsets) < 256:
+        return offsets
+    first, gap = offsets.item(0), offsets.item(1) - offsets.item(0)
+    last = first + gap * (len(offsets) - 1)
+    is_even = gap > 0 and offsets.item(-1) == last and (offsets[1:] - offsets[:-1] == gap).all()
+    return slice(first, last + 1, gap) if is_even else offsets
 
 
 def intact_frames(data: bytes, most: int = _CHUNK) -> Frames | None:
@@ -138,10 +147,12 @@ def intact_frames(data: bytes, most: int = _CHUNK) -> Frames | None:
 
 def _chain(data: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
     """The starts and sizes of what look like frames and lie end to end from the first byte."""
-    octets = np.frombuffer(data, np.uint8)
-    starts = np.flatnonzero(octets[: len(data) - SMALLEST_FRAME + 1] == MAGIC[0])
-    starts = starts[octets[starts + 1] == MAGIC[1]]
-    sizes = unaligned(data, "<u4")[starts + len(MAGIC)].astype(np.int64)
+    # Pairs of bytes are compared at even and at odd places, which halves what must be searched.
+    pairs, magic = (len(data) - HEAD.size) // 2, int.from_bytes(MAGIC, "little")
+    even, odd = (np.frombuffer(data, "<u2", pairs, at) == magic for at in (0, 1))
+    starts = np.flatnonzero(even | odd)
+    starts = 2 * starts + odd[starts]
+    sizes = unaligned(data, "<u4")[_as_slice(starts + len(MAGIC))].astype(np.int64)
     whole = (sizes >= SMALLEST_FRAME) & (starts + sizes <= len(data))
     starts, sizes = starts[whole], sizes[whole]
     ends = starts + sizes

@@ -32,7 +32,9 @@ from burn_telemetry._read.cache import Fingerprint
 
 #: A smaller journal is read about as quickly as its cache.
 SMALLEST = 256 << 10
-_VERSION = 2
+# Few, large blocks make one column quick to read back.
+_CHUNK = 4 << 20
+_VERSION = 3
 _TRAILER = struct.Struct("<QI")
 _ROW_TYPES = ("<i8", "<i8", "<i4", "<f8", "u1")
 
@@ -58,7 +60,7 @@ def whole_journal(
                 cache.note_use(path)
                 return parts, seen
     at_rest = cache.is_at_rest(facts)
-    parts = list(reader.parts(segment.attempt, size))
+    parts = list(reader.parts(segment.attempt, size, _CHUNK))
     seen = Fingerprint.of(scanner.source, facts, size, [*scanner.damaged, (scanner.offset, size)])
     if path is not None and at_rest and not is_alive(read_json(segment.heartbeat) or {}):
         state = [scanner.offset, scanner.damaged, reader.unreadable]
@@ -90,7 +92,7 @@ def _dump(parts: list[Part], contents: dict[str, Any]) -> Iterator[Any]:
         """Equally spaced integers take no room."""
         first, gap = array.item(0), array.item(min(1, len(array) - 1)) - array.item(0)
         small = array.dtype.kind != "f" and 0 <= gap < 1 << 20 and abs(first) < 1 << 62
-        if small and np.array_equal(array, _spaced(first, gap, len(array), array.dtype)):
+        if small and array.item(-1) == first + gap * (len(array) - 1) and _is_spaced(array, gap):
             return [first, gap]
         return place(array)
 
@@ -98,9 +100,10 @@ def _dump(parts: list[Part], contents: dict[str, Any]) -> Iterator[Any]:
     for _, block, events in parts:
         entry: dict[str, Any] = {"events": [(at, event_fields(record)) for at, record in events]}
         if block is not None:
-            entry |= {"count": len(block.rows.step), "rows": list(map(spaced, block.rows))}
+            count = len(block.rows.step)
+            entry |= {"count": count, "rows": list(map(spaced, block.rows))}
             entry["columns"] = [
-                [*key, len(bits), spaced(row), place(bits), spaced(types)]
+                [*key, len(bits), [0, 1] if len(row) == count else spaced(row), place(bits), spaced(types)]
                 for key, (row, bits, types) in zip(
                     block.keys, map(block.column, range(len(block.keys))), strict=True
                 )
@@ -110,6 +113,10 @@ def _dump(parts: list[Part], contents: dict[str, Any]) -> Iterator[Any]:
         arrays.clear()
     text = json.dumps(contents | {"parts": listed}, separators=(",", ":")).encode()
     yield text + _TRAILER.pack(size, crc32(text))
+
+
+def _is_spaced(array: Array, gap: int) -> bool:
+    return bool((array[1:] - array[:-1] == gap if gap else array == array[0]).all())
 
 
 def _spaced(first: int, gap: int, count: int, dtype: Any) -> Array:
@@ -159,7 +166,7 @@ class _File:
         with contextlib.suppress(OSError):  # it is gone already, or stays unused
             self._path.unlink()
         reader = Reader(self._folder, FileSource(self._segment.path))
-        return list(reader.parts(self._segment.attempt, self._size))
+        return list(reader.parts(self._segment.attempt, self._size, _CHUNK))
 
 
 class _StoredBlock(Block):

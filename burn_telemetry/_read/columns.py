@@ -234,13 +234,14 @@ class Columns:
         if name in self.borrowed:
             return self.borrowed[name].unresolved(name, all)
         points = self.points(name)
-        rows, keep = points.rows, slice(None) if all else points.curve
-        attempt = rows.order[keep] >> ATTEMPT_BITS
-        attempt[attempt >= ATTACHED] = -1
+        keep = slice(None) if all else points.curve
+        kept = points.rows.at(keep)
+        attempt = kept.order >> ATTEMPT_BITS
+        if max(self._attempts, default=0) >= ATTACHED:
+            attempt[attempt >= ATTACHED] = -1
         counters = {counter: column[keep] for counter, column in points.counters.items()}
-        kept = rows.at(keep)
         counters, elapsed = self.clocks.counters(kept, counters), self.clocks.elapsed(kept)
-        clocks = (kept.step, kept.epoch.astype(np.int64), kept.time)
+        clocks = (kept.step.copy(), kept.epoch.astype(np.int64), kept.time.copy())
         return Series(name, points.value[keep], *clocks, counters, attempt, elapsed)
 
     def points(self, name: str) -> Points:
@@ -252,7 +253,7 @@ class Columns:
         parts = [piece.rows for piece in pieces]
         if media or not pieces:
             parts.append(rows_of_media(media))
-        rows = Rows.joined(parts)
+        rows = Rows.joined(parts) if len(parts) > 1 else parts[0]
         value = _joined([piece.value for piece in pieces], [r.value for _, r in media], True)
         holders = [*(piece.counters for piece in pieces), *(r.counters for _, r in media)]
         counters = {
@@ -263,7 +264,7 @@ class Columns:
             )
             for counter in dict.fromkeys(counter for holder in holders for counter in holder)
         }
-        if (rows.order[1:] < rows.order[:-1]).any():
+        if len(parts) > 1 and (rows.order[1:] < rows.order[:-1]).any():
             order = np.argsort(rows.order, kind="stable")
             rows, value = rows.at(order), value[order]
             counters = {counter: column[order] for counter, column in counters.items()}

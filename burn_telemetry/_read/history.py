@@ -157,17 +157,17 @@ class History:
             every = [numbers_only(self._columns.unresolved(name)) for name in self.names]
         else:
             every = [self.series(n) for n in ([names] if isinstance(names, str) else names)]
-        frames = [
-            pd.DataFrame(
-                {"name": s.name, "step": s.step, "epoch": s.epoch, "time": s.time, "value": s.value}
-                | {f"counters/{name}": column for name, column in s.counters.items()}
-            )
-            for s in every
-            if len(s)
-        ]
-        if not frames:
+        every = [series for series in every if len(series)]
+        if not every:
             return pd.DataFrame(columns=["name", "step", "epoch", "time", "value"])
-        return pd.concat(frames, ignore_index=True)
+        lengths = list(map(len, every))
+        table = {"name": object_array([series.name for series in every]).repeat(lengths)}
+        for field in ("step", "epoch", "time", "value"):
+            table[field] = np.concatenate([getattr(series, field) for series in every])
+        for name in dict.fromkeys(name for series in every for name in series.counters):
+            columns = [s.counters[name] if name in s.counters else np.full(len(s), np.nan) for s in every]
+            table[f"counters/{name}"] = np.concatenate(columns)
+        return pd.DataFrame(table)
 
 
 def numbers_only(series: Series) -> Series:
