@@ -43,8 +43,9 @@ row = {f"metric{index}": 0.5 for index in range(10)}
 for step in range(int(sys.argv[2])):
     run.log(row, step)
 """
-# Each reader gets a fresh process, and its imports and DuckDB's start are not timed. All give the steps and the values
-# of one metric as arrays. `load_sweep` also labels each point with its run, which DuckDB does not.
+# Each reader gets a fresh process, and its imports and DuckDB's start are not timed.
+# All give the steps and the values of one metric as arrays. `load_sweep` also labels each point
+# with its run, which DuckDB does not.
 ONE_METRIC = """
 import sys, time
 from pathlib import Path
@@ -108,7 +109,8 @@ def one_metric(root: Path) -> Iterator[Result]:
     def read(code: str) -> float:
         output = subprocess.check_output([sys.executable, "-c", code, root])
         seconds, points, found = map(float, output.split())
-        assert points == RUNS * STEPS and np.isclose(found, total)
+        assert points == RUNS * STEPS
+        assert np.isclose(found, total)
         return seconds
 
     contenders = {"DuckDB on Parquet": partial(timed, DUCKDB)}

@@ -104,6 +104,22 @@ class Block:
         )
         return cls.gather(rows, [*map(Key._make, columns)], np.array(column), cells, by_row=True)
 
+    @classmethod
+    def joined(cls, blocks: Sequence[Block]) -> Block:
+        """From blocks in the order logged."""
+        if len(blocks) == 1:
+            return blocks[0]
+        columns: dict[Key, int] = {}
+        column, cells, first_row = [], [], 0
+        for block in blocks:
+            numbers = [columns.setdefault(key, len(columns)) for key in block.keys]
+            column.append(np.array(numbers, np.int32).repeat(np.diff(block.starts)))
+            cells.append(block.cells._replace(row=block.cells.row + first_row))
+            first_row += len(block.rows.step)
+        rows = Rows.joined(block.rows for block in blocks)
+        every = Cells(*map(np.concatenate, zip(*cells, strict=True)))
+        return cls.gather(rows, list(columns), np.concatenate(column), every, by_row=True)
+
     def column(self, index: int) -> Cells:
         span = slice(self.starts[index], self.starts[index + 1])
         return Cells(*(array[span] for array in self.cells))

@@ -44,10 +44,12 @@ class Reader:
         self._folder = folder
 
     def parts(self, attempt: int, end: int | None = None, least: int = _CHUNK) -> Iterator[Part]:
-        """Reads on to `end`, or to the journal's present end, at `least` so many bytes at a time."""
+        """Reads on to `end` or the journal's present end, `least` bytes or more at a time."""
         return chain.from_iterable(self.chunks(attempt, end, least))
 
-    def chunks(self, attempt: int, end: int | None = None, least: int = _CHUNK) -> Iterator[list[Part]]:
+    def chunks(
+        self, attempt: int, end: int | None = None, least: int = _CHUNK
+    ) -> Iterator[list[Part]]:
         """As `parts`, in lists that each bring the parts up to the scanner's offset."""
         scanner, chunk = self.scanner, least
         end = scanner.source.size() if end is None else end

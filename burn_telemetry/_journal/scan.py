@@ -115,7 +115,9 @@ class Frames(NamedTuple):
     def read(self, dtype: str, offsets: NDArray[Any], count: int | None = None) -> NDArray[Any]:
         """The number at each offset, or a line of `count` numbers."""
         size, width = np.dtype(dtype).itemsize, 1 if count is None else count
-        lines = np.ndarray((len(self.data) - size * width + 1, width), dtype, self.data, 0, (1, size))
+        lines = np.ndarray(
+            (len(self.data) - size * width + 1, width), dtype, self.data, 0, (1, size)
+        )
         chosen = (lines[:, 0] if count is None else lines)[_as_slice(offsets)]
         return np.ascontiguousarray(chosen) if count is None else chosen
 

@@ -103,7 +103,13 @@ def _dump(parts: list[Part], contents: dict[str, Any]) -> Iterator[Any]:
             count = len(block.rows.step)
             entry |= {"count": count, "rows": list(map(spaced, block.rows))}
             entry["columns"] = [
-                [*key, len(bits), [0, 1] if len(row) == count else spaced(row), place(bits), spaced(types)]
+                [
+                    *key,
+                    len(bits),
+                    [0, 1] if len(row) == count else spaced(row),
+                    place(bits),
+                    spaced(types),
+                ]
                 for key, (row, bits, types) in zip(
                     block.keys, map(block.column, range(len(block.keys))), strict=True
                 )

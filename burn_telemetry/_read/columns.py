@@ -36,7 +36,7 @@ from burn_telemetry._model.records import (
 )
 from burn_telemetry._read.clocks import Clocks
 from burn_telemetry._read.facts import Facts
-from burn_telemetry._read.rule import Arrivals, Cut, Rule, arrivals_in
+from burn_telemetry._read.rule import Cut, Rule, arrivals_in
 
 _Kind = TypeVar("_Kind")
 _NAN_BITS = np.float64(np.nan).view(np.uint64)
@@ -94,17 +94,9 @@ class Points(NamedTuple):
 
 
 class Columns:
-    """Gathers the records of one rank. `resolve` turns what a `Media` holds into its value.
+    """Gathers the records of one rank. `resolve` turns what a `Media` holds into its value."""
 
-    To hold only a range of the run's steps, it must be given the whole run's `rule` and `arrivals`.
-    """
-
-    def __init__(
-        self,
-        resolve: Callable[[Any], Any] = lambda value: value,
-        rule: Rule | None = None,
-        arrivals: Arrivals | None = None,
-    ) -> None:
+    def __init__(self, resolve: Callable[[Any], Any] = lambda value: value) -> None:
         self.resolve = resolve
         self.rank = 0
         self.facts = Facts()
@@ -119,8 +111,8 @@ class Columns:
         self._taken = 0
         self._attempts: set[int] = set()
         self._went_back = False
-        self._given_rule, self._rule = rule, Rule()
-        self._arrivals = arrivals or self._find_arrivals
+        self._in_order = True
+        self._rule = Rule()
         self._found_arrivals: dict[Cut, Mapping[int, int]] = {}
         #: Decoded records of one journal that are not yet a part.
         self._waiting: list[tuple[int, Any]] = []
@@ -193,6 +185,7 @@ class Columns:
         )
         frozen._blocks, frozen._parts = list(self._blocks), list(self._parts)
         frozen._attempts, frozen._went_back = set(self._attempts), self._went_back
+        frozen._in_order = self._in_order
         frozen._numbers.update({name: list(found) for name, found in self._numbers.items()})
         frozen.media.update({name: list(found) for name, found in self.media.items()})
         return frozen
@@ -244,6 +237,28 @@ class Columns:
         clocks = (kept.step.copy(), kept.epoch.astype(np.int64), kept.time.copy())
         return Series(name, points.value[keep], *clocks, counters, attempt, elapsed)
 
+    def many(self, names: Iterable[str]) -> Iterator[Series]:
+        """As `unresolved` for each. Names that are logged together share the arrays of clocks."""
+        rule = self._present_rule()
+        known: dict[object, tuple[Series, Array | slice]] = {}
+        for name in names:
+            found = self._numbers.get(name, ())
+            # The parts of several journals may have been added out of their order.
+            if name in self.media or name in self.borrowed or not found or not self._in_order:
+                yield self.unresolved(name)
+                continue
+            columns = [block.column(index) for block, index, _ in found]
+            places = [
+                (id(each[0]), cells.row.tobytes())
+                for each, cells in zip(found, columns, strict=True)
+            ]
+            key = (*places, *(cut.is_for(name) for cut in (rule.cuts() if rule else ())))
+            if key not in known:
+                known[key] = self.unresolved(name), self.points(name).curve
+            series, curve = known[key]
+            values = _joined([cells[1:] for cells in columns], [], True)
+            yield Series(**vars(series) | {"name": name, "value": values[curve]})
+
     def points(self, name: str) -> Points:
         if name in self.borrowed:
             return self.borrowed[name].points(name)
@@ -287,8 +302,8 @@ class Columns:
     def _present_rule(self) -> Rule | None:
         """None for a run of one journal that never went back, as all its points are on curves."""
         self._settle()
-        if self._given_rule or (len(self._attempts) < 2 and not self._went_back):
-            return self._given_rule
+        if len(self._attempts) < 2 and not self._went_back:
+            return None
         if self._taken < len(self._parts):
             if any(part.attempt < self._rule.attempt for part in self._parts[self._taken :]):
                 self._rule, self._taken = Rule(), 0  # an earlier attempt's journal has grown
@@ -297,12 +312,12 @@ class Columns:
             self._taken, self._found_arrivals = len(self._parts), {}
         return self._rule
 
-    def _find_arrivals(self, cut: Cut) -> Mapping[int, int]:
+    def _arrivals(self, cut: Cut) -> Mapping[int, int]:
         if cut not in self._found_arrivals:
-            self._found_arrivals[cut] = arrivals_in(self.rows_of(cut.leader or ""), cut)
+            self._found_arrivals[cut] = arrivals_in(self._rows_of(cut.leader or ""), cut)
         return self._found_arrivals[cut]
 
-    def rows_of(self, name: str) -> Iterator[Rows]:
+    def _rows_of(self, name: str) -> Iterator[Rows]:
         """When `name` was logged, in pieces and without its values."""
         for block, index, _ in self._numbers.get(name, ()):
             yield block.rows.at(block.rows_in(index))
@@ -320,6 +335,7 @@ class Columns:
     def _add_points(self, part: Part) -> None:
         if part.block is not None:
             self._add_block(part.block)
+        self._in_order &= not self._parts or self._parts[-1].attempt <= part.attempt
         self._parts.append(part)
         self._attempts.add(part.attempt)
 

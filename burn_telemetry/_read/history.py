@@ -96,7 +96,7 @@ class History:
     def last(self) -> dict[str, Any]:
         """Each name's most recent value."""
         columns = self._columns
-        return {n: columns.resolve(columns.unresolved(n).value.item(-1)) for n in self.names}
+        return {s.name: columns.resolve(s.value.item(-1)) for s in columns.many(self.names)}
 
     @cached_property
     def attempts(self) -> list[Attempt]:
@@ -154,7 +154,7 @@ class History:
         import pandas as pd
 
         if names is None:
-            every = [numbers_only(self._columns.unresolved(name)) for name in self.names]
+            every = list(map(numbers_only, self._columns.many(self.names)))
         else:
             every = [self.series(n) for n in ([names] if isinstance(names, str) else names)]
         every = [series for series in every if len(series)]
@@ -165,7 +165,9 @@ class History:
         for field in ("step", "epoch", "time", "value"):
             table[field] = np.concatenate([getattr(series, field) for series in every])
         for name in dict.fromkeys(name for series in every for name in series.counters):
-            columns = [s.counters[name] if name in s.counters else np.full(len(s), np.nan) for s in every]
+            columns = [
+                s.counters[name] if name in s.counters else np.full(len(s), np.nan) for s in every
+            ]
             table[f"counters/{name}"] = np.concatenate(columns)
         return pd.DataFrame(table)
 

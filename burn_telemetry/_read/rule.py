@@ -136,6 +136,9 @@ class Rule:
             self._all_cuts = self._cuts + self._cuts_of_stretches()
         return self._all_cuts
 
+    def cuts_in(self, low: int, high: int) -> list[Cut]:
+        return [cut for cut in self.cuts() if cut.low <= high and low <= cut.high]
+
     def curve(self, name: str, rows: Rows, arrivals: Arrivals) -> Array | slice:
         """The places in `rows` of the points that are on the curve, in the curve's order.
 
@@ -145,7 +148,7 @@ class Rule:
         if not len(order):
             return slice(None)
         low, high, attempt = int(step.min()), int(step.max()), order >> ATTEMPT_BITS
-        cuts = [c for c in self.cuts() if c.low <= high and low <= c.high and c.is_for(name)]
+        cuts = [cut for cut in self.cuts_in(low, high) if cut.is_for(name)]
         if not cuts and attempt[0] == attempt[-1]:
             return slice(None)
         gone = np.zeros(len(order), bool)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -19,13 +18,11 @@ from burn_telemetry._journal.blocks import (
     exact,
     floats,
 )
+from burn_telemetry._model.losses import is_loss, words_of
 from burn_telemetry._model.records import Definition
 from burn_telemetry._model.stages import STAGES
 from burn_telemetry._model.values import Number
 
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# What is called a loss and overflows in healthy training.
-_NO_LOSS = {"grad", "grads", "gradient", "scale", "scaler", "scaling"}
 # A name made of only these words is the whole loss, and not one of its parts.
 _WHOLE_LOSS = {"loss", "losses", "total", "mean", "avg", "step", "batch", "epoch", *STAGES}
 
@@ -79,8 +76,7 @@ def decides_divergence(name: str, definition: Definition | None, objective: str 
     """Whether it is a loss or has a goal."""
     if name == objective or (definition is not None and definition.goal):
         return True
-    words = _words(name)
-    return any(word.endswith(("loss", "losses")) for word in words) and not words & _NO_LOSS
+    return is_loss(name)
 
 
 def divergence(
@@ -99,10 +95,12 @@ def divergence(
 
     def is_side_loss(name: str) -> bool:
         has_goal = name == objective or (name in definitions and definitions[name].goal)
-        return not has_goal and not _words(name) <= _WHOLE_LOSS
+        return not has_goal and not words_of(name) <= _WHOLE_LOSS
 
     finite = {n: stats.last_step for n, stats in deciding.items() if stats.non_finite_since is None}
-    whole_loss_until = max((finite[n] for n in finite if _words(n) <= _WHOLE_LOSS), default=-np.inf)
+    whole_loss_until = max(
+        (finite[n] for n in finite if words_of(n) <= _WHOLE_LOSS), default=-np.inf
+    )
     found = [
         Divergence(name, stats.non_finite_since)
         for name, stats in deciding.items()
@@ -115,10 +113,6 @@ def divergence(
         if is_one_value and (is_side_loss(name) or any(last >= step for last in finite.values())):
             return None
     return min(found, key=lambda each: (each.step, each.name), default=None)
-
-
-def _words(name: str) -> set[str]:
-    return {word.lower() for word in _WORDS.findall(name)}
 
 
 def stats_of_curve(values: Array, rows: Rows) -> Stats:

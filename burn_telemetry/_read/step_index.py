@@ -50,13 +50,16 @@ class StepIndex:
         """The spans that may have a point from step `low` to `high`, in the order logged."""
         return sorted(s for s in self.spans if any(a <= high and low <= b for a, b, _ in s.ranges))
 
-    def windows(self, low: int, high: int) -> Iterator[tuple[int, int]]:
-        """Cuts the steps from `low` to `high` into ranges whose points fit into little memory."""
+    def windows(self, low: int, high: int, least: int = 0) -> Iterator[tuple[int, int]]:
+        """Cuts the steps from `low` to `high` into ranges whose points fit into little memory.
+
+        A range has room for at `least` so many points.
+        """
         ranges = [r for span in self.spans for r in span.ranges if r[0] <= high and low <= r[1]]
         if not ranges:
             return
         lows, highs, points = np.array(ranges, np.float64).T
-        room = max(_WINDOW_POINTS, points.sum() / _WINDOW_SHARE)
+        room = max(_WINDOW_POINTS, least, points.sum() / _WINDOW_SHARE)
         low, high = max(low, min(r[0] for r in ranges)), min(high, max(r[1] for r in ranges))
 
         def points_up_to(step: int) -> float:

@@ -11,15 +11,15 @@ from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, names_i
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.records import Alert, ArtifactUse, Definition, Problem, Start
 from burn_telemetry._read.columns import Columns
-from burn_telemetry._read.curves import settle, stats_in
 from burn_telemetry._read.facts import Facts, SpanStats
 from burn_telemetry._read.journals import could_not_read, read_columns
 from burn_telemetry._read.media_needs import missing_media
 from burn_telemetry._read.odometer import Odometer
 from burn_telemetry._read.ranks import RankNames
 from burn_telemetry._read.state import ending_of
-from burn_telemetry._read.stats import Divergence, Stats, divergence
+from burn_telemetry._read.stats import Divergence, Stats, divergence, stats_of_curve
 from burn_telemetry._read.tally import Tally, freshest, sources_of
+from burn_telemetry._read.windows import settle
 
 # A live run stores its summary after this many bytes or seconds, in at most this share of its time.
 _BYTES, _SECONDS, _SHARE = 512 << 10, 60.0, 0.25
@@ -199,7 +199,9 @@ def store_summary(folder: RunFolder) -> None:
 
 def summary_of(columns: Columns, problems: list[str]) -> Summary:
     """From a whole run in memory."""
-    summary = Summary(stats_in(columns), columns.definitions, problems, columns.params)
+    curves = ((name, *columns.number_curve(name)) for name in columns.number_names())
+    metrics = {name: stats_of_curve(values, rows) for name, values, rows in curves if len(values)}
+    summary = Summary(metrics, columns.definitions, problems, columns.params)
     summary.facts = columns.facts
     for each in dict.fromkeys([columns, *columns.borrowed.values()]):
         odometer = Odometer()
