@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._journal.layout import Segment
+from burn_telemetry._process import system
 
 READING_SIZE, TEXT_SIZE = 64 << 10, 16 << 10
 LOG_AT, OUTPUT_AT = READING_SIZE, READING_SIZE + TEXT_SIZE
@@ -116,7 +117,8 @@ class BlackBox:
     """The writer's side. Raises `OSError` if the file cannot be made."""
 
     def __init__(self, segment: Segment) -> None:
-        self.descriptor = os.open(path_of(segment), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+        self.descriptor = system.open_descriptor(path_of(segment), flags)
         os.lseek(self.descriptor, _DUMP_AT, os.SEEK_SET)
 
     def write(self, reading: Reading) -> None:
@@ -132,26 +134,26 @@ class BlackBox:
         """The stacks that were written while the GIL was held, if any."""
         if (end := os.lseek(self.descriptor, 0, os.SEEK_CUR)) == _DUMP_AT:
             return ""
-        dump = _text(os.pread(self.descriptor, end - _DUMP_AT, _DUMP_AT))
+        dump = _text(system.read_at(self.descriptor, end - _DUMP_AT, _DUMP_AT))
         os.ftruncate(self.descriptor, _DUMP_AT)
         os.lseek(self.descriptor, _DUMP_AT, os.SEEK_SET)
         return dump
 
     def text_at(self, offset: int) -> str:
-        return _text(os.pread(self.descriptor, TEXT_SIZE, offset))
+        return _text(system.read_at(self.descriptor, TEXT_SIZE, offset))
 
     def close(self, reading: Reading) -> None:
         data = json.dumps(vars(reading) | {"closed": True}).encode() + b"\0"
         with contextlib.suppress(OSError):  # the journal's writer reports a failing disk
             try:
-                os.ftruncate(self.descriptor, os.pwrite(self.descriptor, data, 0))
+                os.ftruncate(self.descriptor, system.write_at(self.descriptor, data, 0))
             finally:
                 os.close(self.descriptor)
 
 
 def _write(descriptor: int, offset: int, data: bytes) -> None:
     with contextlib.suppress(OSError):  # the journal's writer reports a failing disk
-        os.pwrite(descriptor, data, offset)
+        system.write_at(descriptor, data, offset)
 
 
 def _text(data: bytes) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from burn_telemetry._health import stalls
 from burn_telemetry._health.black_box import Reading
-from burn_telemetry._health.job import how_it_died
+from burn_telemetry._health.job_watch import how_it_died
 from burn_telemetry._health.rank_facts import RankFacts
 from burn_telemetry._model.losses import is_loss
 from burn_telemetry._model.notices import last_words

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import IO, Any
 from zlib import crc32
 
-from burn_telemetry._process import patches
+from burn_telemetry._process import patches, system
 
 _KEY = "burn_telemetry"
 #: The length and the checksum of the latest news.
@@ -64,7 +64,7 @@ class Bulletin:
     def post(self, news: bytes) -> None:
         if self._own is not None:
             with contextlib.suppress(OSError):  # as above
-                os.pwrite(self._own.fileno(), _HEAD.pack(len(news), crc32(news)) + news, 0)
+                system.write_at(self._own.fileno(), _HEAD.pack(len(news), crc32(news)) + news, 0)
 
     def for_spawned_child(self) -> Any:
         """What the child passes to `adopt`. Call it while the child is being pickled."""
@@ -91,10 +91,10 @@ class Bulletin:
         if self._parents is None:
             return None
         with contextlib.suppress(OSError, struct.error):  # nothing has been posted
-            head = os.pread(self._parents.fileno(), _HEAD.size, 0)
+            head = system.read_at(self._parents.fileno(), _HEAD.size, 0)
             if head != self._last_head:
                 size, checksum = _HEAD.unpack(head)
-                news = os.pread(self._parents.fileno(), size, _HEAD.size)
+                news = system.read_at(self._parents.fileno(), size, _HEAD.size)
                 if crc32(news) == checksum:  # or else it is being written
                     self._last_head = head
                     return news

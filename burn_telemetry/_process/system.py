@@ -1,11 +1,73 @@
-"""Small questions whose answers differ by operating system."""
+"""Calls that differ by operating system, so that no other room has to ask which one this is."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import select
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+#: What a shell reports for a program that SIGPIPE has ended.
+BROKEN_PIPE_EXIT = 141
+_FICLONE = 0x40049409
+
+
+def open_descriptor(path: Path, flags: int, *, follow_link: bool = True) -> int:
+    """As `os.open`, for bytes: Windows would translate line ends."""
+    flags |= getattr(os, "O_BINARY", 0) | (0 if follow_link else getattr(os, "O_NOFOLLOW", 0))
+    return os.open(path, flags, 0o666)
+
+
+def read_at(descriptor: int, size: int, offset: int) -> bytes:
+    """Leaves the file's position alone, so threads and forks can share the descriptor."""
+    return os.pread(descriptor, size, offset)
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> int:
+    """Leaves the file's position alone too. Returns how much was written."""
+    return os.pwrite(descriptor, data, offset)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Returns once a file's content, or the names in a folder, would outlive a power cut."""
+    # Windows syncs no folder, and a file only through a handle that may write.
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # its file system has no such call
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def clone_file(source: Path, target: Path) -> bool:
+    """Tries for a copy that takes no room until it is changed, as on XFS and Btrfs."""
+    if sys.platform == "linux" and source.is_file():
+        import fcntl
+
+        with contextlib.suppress(OSError), source.open("rb") as old, target.open("wb") as new:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+            return True
+    return False
+
+
+def is_readable(descriptor: int, timeout: float) -> bool:
+    """Waits up to `timeout` seconds for a pipe. `select.select` refuses high descriptors."""
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(timeout * 1000))
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """As `os.register_at_fork`, which a system that cannot fork lacks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
 
 
 def path_of(descriptor: int) -> Path | None:
