@@ -23,8 +23,12 @@ from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.run import Run
 
 
+def _deferred(*, optional: bool = False) -> DeferredRun:
+    return DeferredRun(current, optional=optional)
+
+
 @untraced
-@traced_as(lambda *, optional=False: DeferredRun(current, optional=optional))
+@traced_as(_deferred)
 def current(*, optional: bool = False) -> Run:
     """The open run. Of several, the last that this thread opened, or else the last of all.
 

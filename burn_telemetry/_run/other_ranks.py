@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._model.notices import Once, warn
 from burn_telemetry._read.state import ending_of, latest, overall
@@ -17,10 +18,13 @@ _TIMEOUT = 2.0
 
 
 class OtherRanks:
-    def __init__(self, folder: RunFolder, own: Segment, *, delivers: bool) -> None:
+    def __init__(
+        self, folder: RunFolder, own: Segment, destinations: Mapping[str, Destination]
+    ) -> None:
         self._folder = folder
         self._own = own
-        self._delivers = delivers
+        self._destinations = destinations
+        self._delivers = any(not own.rank or each.ranks == "all" for each in destinations.values())
         self._once = Once()
 
     def overall(
@@ -40,6 +44,13 @@ class OtherRanks:
                 f"burn-telemetry sync {shlex.quote(str(self._folder.path))}"
             )
         return overall(endings | {rank: dict(own)})
+
+    def deliver_if_late(self, time_left: Callable[[], float]) -> None:
+        """After this rank's end: sends what only it has logged, if rank zero has already gone."""
+        if self._own.rank:
+            from burn_telemetry._delivery.sync.late_rank import deliver_if_late
+
+            deliver_if_late(self._folder, self._own, self._destinations, time_left)
 
     def warn_if_alone(self) -> None:
         if self._own.rank and all(segment.rank for segment in self._segments()):

@@ -66,7 +66,8 @@ class Outcome:
     def explain(self, ending: Ending) -> None:
         """For a program that handled a signal and returned: it may have completed after all."""
         went_on = not self.signal_is_recent or self.last_signal not in _STOPS
-        if ending.status != "finished" and self.last_signal is not None and went_on:
+        in_doubt = went_on and ending.status != "finished" and not self._has_plan()
+        if in_doubt and self.last_signal is not None:
             self._once.warn(
                 "signal",
                 f"the run is {ending.status} and will not be ranked: it had "
@@ -88,9 +89,11 @@ class Outcome:
 
     def _signal_that_counts(self) -> int | None:
         """A warning is forgotten if the program goes on, unless it falls short of a plan."""
+        return self.last_signal if self.signal_is_recent or self._has_plan() else self.stop_signal
+
+    def _has_plan(self) -> bool:
         plan = self._recorder.plan
-        has_plan = plan is not None and bool(plan.steps or plan.epochs)
-        return self.last_signal if self.signal_is_recent or has_plan else self.stop_signal
+        return plan is not None and bool(plan.steps or plan.epochs)
 
     def _has_steps(self) -> bool:
         """In this attempt."""

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import atexit
-import os
+import multiprocessing
 import pickle
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from multiprocessing.util import Finalize
 from typing import Any, Protocol
 
+from burn_telemetry._process import system
 from burn_telemetry._process.endings import Ending
-from burn_telemetry._process.exits import ExitWatch
+from burn_telemetry._process.exits import ExitWatch, UnseenExit
 from burn_telemetry._process.inheritance import Bulletin, hand_down
 from burn_telemetry._process.prompts import CellWatch
 from burn_telemetry._process.ranks import note_first_on_node
@@ -33,7 +35,6 @@ class OpenRun(Protocol):
 #: In the order they were opened, each with the thread that opened it.
 _runs: dict[OpenRun, threading.Thread] = {}
 _lock = threading.RLock()
-_forked = False
 #: Tells the children that outlive a run, as persistent DataLoader workers do, of the next one.
 bulletin = Bulletin()
 
@@ -65,6 +66,8 @@ def add(run: OpenRun) -> None:
             # Registered anew, so that it runs before the exit hooks of the SDKs just imported.
             atexit.unregister(_at_exit)
             atexit.register(_at_exit)
+            if _ends_without_exit_hooks():
+                Finalize(None, _at_end_of_fork, exitpriority=1)
 
 
 def forget(run: OpenRun) -> None:
@@ -187,14 +190,26 @@ def _for_spawned_child() -> dict[str, Any] | None:
     return {"run": pickle.dumps(ChildProcess.of(run._session)), "news": news}
 
 
+def _ends_without_exit_hooks() -> bool:
+    """A forked child of multiprocessing runs its finalizers, and then calls `os._exit`."""
+    is_child = multiprocessing.parent_process() is not None
+    return is_child and multiprocessing.get_start_method(True) in ("fork", "forkserver")
+
+
+def _at_end_of_fork() -> None:
+    # In older Pythons the child's exception is still on its way. Newer ones have caught it.
+    _close_left_open(sys.exc_info()[1] or UnseenExit())
+
+
 def _at_exit() -> None:
+    if not _ends_without_exit_hooks():  # newer Pythons call exit hooks there too
+        _close_left_open(_exits.error())
+
+
+def _close_left_open(error: BaseException | None) -> None:
     signals.await_death()
-    multiprocessing = sys.modules.get("multiprocessing")
-    if _forked and multiprocessing and multiprocessing.parent_process():
-        return  # it has swallowed any exception by now, and "killed" is safer than "finished"
     runs = [run for run in open_runs() if run._session in _hooked()]
     try:
-        error = _exits.error()
         _close_all(lambda session: _ending_at_exit(session, error))
         if not runs:
             aftermath.at_exit()
@@ -254,8 +269,8 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
-    global _lock, _forked
-    _lock, _forked = threading.RLock(), True
+    global _lock
+    _lock = threading.RLock()
     _exits.uninstall()
     bulletin.after_fork_in_child()
     for run in _runs:
@@ -266,9 +281,6 @@ def _after_fork_in_child() -> None:
 _exits = ExitWatch(_on_thread_error)
 _cells = CellWatch(_on_cell_end)
 signals = SignalWatch(_on_signal, _on_arrival, _on_fatal, _grace)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
-    )
+system.at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)

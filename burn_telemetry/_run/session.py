@@ -73,7 +73,7 @@ class Session:
             redactor=redactor,
             on_failure=self.recorder.fail if settings.strict else None,
         )
-        ranks = OtherRanks(self.folder, segment, delivers=bool(served))
+        ranks = OtherRanks(self.folder, segment, destinations)
         imports = LateImports(self.folder, identity.environment.get("code", {}), redactor)
         upkeep = Upkeep(
             journal, dispatcher, ranks, signals, sampler, settings, imports, self.left_open

@@ -102,6 +102,8 @@ class Shutdown:
             self._done = True
             self._upkeep.stop_watching()
             self._journal.release()
+        if self._deadline == math.inf:
+            self._ranks.deliver_if_late(self._time_left)
         if short and self._settings.strict:
             self._journal.recorder.fail(DeliveryError(f"not everything reached {', '.join(short)}"))
 

@@ -375,3 +375,18 @@ def test_a_value_that_a_child_skips_is_a_problem():
     with bt.Run(dir="run") as run:
         in_child(lambda: run.log({"odd": object()}))
     assert ["'odd'" in text for text in bt.load("run").problems] == [True]
+
+
+@pytest.mark.parametrize(("ending", "statuses"), [("pass", "unknown"), ("1 / 0", "failed unknown")])
+def test_a_run_that_a_forked_child_leaves_open_was_not_killed(ending, statuses):
+    program = f"""
+        import multiprocessing
+        def job():
+            train(bt.Run([bt.Memory()], dir="run"), range(2))
+            {ending}
+        (child := multiprocessing.get_context("fork").Process(target=job)).start()
+        child.join()
+    """
+    finish(script(program))
+    assert bt.load("run").status == closed_as("run", "memory")
+    assert bt.load("run").status in statuses.split()  # which, depends on Python's version
