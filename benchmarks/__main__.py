@@ -21,6 +21,7 @@ PARTS = (
     "footprint",
     "reading",
     "sweeps",
+    "deciding",
     "filtering",
     "overhead",
     "children",

@@ -28,6 +28,7 @@ COMMANDS = {
     "edit": "tag, annotate, rename or exclude runs",
     "reproduce": "rebuild a run's code in a new folder, and print its command",
     "report": "write one self-contained HTML page about the runs below a folder",
+    "plot": "draw a metric's curves, averaged over seeds, as a figure for a paper",
     "export": "write every point to a CSV or Parquet file",
     "sync": "deliver what destinations have not yet taken, or send stored runs to new ones",
     "watch": "notice killed and stalled runs from outside their jobs, alert, and deliver",
