@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import re
@@ -27,7 +26,7 @@ from burn_telemetry._capture.redact.patterns import (
     secrets_in_settings,
     url_credentials,
 )
-from burn_telemetry._model.values import Image, Table, Text
+from burn_telemetry._model.values import Image, Table, Text, with_fields
 
 REDACTED = "***"
 
@@ -108,7 +107,7 @@ class Redactor:
         if isinstance(value, Text):
             return Text(self._cell(value, self._secrecy(name)))
         if isinstance(value, Image) and (value.caption or value.boxes or value.classes):
-            return dataclasses.replace(
+            return with_fields(
                 value,
                 caption=self._cell(value.caption),
                 boxes=[{key: self._cell(v) for key, v in box.items()} for box in value.boxes],
