@@ -21,7 +21,7 @@ _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 def draw(series: Series, terminal: Terminal, spec: str | None) -> list[Text]:
     """The values against their steps, with the extremes of both on the axes."""
     cells = max(10, min(terminal.width, _WIDEST) - _MARGIN - 2)
-    kept, _ = thin(series.value, 8 * cells)
+    kept, _ = thin(series.value, 16 * cells)
     x, y = series.step[kept].astype(float), series.value[kept].astype(float)
     finite = np.isfinite(y)
     title = series.name + ("" if finite.all() else " (has values that are not finite)")

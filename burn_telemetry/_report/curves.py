@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.thinning import thin
 from burn_telemetry._read.columns import Series
-from burn_telemetry._report.thinning import thin
 
 _BUDGET = 7_000_000
 # In the page: what a point of pure noise takes, what each counter adds, and what a curve adds.

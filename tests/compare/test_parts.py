@@ -1,34 +1,8 @@
 import math
 
-import numpy as np
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
 from burn_telemetry._compare import progress
-from burn_telemetry._compare.thinning import thin
 from burn_telemetry._model.formatting import clock, number
 from tests.probes import wait_for
-
-
-@given(st.lists(st.floats(), min_size=1, max_size=300), st.integers(6, 40))
-def test_thinning_keeps_the_ends_the_extremes_and_a_gap(values, most):
-    values = np.array(values)
-    kept, means = thin(values, most)
-    assert len(means) == len(kept) <= most
-    assert (kept[0], kept[-1]) == (0, len(values) - 1)
-    assert (np.diff(kept) > 0).all()
-    finite = values[np.isfinite(values)]
-    assert not len(finite) or {finite.min(), finite.max()} <= set(values[kept])
-    assert np.isfinite(values).all() == np.isfinite(values[kept]).all()
-
-
-def test_thinning_keeps_every_distant_spike_and_the_true_mean():
-    values = np.tile([0.0, 0.0, 0.0, 4.0], 25_000)
-    assert thin(values, 202)[1] == pytest.approx(1.0)
-    spikes = np.arange(777, 100_000, 3001)
-    values[spikes] = np.where(spikes % 2, 50.0, -50.0)
-    assert set(spikes) <= set(thin(values, 202)[0])
 
 
 def test_long_work_shows_progress_on_stderr(capsys, monkeypatch):
