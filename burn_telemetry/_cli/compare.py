@@ -10,8 +10,9 @@ from pathlib import Path
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._compare import formats, leaderboard
+from burn_telemetry._compare import formats, latex, leaderboard
 from burn_telemetry._compare.diff import diff, source_diff
+from burn_telemetry._compare.effects import effects_of
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.keys import text_of
 from burn_telemetry._compare.ranking import Ranking
@@ -19,10 +20,11 @@ from burn_telemetry._compare.statistics import ALPHA
 from burn_telemetry._compare.tables import chosen_columns, leaderboard_table
 from burn_telemetry._compare.terminal import Column, Terminal, line
 from burn_telemetry._compare.verdict import Verdict, verdict_of
+from burn_telemetry._compare.wording import counted
 from burn_telemetry._model.errors import TelemetryError
 
 _MOST_DIFF_LINES = 200
-_RANKING_FLAGS = ("metric", "goal", "by", "over", "stat", "each")
+_RANKING_FLAGS = ("metric", "goal", "by", "at", "over", "stat", "each")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=viewing.positive(int), metavar="N", help="show only the first N lines"
     )
-    parser.add_argument(
+    questions = parser.add_mutually_exclusive_group()
+    questions.add_argument(
+        "--effects",
+        action="store_true",
+        help="show which keys mattered: the mean at each value, and its share of the variation",
+    )
+    questions.add_argument(
         "--diff",
         nargs="*",
         action="extend",
@@ -45,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    view = partial(_leaderboard if args.diff is None else _differences, args)
-    return viewing.present(args, viewing.finder(args).read, view)
+    view = _effects if args.effects else _leaderboard if args.diff is None else _differences
+    return viewing.present(args, viewing.finder(args).read, partial(view, args))
 
 
 def _leaderboard(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
@@ -70,8 +78,45 @@ def _leaderboard(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
     forms = {
         "csv": lambda: formats.csv_table(leaderboard_table(ranking, args.columns), args.top),
         "markdown": lambda: _markdown(args, ranking, verdict),
+        "latex": lambda: _latex(args, ranking, verdict),
     }
     return viewing.View(data, lines, forms, verdict.notes)
+
+
+def _latex(args: argparse.Namespace, ranking: Ranking, verdict: Verdict) -> str:
+    if ranking.criterion is None:
+        return latex.table(leaderboard.last_values(ranking.entries[: args.top]), [verdict.heading])
+    comments = [f"{verdict.heading}.", verdict.lead]
+    if ranking.groups and ranking.stat == "mean":
+        comments.append("Each cell is the mean and the sample standard deviation.")
+    comments += [f"Not ranked: {run.entry.name}: {run.cause}" for run in ranking.unranked[:20]]
+    comments += leaderboard.remarks_on(ranking, verdict)
+    return latex.leaderboard(ranking, args.top, args.columns, comments)
+
+
+def _effects(args: argparse.Namespace, entries: list[Entry]) -> viewing.View:
+    viewing.tell_unused(args, ["columns"], "on --effects")
+    ranking = viewing.ranking(args, entries)
+    verdict, found = verdict_of(ranking.averaged_over([])), effects_of(ranking)
+    found = found._replace(effects=found.effects[: args.top])
+    columns = leaderboard.effect_columns(ranking, found.effects)
+    title = f"Which keys mattered, in {counted(len(ranking.jobs), 'ranked run')}"
+    method = (
+        "A share is the part of the scores' variance that lies between a key's values. The noise "
+        "is the part between runs with the same settings. Any rest is due to keys in combination."
+    )
+
+    def lines(terminal: Terminal) -> list[Text]:
+        notes = [line(note, "yellow") for note in found.notes]
+        head = [line(title, "bold"), line(verdict.heading), line()]
+        return [*head, *terminal.table(columns), line(), *notes, line(method, "dim")]
+
+    forms = {
+        "csv": lambda: formats.csv_table(found.table()),
+        "markdown": lambda: formats.markdown(columns),
+        "latex": lambda: latex.table(columns, [verdict.heading, method, *found.notes]),
+    }
+    return viewing.View(lambda: [each.facts() for each in found.effects], lines, forms, found.notes)
 
 
 def _markdown(args: argparse.Namespace, ranking: Ranking, verdict: Verdict) -> str:
@@ -135,6 +180,7 @@ def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
     forms = {
         "csv": lambda: formats.csv_table({column.title: column.cells for column in columns}),
         "markdown": lambda: formats.markdown(columns),
+        "latex": lambda: latex.table(columns),
     }
     return viewing.View(data, lines, forms)
 

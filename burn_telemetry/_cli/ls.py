@@ -8,7 +8,7 @@ from functools import partial
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._compare import formats
+from burn_telemetry._compare import formats, latex
 from burn_telemetry._compare.discovery import Finder
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.fields import field_columns, sorted_by
@@ -79,7 +79,12 @@ def _view(args: argparse.Namespace, finder: Finder, found: list[Entry]) -> viewi
         rest = chosen or {"cause": [entry.cause for entry in entries]}
         return formats.csv_table(table | rest)
 
-    return viewing.View(data, lines, {"csv": csv, "markdown": lambda: formats.markdown(columns())})
+    forms = {
+        "csv": csv,
+        "markdown": lambda: formats.markdown(columns()),
+        "latex": lambda: latex.table(columns()),
+    }
+    return viewing.View(data, lines, forms)
 
 
 def _remark(entry: Entry) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from burn_telemetry._cli import viewing
 from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.points import extent_of
 from burn_telemetry._compare.sweep import warn_of_damage
 from burn_telemetry._report.document import require_extra
 from burn_telemetry._report.page import Page
-from burn_telemetry._report.readings import extent_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -66,7 +66,7 @@ def say_unused_settings(overrides: Iterable[str], *used: str) -> None:
 
 def finder(args: argparse.Namespace) -> Finder:
     """For the flags of `add_folders`."""
-    return Finder(*args.dirs, where=args.where)
+    return Finder(*args.dirs, where=args.where, follows=getattr(args, "watch", False))
 
 
 def run_folders(root: Path, where: Sequence[str]) -> list[Path]:
@@ -99,7 +99,9 @@ def with_columns(
 def add_formats(parser: argparse.ArgumentParser) -> None:
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print strict JSON")
-    forms.add_argument("--format", choices=("markdown", "csv"), help="print the table like this")
+    forms.add_argument(
+        "--format", choices=("markdown", "csv", "latex"), help="print the table like this"
+    )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -122,12 +124,28 @@ def add_ranking(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="M",
-        help="what to rank by; if repeated, the others are shown beside the first",
+        help="what to rank by; if repeated, the others are shown at the step that the first picks",
     )
     parser.add_argument("--goal", choices=("min", "max"), help="in place of the declared goal")
     parser.add_argument(
         "--by", choices=("best", "last"), help="the value that counts (default: best)"
     )
+    parser.add_argument(
+        "--at",
+        metavar="BUDGET",
+        help="rank every run by what it had reached at step=N, epoch=N, a counter such as "
+        "token=1e9, elapsed=2h, or common, which is as far as all have got",
+    )
+    add_over(parser)
+    parser.add_argument("--stat", choices=STATS, help="how to average (default: mean)")
+    parser.add_argument(
+        "--each",
+        action="store_true",
+        help="rank a job's children, and the seeds of a live sweep, one by one",
+    )
+
+
+def add_over(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--over",
         action="append",
@@ -135,21 +153,19 @@ def add_ranking(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="average the runs that differ only in this key, such as seed; may be repeated",
     )
-    parser.add_argument("--stat", choices=STATS, help="how to average (default: mean)")
-    parser.add_argument(
-        "--each", action="store_true", help="rank a job's children one by one, not together"
-    )
 
 
 def ranking(args: argparse.Namespace, entries: Sequence[Entry], *, guess: bool = False) -> Ranking:
     """For the flags of `add_ranking`. With `guess`, an open choice of metric is no error."""
-    options = {name: getattr(args, name) for name in ("goal", "by", "over", "stat", "each")}
+    options = {name: getattr(args, name) for name in ("goal", "by", "at", "over", "stat", "each")}
     found = rank(entries, args.metric, guess=guess, **options)
+    if entries and found.criterion is None:
+        tell_unused(args, ["at"], "without a metric to rank by")
     if not found.over and not found.child_keys:
         tell_unused(args, ["stat"], "without --over")
     if found.criterion and found.criterion.returned is not None and len(found.criteria) == 1:
         tell_unused(args, ["by"], "on what a job returned")
-    if not any(entry.child for entry in entries):
+    if not found.is_provisional and not any(entry.child for entry in entries):
         tell_unused(args, ["each"], "as no job has children")
     return found
 

@@ -14,6 +14,8 @@ from burn_telemetry._model.stages import STAGES
 from burn_telemetry._read.history import unknown_name
 
 GOALS = ("min", "max")
+#: A further metric counts at the step that the first one picked.
+CHOSEN = "chosen"
 _WORDS = {
     "min": {"loss", "error", "err", "perplexity", "ppl", "nll", "mse", "rmse", "mae", "wer", "fid"},
     "max": {
@@ -37,12 +39,16 @@ class Criterion(NamedTuple):
     goal: str
     #: Whether the goal comes from the metric's name, as nobody declared one.
     guessed: bool = False
-    #: Which of a run's values counts: "best" or "last".
+    #: Which of a run's values counts: "best", "last" or `CHOSEN`.
     by: str = "best"
     #: Who chose the metric: "given", "sweeper", "objective", "declared" (it has a goal) or "guess".
     source: str = "given"
     #: For what the job's function returned, which of its numbers.
     returned: int | None = None
+
+
+def logged_names(criteria: Iterable[Criterion]) -> list[str]:
+    return [criterion.metric for criterion in criteria if criterion.returned is None]
 
 
 def declared_goals(entries: Iterable[Entry]) -> dict[str, set[str]]:
@@ -109,7 +115,8 @@ def choose(
     options = _Options(entries, by or "best")
     if metrics and entries:
         first, *others = dict.fromkeys(metrics)
-        return [options.given(first, goal), *map(options.beside, others)]
+        leading = options.given(first, goal)
+        return [leading, *(options.beside(other, leading) for other in others)]
     if sweepers := options.sweepers():
         return [sweepers[0]._replace(goal=goal or sweepers[0].goal), *sweepers[1:]]
     try:
@@ -142,13 +149,16 @@ class _Options:
         self._check(metric)
         return self._with_goal(metric, goal, "given")
 
-    def beside(self, metric: str) -> Criterion:
-        """A further column, which shows the last value if there is no telling which is best."""
+    def beside(self, metric: str, first: Criterion) -> Criterion:
+        """A further column. It never shows its own best, which would select on a test score."""
         self._check(metric)
         try:
-            return self._with_goal(metric, None, "given")
+            criterion = self._with_goal(metric, None, "given")
         except TelemetryError:
-            return self._with_goal(metric, "", "given")._replace(by="last")
+            criterion = self._with_goal(metric, "", "given")
+        # What a job returned has no step.
+        has_steps = first.returned is None and criterion.returned is None
+        return criterion._replace(by=CHOSEN if has_steps else "last")
 
     def default(self, goal: str | None, guess: bool) -> Criterion | None:
         if len(self._directions) > 1:

@@ -12,6 +12,7 @@ from burn_telemetry._compare.fields import asks_for_size, table_of
 from burn_telemetry._compare.index import Index, Stamps
 from burn_telemetry._compare.keys import number_hidden_values, settings_that_differ
 from burn_telemetry._compare.planned import Unfinished, planned_jobs, unfinished
+from burn_telemetry._compare.points import PointReader
 from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.where import Condition, select
 from burn_telemetry._journal.files import read_json
@@ -52,11 +53,16 @@ def one_run(path: Path) -> Path:
 class Finder:
     """Reads what is below `roots` and meets every filter of `where`.
 
-    Asked again, it reads only what is new in each journal.
+    Asked again, it reads only what is new in each journal. If it `follows` the runs, that holds
+    for their curves too, at the price of keeping those in memory.
     """
 
     def __init__(
-        self, *roots: str | os.PathLike[str], where: Sequence[str] = (), indexed: bool = True
+        self,
+        *roots: str | os.PathLike[str],
+        where: Sequence[str] = (),
+        indexed: bool = True,
+        follows: bool = False,
     ) -> None:
         self._conditions = [Condition(text) for text in where]
         self.roots = [existing_folder(root) for root in roots]
@@ -64,10 +70,18 @@ class Finder:
         self.unfinished: list[Unfinished] = []
         self._indexed = indexed
         self._followers: dict[tuple[Path, str], Follower] = {}
+        self._follows = follows
+        self._point_readers: dict[tuple[str | None, str | None], PointReader] = {}
         self._once = Once()
 
     def read(self, quiet: bool = False) -> list[Entry]:
         """Raises `TelemetryError` if there is nothing that can be read."""
+        entries = self._matching(quiet)
+        for entry in entries if self._follows else ():
+            entry.points = self._point_readers.setdefault((entry.path, entry.id), PointReader(True))
+        return entries
+
+    def _matching(self, quiet: bool) -> list[Entry]:
         keys = [key for condition in self._conditions for key in condition.keys]
         with Index(self.roots if self._indexed else ()) as index:
             entries = None if asks_for_size(keys) else index.answer(self._conditions, self._entry)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
+from burn_telemetry._compare.points import PointReader, Reading
 from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.notices import last_words
+from burn_telemetry._model.notices import damage_in, last_words
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._model.values import Number
+from burn_telemetry._read.attempts import attempts_of
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.summary import Summary, summarize
 
@@ -49,7 +52,7 @@ class Entry:
     project: str | None = None
     host: str | None = None
     started: float | None = None
-    #: Seconds from its start to its end, or else to its last number.
+    #: Its running time in seconds, up to its end or else its last number.
     duration: float | None = None
     #: Its last step, and one more if it counts from 0.
     steps: int | None = None
@@ -120,7 +123,7 @@ class Entry:
             project=info.project,
             host=info.host,
             started=info.started,
-            duration=None if end is None else max(0.0, end - info.started),
+            duration=None if end is None else max(0.0, end - info.started - _waits(state, summary)),
             steps=summary.steps,
             last_time=last_time,
             error=state.error,
@@ -166,6 +169,18 @@ class Entry:
     def summary(self) -> Summary:
         return summarize(self.state.folder, self.state.segments) if self.state else Summary()
 
+    @cached_property
+    def points(self) -> PointReader:
+        return PointReader()
+
+    def read(self, names: Sequence[str], clock: str) -> Reading:
+        """Those of its curves against `clock`. Damage that only this shows joins `problems`."""
+        if self.state is None:
+            return Reading({})
+        reading = self.points.read(self.state, self.summary, names, clock)
+        self.problems += [each for each in self.points.problems if each not in self.problems]
+        return reading
+
     @property
     def dir(self) -> Path | None:
         return None if self.path is None else Path(self.path)
@@ -203,6 +218,11 @@ class Entry:
         twins = [f"{where} holds a run with the same id" for where in self.copies]
         return [*self.problems, *twins]
 
+    @property
+    def damage(self) -> list[str]:
+        """Its problems, apart from values that it skipped."""
+        return damage_in(self.all_problems)
+
     def facts(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """What every command's JSON says about it."""
         return {
@@ -228,6 +248,17 @@ class Entry:
             "note": self.note,
             "excluded": self.excluded,
         }
+
+
+def _waits(state: RunState, summary: Summary) -> float:
+    """The seconds between its attempts. One that was killed ended with its last number."""
+    if len({segment.attempt for segment in state.segments}) < 2:
+        return 0.0
+    waits = 0.0
+    for before, after in pairwise(attempts_of(state)):
+        ended = before.ended or summary.last_times.get(before.number) or before.started
+        waits += max(0.0, after.started - ended) if after.started and ended else 0.0
+    return waits
 
 
 def code_facts(environment: Mapping[str, Any]) -> dict[str, Any]:

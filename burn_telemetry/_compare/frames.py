@@ -25,11 +25,11 @@ _NUMBERS = {"step": int, "epoch": int, "time": float, "value": float}
 _RUN = ("run", "run_id", "status")
 
 
-def columns_of(entry: Entry, rank: int = 0) -> Columns:
-    """All that one rank logged. Damage that only a whole read shows joins `entry.problems`."""
+def columns_of(entry: Entry, rank: int | None = None) -> Columns:
+    """All of a run, or of one rank. Damage that only a whole read shows joins `entry.problems`."""
     if entry.state is None:
         return Columns()
-    segments = [segment for segment in entry.state.segments if segment.rank == rank]
+    segments = [segment for segment in entry.state.segments if rank in (None, segment.rank)]
     columns, problems = read_columns(entry.state.folder, segments)
     entry.problems += [problem for problem in problems if problem not in entry.problems]
     return columns
@@ -74,7 +74,7 @@ class PointFrame:
         counters = {name for entry in entries for name in entry.summary.counters}
         # Summaries know only the curves of rank zero.
         for entry, each in track(self._sources, "looking for names") if all or rank else ():
-            columns = columns_of(entry, each)
+            columns = columns_of(entry, each if self._ranked else None)
             for series in numbers_of(columns, columns.names(all=all), all):
                 names[series.name] = None
                 counters.update(series.counters)
@@ -95,7 +95,8 @@ class PointFrame:
         """One for each curve."""
         for entry, rank in track(self._sources, "reading points"):
             labels = self._labels_of(entry, rank)
-            for series in numbers_of(columns_of(entry, rank), self._names, self._all):
+            columns = columns_of(entry, rank if self._ranked else None)
+            for series in numbers_of(columns, self._names, self._all):
                 absent = np.broadcast_to(np.nan, len(series))
                 counters = [series.counters.get(name, absent) for name in self._counters]
                 numbers = [getattr(series, name) for name in self.numbers]

@@ -12,7 +12,6 @@ import hashlib
 import io
 import json
 import os
-import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -37,17 +36,13 @@ _ABSENT, _TOO_RECENT = -1, -2
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
 
-def _stamp(path: str, now: int | None = None) -> int:
-    """A file that changed just before `now` could change again in the same tick of its clock."""
+def _stamp(path: str, *, to_keep: bool = False) -> int:
+    """The file's stamp as one number. One `to_keep` counts only if the file is at rest."""
     try:
         status = os.stat(path)
     except OSError:
         return _ABSENT
-    if now is not None:
-        tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-        if status.st_ctime_ns > now - tick:
-            return _TOO_RECENT
-    return status.st_ctime_ns + status.st_size + status.st_ino
+    return _TOO_RECENT if to_keep and not cache.is_at_rest(status) else sum(cache.stamp_of(status))
 
 
 class Stamps:
@@ -58,7 +53,7 @@ class Stamps:
         self.deciding: dict[str, int] = {}
         #: By run, those and the files that only bear on its problems.
         self.of_run: dict[str, dict[str, int]] = {}
-        self._take = partial(_stamp, now=time.time_ns())
+        self._take = partial(_stamp, to_keep=True)
 
     def add(self, path: Path) -> None:
         self.deciding[str(path)] = self._take(str(path))

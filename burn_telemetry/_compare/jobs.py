@@ -52,9 +52,16 @@ class RankedJob:
 
 
 def jobs_of(
-    standings: Sequence[Standing], criterion: Criterion | None, stat: str, together: bool
+    standings: Sequence[Standing],
+    criterion: Criterion | None,
+    stat: str,
+    together: bool,
+    whole: bool,
 ) -> list[RankedJob]:
-    """Settles each run's `value`. Unless they are taken `together`, children are jobs too."""
+    """Settles each run's `value`. Unless they are taken `together`, children are jobs too.
+
+    With `whole`, a job counts only if it ended well, which is no matter at a budget.
+    """
     originals, copies = _without_copies(standings)
     families = grouped(originals, lambda s: (together and (s.entry.parent or s.entry.id)) or s)
     jobs = []
@@ -62,7 +69,7 @@ def jobs_of(
         apart = {key for run in runs for key in run.entry.child} if together else set()
         jobs.append(RankedJob(runs, {k: v for k, v in runs[0].values.items() if k not in apart}))
         if criterion is not None:
-            _settle(jobs[-1], criterion, stat)
+            _settle(jobs[-1], criterion, stat, whole)
     of_id = {run.entry.id: job for job in jobs for run in job.runs}
     return jobs + [RankedJob([copy], copy.values, [], of_id[copy.entry.id]) for copy in copies]
 
@@ -118,7 +125,7 @@ def _without_copies(standings: Sequence[Standing]) -> tuple[list[Standing], list
     return [run for run in standings if run not in left_out], copies
 
 
-def _settle(job: RankedJob, criterion: Criterion, stat: str) -> None:
+def _settle(job: RankedJob, criterion: Criterion, stat: str, whole: bool) -> None:
     """A job is ranked whole or not at all: the folds that happened to end would flatter it."""
     runs = [
         run for run in _last_of_each_child(job.runs) if not (run.entry.excluded and run.entry.child)
@@ -126,7 +133,7 @@ def _settle(job: RankedJob, criterion: Criterion, stat: str) -> None:
     usable = [run for run in runs if run.cause is None]
     broken = next((run for run in runs if not run.sound or run.entry.excluded), None)
     failure = next((r.entry.job_error for r in runs if r.entry.child and r.entry.job_error), None)
-    if broken or failure:
+    if broken or (failure and whole):
         why = f"{broken.entry.name}: {broken.cause}" if broken else failure
         for run in usable:
             run.cause = f"its job is not whole ({why})"

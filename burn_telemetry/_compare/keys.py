@@ -49,6 +49,16 @@ def is_code(key: str) -> bool:
     return key in _CODE_KEYS
 
 
+def is_seed(key: str) -> bool:
+    return key.lower().endswith(("seed", "random_state"))
+
+
+def value_order(value: Any) -> tuple[bool, Any]:
+    """Sorts a key's values: the numbers by size, and then the others as texts."""
+    is_number = isinstance(value, int | float)
+    return not is_number, value if is_number else text_of(value)
+
+
 def is_hidden(value: Any) -> bool:
     """Whether all or part of a config value was taken out as a secret."""
     return value is not None and REDACTED in str(value)
@@ -187,8 +197,8 @@ def seeds_tied_to(over: Sequence[str], keys: Sequence[str], entries: Sequence[En
         return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs}) > 1
 
     swept = {key for entry in entries for key in entry.swept}
-    seeds = [key for key in over if "seed" in key.lower()]
-    others = [key for key in keys if "seed" in key.lower() and key not in (*over, *swept)]
+    seeds = [key for key in over if is_seed(key)]
+    others = [key for key in keys if is_seed(key) and key not in (*over, *swept)]
     return [key for key in others if any(is_tied(key, seed) for seed in seeds)]
 
 

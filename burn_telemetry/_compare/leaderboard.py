@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 
 from rich.text import Text
 
-from burn_telemetry._compare.criterion import metric_names
+from burn_telemetry._compare.criterion import CHOSEN, metric_names
 from burn_telemetry._compare.discovery import Finder, NoRuns
+from burn_telemetry._compare.effects import Effect
 from burn_telemetry._compare.entry import Entry, grouped
 from burn_telemetry._compare.fields import Bytes
 from burn_telemetry._compare.keys import rounded, text_of
@@ -92,10 +94,15 @@ def render(
         table = terminal.table(ranked_columns(ranking, top, columns, terminal.unicode))
         lines += _limited(table, len(ranking.groups or ranking.ranked))
     else:
-        lines.append(line("No run is ranked: none has finished with a value."))
-    if ranking.unranked:
-        table = terminal.table(unranked_columns(ranking, top))
-        lines += [line(), line("Not ranked", "bold"), *_limited(table, len(ranking.unranked))]
+        end = f"got to {ranking.budget}" if ranking.budget else "finished"
+        lines.append(line(f"No run is ranked: none has {end} with a value."))
+    for title, is_short in (
+        (f"Not ranked, as short of {ranking.budget}", True),
+        ("Not ranked", False),
+    ):
+        if runs := [run for run in ranking.unranked if run.is_short == is_short]:
+            table = terminal.table(_unranked_columns(ranking, runs[:top]))
+            lines += [line(), line(title, "bold"), *_limited(table, len(runs))]
     lines += damage(entries)
     if remarks := remarks_on(ranking, verdict):
         lines += [line(), *(line(text, "yellow") for text in remarks)]
@@ -118,12 +125,29 @@ def remarks_on(ranking: Ranking, verdict: Verdict) -> list[str]:
     return flags + verdict.notes
 
 
+def effect_columns(ranking: Ranking, effects: Sequence[Effect]) -> list[Column]:
+    """A row for each value of each key."""
+    spec, rows = _spec(ranking, 0), []
+    for effect in effects:
+        head = [effect.key + " (noise)" * effect.is_noise, f"{effect.share:.0%}"]
+        for level in () if effect.is_noise else effect.values:
+            value = text_of(rounded({"": level.value})[""])
+            rows.append([*head, value, number(level.mean, spec), str(level.n)])
+            head = ["", ""]
+        rows += [[*head, "", "", ""]] * effect.is_noise
+    titles = ("key", "share", "value", f"mean {score_title(ranking, 0)}", "n")
+    return [
+        Column(title, [row[index] for row in rows], index not in (0, 2))
+        for index, title in enumerate(titles)
+    ]
+
+
 def damage(entries: Iterable[Entry]) -> list[Text]:
     """One line for each run that was read in spite of damage."""
     lines = [
-        line(f"Damaged: {e.name} ({e.where}): {'; '.join(e.all_problems[:3])}", "yellow")
+        line(f"Damaged: {e.name} ({e.where}): {'; '.join(e.damage[:3])}", "yellow")
         for e in entries
-        if e.id and (e.problems or e.copies)
+        if e.id and e.damage
     ]
     return [line(), *lines] if lines else []
 
@@ -156,11 +180,9 @@ def ranked_columns(
     ranking: Ranking, top: int | None, columns: Sequence[str] = (), unicode: bool = True
 ) -> list[Column]:
     """`columns` take the place of the keys in which the runs differ."""
-    shown = ranking.groups[:top] or ranking.ranked[:top]
-    table = {key: cells[: len(shown)] for key, cells in chosen_columns(ranking, columns).items()}
-    keys = value_columns(table) or _key_columns(ranking.keys, [each.values for each in shown])
+    keys = setting_columns(ranking, top, columns)
     if ranking.groups:
-        ranks = Column("#", [str(group.rank) for group in shown], True)
+        ranks = Column("#", [str(group.rank) for group in ranking.groups[:top]], True)
         return [ranks, *keys, *_group_columns(ranking, top, "±" if unicode else "+-")]
     runs = ranking.ranked[:top]
     entries = [run.entry for run in runs]
@@ -175,19 +197,42 @@ def ranked_columns(
         *_score_columns(ranking, runs),
         *(
             Column(
-                f"{criterion.by} {criterion.metric}",
+                score_title(ranking, index),
                 [number(run.scores[index].value, _spec(ranking, index)) for run in runs],
                 True,
+                always=True,
             )
-            for index, criterion in enumerate(ranking.criteria[1:], 1)
+            for index in range(1, len(ranking.criteria))
         ),
+        *([status_column(entries)] if ranking.budget else []),
         *length_columns(entries),
         Column("dir", [entry.where for entry in entries], spare=2),
     ]
 
 
-def unranked_columns(ranking: Ranking, top: int | None) -> list[Column]:
-    runs = ranking.unranked[:top]
+def setting_columns(
+    ranking: Ranking, top: int | None, columns: Sequence[str], *, of_jobs: bool = False
+) -> list[Column]:
+    """What tells the ranked groups apart, or else the runs, or `of_jobs` the jobs."""
+    lines = ranking.groups[:top] or (ranking.jobs if of_jobs else ranking.ranked)[:top]
+    rows: Sequence[int] = range(len(lines))
+    if of_jobs and not ranking.groups:
+        place = {run: row for row, run in enumerate(ranking.ranked)}
+        rows = [place[job.members[0]] for job in ranking.jobs[:top]]
+    chosen = chosen_columns(ranking, columns)
+    table = {key: [cells[row] for row in rows] for key, cells in chosen.items()}
+    return value_columns(table) or _key_columns(ranking.keys, [line.values for line in lines])
+
+
+def score_title(ranking: Ranking, index: int) -> str:
+    """Such as `best val/acc`, or `test/acc at best` for a further metric."""
+    criterion = ranking.criteria[index]
+    if criterion.by == CHOSEN:
+        return f"{criterion.metric} at {ranking.criteria[0].by}"
+    return f"{criterion.by} {criterion.metric}" if criterion.returned is None else criterion.metric
+
+
+def _unranked_columns(ranking: Ranking, runs: Sequence[Standing]) -> list[Column]:
     entries, scores = [run.entry for run in runs], _score_columns(ranking, runs)
     return [
         status_column(entries),
@@ -249,7 +294,10 @@ def _group_columns(ranking: Ranking, top: int | None, sign: str) -> list[Column]
 
     def spread(title: str, index: int, field: str = "value", spare: int = 0) -> Column:
         spec, found = _spec(ranking, index), [group.estimate(index, field) for group in groups]
-        pairs = [(each.value, each.std if stat == "mean" else None) for each in found]
+        pairs: list[tuple[float | None, float | None]] = [
+            (each.value, each.std if stat == "mean" else None) for each in found
+        ]
+        pairs = [(None, None) if math.isnan(pair[0] or 0) else pair for pair in pairs]
         cells = [f" {sign} ".join(number(v, spec) for v in p if v is not None) for p in pairs]
         return Column(
             f"{title} ({f'mean {sign} std' if stat == 'mean' else stat})", cells, True, spare
@@ -264,8 +312,8 @@ def _group_columns(ranking: Ranking, top: int | None, sign: str) -> list[Column]
     if len(ranking.criteria) == 1 and first.returned is None:
         other = "best" if first.by == "last" else "last"
         columns.append(spread(other, 0, other, spare=2))
-    for index, criterion in enumerate(ranking.criteria[1:], 1):
-        columns += [spread(f"{criterion.by} {criterion.metric}", index), interval(index)]
+    for index in range(1, len(ranking.criteria)):
+        columns += [spread(score_title(ranking, index), index), interval(index)]
     sizes = [f"{g.n} of {g.planned}" if g.n < g.planned else str(g.n) for g in groups]
     members = [[member.entry for member in group.members] for group in groups]
     steps = [round(sum(e.steps or 0 for e in entries) / len(entries)) for entries in members]

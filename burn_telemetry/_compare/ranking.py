@@ -7,11 +7,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from burn_telemetry._compare.criterion import Criterion, choose
+from burn_telemetry._compare.budget import COMMON, Budget, budget_of, is_going
+from burn_telemetry._compare.criterion import Criterion, choose, logged_names, metric_names
 from burn_telemetry._compare.entry import Entry, grouped
 from burn_telemetry._compare.jobs import RankedJob, across_sweeps, drop_repeats, jobs_of
 from burn_telemetry._compare.keys import (
     is_code,
+    is_seed,
     name_of,
     override_key,
     seeds_tied_to,
@@ -19,8 +21,10 @@ from burn_telemetry._compare.keys import (
     values_of,
     varied_keys,
 )
+from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.standing import Standing, assess
 from burn_telemetry._compare.statistics import Estimate, check_stat, estimate
+from burn_telemetry._compare.wording import listed
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.values import Number
 
@@ -57,7 +61,15 @@ class Group:
 
     def facts(self) -> dict[str, Any]:
         own = ("values", "rank", "value", "std", "ci", "stat", "n", "planned", "flags")
-        facts = {"name": self.name, "status": "finished"} | {n: getattr(self, n) for n in own}
+        statuses = {member.entry.status for member in self.members}
+        status = (
+            "running"
+            if "running" in statuses
+            else statuses.pop()
+            if len(statuses) == 1
+            else "mixed"
+        )
+        facts = {"name": self.name, "status": status} | {n: getattr(self, n) for n in own}
         return facts | {"runs": [member.facts() for member in self.members]}
 
 
@@ -70,15 +82,51 @@ def rank(
     over: Sequence[str] = (),
     stat: str | None = None,
     each: bool = False,
+    at: str | None = None,
     guess: bool = False,
 ) -> Ranking:
-    """How the commands, `load_sweep`, the report and a multirun all come by their ranking."""
+    """How the commands, `load_sweep`, the report and a multirun all come by their ranking.
+
+    While runs are still going, it is at their common budget and over their seeds, unasked.
+    """
     criteria = choose(entries, metrics, goal, by, guess=guess)
-    return Ranking(entries, criteria, over, stat or "mean", together=not each)
+    if at is None or not criteria:
+        budget = provisional_budget(entries, criteria)
+    elif criteria[0].returned is not None:
+        raise TelemetryError(
+            "what a job returns is known only at its end: to compare at a budget, choose a logged "
+            f"metric with --metric ({listed(metric_names(entries), 5)})"
+        )
+    else:
+        budget = budget_of(at, entries, logged_names(criteria))
+    if budget and at is None and not over and not each:
+        over = _seeds_to_average(entries)
+    return Ranking(entries, criteria, over, stat or "mean", together=not each, budget=budget)
+
+
+def provisional_budget(entries: Sequence[Entry], criteria: Sequence[Criterion]) -> Budget | None:
+    """The budget that applies if none is asked for."""
+    if not criteria or criteria[0].returned is not None or not is_going(entries):
+        return None
+    return budget_of(COMMON, entries, logged_names(criteria))
+
+
+def _seeds_to_average(entries: Sequence[Entry]) -> list[str]:
+    """None if the runs differ in nothing else, as that would leave nothing to compare."""
+    of_children = {key for entry in entries for key in entry.child}
+    keys = [key for key in varied_keys(entries) if key not in of_children]
+    seeds = [key for key in keys if is_seed(key)]
+    others = [key for key in keys if key not in seeds]
+    settings = {text_of(values_of(entry, others)) for entry in entries if entry.id}
+    jobs = {entry.parent or entry.id for entry in entries if entry.id}
+    return seeds if 1 < len(settings) < len(jobs) else []
 
 
 class Ranking:
-    """`entries` ranked by the first of `criteria`. Without any, none is."""
+    """`entries` ranked by the first of `criteria`. Without any, none is.
+
+    With a `budget`, a run counts by what it had reached by then, however it went on.
+    """
 
     def __init__(
         self,
@@ -88,8 +136,13 @@ class Ranking:
         stat: str = "mean",
         *,
         together: bool = True,
+        budget: Budget | None = None,
     ) -> None:
         self.entries = entries
+        self.budget = budget
+        #: Whether some runs are still going, so that there is no winner yet.
+        self.is_provisional = is_going(entries)
+        self._together = together
         self.criteria = criteria
         self.criterion = criterion = criteria[0] if criteria else None
         self.stat = check_stat(stat)
@@ -105,8 +158,12 @@ class Ranking:
         self._sign = -1 if criterion and criterion.goal == "max" else 1
 
         siblings = {entry.sweep.id: entry for entry in entries if entry.sweep and entry.id}
-        standings = [assess(e, self._values(e, siblings), self.criteria) for e in entries]
-        jobs = jobs_of(standings, criterion, stat, together)
+        reads_curves = budget is not None or len(criteria) > 1
+        standings = [
+            assess(entry, self._values(entry, siblings), criteria, budget)
+            for entry in track(entries, "scoring runs", quiet=not reads_curves)
+        ]
+        jobs = jobs_of(standings, criterion, stat, together, whole=budget is None)
         #: How many jobs are left out because another launch of them counts.
         self.repeats = drop_repeats(jobs, self._identities(jobs)) if criterion else 0
         #: The ranked jobs, best first.
@@ -122,14 +179,29 @@ class Ranking:
         listed = {*self.ranked, *self.holders}
         self.unranked = [standing for standing in standings if standing not in listed]
         self._flag_fewer_children()
-        self.groups = self._groups([j for j in jobs if j.repeat_of is None]) if self.over else []
+        #: Every job once, ranked or not.
+        self.contenders = [job for job in jobs if job.repeat_of is None]
+        #: Whether a group's samples are children, as under `--over fold`, and not jobs.
+        self.of_children = set(self.over) <= set(self.child_keys)
+        self.groups = self._groups() if self.over else []
+
+    def averaged_over(self, over: Sequence[str]) -> Ranking:
+        """The same ranking with other groups, of the entries as they are now."""
+        options: dict[str, Any] = {"together": self._together, "budget": self.budget}
+        return Ranking(self.entries, self.criteria, over, self.stat, **options)
+
+    def shared(self, job: RankedJob) -> dict[str, Any]:
+        """The values that a job has in common with the others of its group."""
+        return {key: value for key, value in job.values.items() if key not in self.over}
 
     def facts(self) -> list[dict[str, Any]]:
         """One object a line of the leaderboard, best first."""
         metric, goal = self.criterion[:2] if self.criterion else (None, None)
         lines: list[Group | Standing] = [*(self.groups or self.ranked), *self.unranked]
+        at = self.budget and {"clock": self.budget.clock, "limit": self.budget.limit}
+        common = {"metric": metric, "goal": goal, "at": at, "provisional": self.is_provisional}
         return [
-            line.facts() | {"metric": metric, "goal": goal, "metrics": self._metrics(line)}
+            line.facts() | common | {"metrics": self._metrics(line)}
             for line in (*lines, *self.holders)
         ]
 
@@ -186,13 +258,9 @@ class Ranking:
                 flag = f"its job has {len(job.counted)} children with a value, and others {most}"
                 job.members[0].flags.append(flag)
 
-    def _groups(self, jobs: list[RankedJob]) -> list[Group]:
-        def shared(job: RankedJob) -> dict[str, Any]:
-            return {key: value for key, value in job.values.items() if key not in self.over}
-
-        of_children = set(self.over) <= set(self.child_keys)
-        groups = []
-        for alike in grouped(jobs, lambda job: text_of(shared(job))):
+    def _groups(self) -> list[Group]:
+        shared, of_children, groups = self.shared, self.of_children, []
+        for alike in grouped(self.contenders, lambda job: text_of(shared(job))):
             if ranked := [job for job in alike if job.counted]:
                 planned = sum(len(job.counted) or 1 for job in alike) if of_children else len(alike)
                 runs = [run for job in alike for run in job.runs]

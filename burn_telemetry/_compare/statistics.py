@@ -63,7 +63,7 @@ def estimate(values: Sequence[Number], stat: str = "mean") -> Estimate:
         return Estimate(value, _std(ordered), (ordered[outside], ordered[-1 - outside]))
     # Tukey and McLaughlin's interval, which is Student's when nothing is trimmed.
     error = middle.root_squares * math.sqrt(count / (count - 1)) / middle.kept
-    half = _t_quantile(middle.kept - 1) * error
+    half = t_quantile(middle.kept - 1) * error
     ci = (middle.mean - half, middle.mean + half)
     return Estimate(value if stat == "median" else middle.mean, _std(ordered), ci)
 
@@ -141,7 +141,7 @@ def _t_tails(t: float, freedom: float) -> float:
 
 
 @functools.cache
-def _t_quantile(freedom: int) -> float:
+def t_quantile(freedom: int) -> float:
     """The t that leaves `ALPHA` in the two tails, by bisection."""
     low, high = 1.9, 12.8
     for _ in range(50):

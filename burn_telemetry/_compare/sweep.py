@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from burn_telemetry._compare import labels
+from burn_telemetry._compare import figure, labels, leaderboard
+from burn_telemetry._compare.bands import Curves, curves_of
 from burn_telemetry._compare.diff import diff
 from burn_telemetry._compare.discovery import Finder, existing_folder
+from burn_telemetry._compare.effects import effects_of
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import PointFrame
 from burn_telemetry._compare.ranking import rank
 from burn_telemetry._compare.tables import leaderboard_table
 from burn_telemetry._compare.verdict import verdict_of
+from burn_telemetry._compare.wording import census
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.formatting import html_table
 from burn_telemetry._model.identity import RunIdentity
-from burn_telemetry._model.notices import warn
+from burn_telemetry._model.notices import damage_in, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.history import PANDAS, History
@@ -28,16 +32,26 @@ from burn_telemetry._read.state import read_state
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
     from burn_telemetry._compare.rebuild import Rebuilt
 
+_ROWS_IN_A_NOTEBOOK = 30
 
-def load_sweep(sweep_dir: str | os.PathLike[str], *, where: str | Iterable[str] = ()) -> Sweep:
-    """All runs below `sweep_dir`, and the jobs that have none. It may still be going.
 
-    `where` are filters such as "lr>=1e-3", all of which must hold.
+def load_sweep(
+    sweep_dir: str | os.PathLike[str],
+    *more: str | os.PathLike[str],
+    where: str | Iterable[str] = (),
+) -> Sweep:
+    """All runs below some folders, and the jobs that have none. They may still be going.
+
+    Args:
+        sweep_dir: A sweep, a run, or any folder above them.
+        more: Further folders, whose runs are taken together with those.
+        where: Filters such as "lr>=1e-3", all of which must hold.
     """
-    finder = Finder(sweep_dir, where=_as_list(where))
+    finder = Finder(sweep_dir, *more, where=_as_list(where))
     entries = finder.read()
     warn_of_damage(entries)
     sweep = Sweep(finder.roots[0].absolute(), entries)
@@ -47,9 +61,9 @@ def load_sweep(sweep_dir: str | os.PathLike[str], *, where: str | Iterable[str] 
 
 def warn_of_damage(entries: Iterable[Entry]) -> None:
     for entry in entries:
-        if entry.problems:
+        if damage := damage_in(entry.problems):
             damaged = f"the run in {entry.dir} is damaged, and the rest was read: "
-            warn(damaged * bool(entry.id) + entry.problems[0])
+            warn(damaged * bool(entry.id) + damage[0])
         if entry.copies:
             warn(f"the run in {entry.dir} has the same id as the one in {entry.copies[0]}")
 
@@ -68,11 +82,31 @@ class Sweep:
     def __repr__(self) -> str:
         return f"<Sweep of {len(self._entries)} runs in {self.dir}>"
 
+    def _repr_html_(self) -> str:
+        """The top of the leaderboard."""
+        ranking = rank(self._entries, guess=True)
+        caption = census(self._entries)
+        if ranking.ranked:
+            columns = leaderboard.ranked_columns(ranking, _ROWS_IN_A_NOTEBOOK)
+            count, caption = (
+                len(ranking.groups or ranking.ranked),
+                f"{caption}. {verdict_of(ranking).heading}",
+            )
+        else:
+            columns = leaderboard.last_values(self._entries[:_ROWS_IN_A_NOTEBOOK])
+            count = len(self._entries)
+        if count > _ROWS_IN_A_NOTEBOOK:
+            caption += f". The first {_ROWS_IN_A_NOTEBOOK} of {count:,} lines; summary() has all"
+        shown = [column for column in columns if column.is_shown]
+        rows = zip(*(column.cells for column in shown), strict=True)
+        return html_table(f"{caption}.", [column.title for column in shown], rows)
+
     def summary(
         self,
         metric: str | Sequence[str] | None = None,
         *,
         goal: str | None = None,
+        at: str | None = None,
         over: str | Sequence[str] = (),
         by: str = "best",
         stat: str = "mean",
@@ -81,13 +115,23 @@ class Sweep:
     ) -> pd.DataFrame:
         """The leaderboard, best first: one row a run, with each metric's last value.
 
-        With `over`, one row for each group of ranked runs that differ only in those keys. The
-        keywords are the flags of `compare`, and `attrs` holds what it says beside its table.
+        While runs are still going it is provisional: at the budget that all have reached, with
+        seeds averaged. The frame's `attrs` holds what `compare` says beside its table.
+
+        Args:
+            metric: What to rank by. Further ones are shown at the step that the first picks.
+            goal: "min" or "max", in place of the first metric's declared goal.
+            at: A budget, such as "step=1000", "token=1e9", "elapsed=2h" or "common".
+            over: Keys such as "seed". A row is then a group of runs that differ only in these.
+            by: Whether a run's "best" or "last" value counts.
+            stat: How to average: "mean", "median" or "iqm".
+            each: Rank a job's children, and the seeds of a live sweep, one by one.
+            columns: Keys to show in place of the metrics' last values.
         """
         require_modules("summary", PANDAS)
         import pandas as pd
 
-        options: dict[str, Any] = {"goal": goal, "by": by, "stat": stat, "each": each}
+        options: dict[str, Any] = {"goal": goal, "by": by, "at": at, "stat": stat, "each": each}
         ranking = rank(self._entries, _as_list(metric), over=_as_list(over), guess=True, **options)
         verdict, table = verdict_of(ranking), leaderboard_table(ranking, _as_list(columns))
         unused = stat != "mean" and not (ranking.over or ranking.child_keys)
@@ -95,8 +139,83 @@ class Sweep:
             warn(note)
         whole = ["rank"] if ranking.over else ["rank", "best_step", "steps"]
         frame = pd.DataFrame(table).astype(dict.fromkeys(whole, "Int64"))
-        frame.attrs = verdict._asdict()  # type: ignore[assignment]
+        frame.attrs.update(verdict._asdict(), provisional=ranking.is_provisional)
         return frame
+
+    def effects(
+        self,
+        metric: str | None = None,
+        *,
+        goal: str | None = None,
+        at: str | None = None,
+        over: str | Sequence[str] = (),
+        by: str = "best",
+    ) -> pd.DataFrame:
+        """Which keys mattered, most first: each key's `share`, and the `mean` at each `value`.
+
+        Args:
+            metric: The score, with `goal`, `at` and `by` as for `summary`.
+            over: Keys that count as noise, as those named like a seed do anyway.
+        """
+        require_modules("effects", PANDAS)
+        import pandas as pd
+
+        found = effects_of(
+            rank(self._entries, _as_list(metric), goal=goal, by=by, at=at, over=_as_list(over))
+        )
+        for note in found.notes:
+            warn(note)
+        return pd.DataFrame(found.table())
+
+    def curves(
+        self, metric: str, *, x: str = "step", over: str | Sequence[str] = ()
+    ) -> pd.DataFrame:
+        """The curves of a metric: a row for each point of each run, or of each group's mean.
+
+        The columns are the keys that vary, the clock, `value`, `std`, `n`, and the 95% interval
+        `ci_low` to `ci_high`.
+
+        Args:
+            metric: The metric's name.
+            x: The clock: "step", "epoch", "elapsed", or a counter such as "token".
+            over: Keys such as "seed". Runs that differ only in these are averaged.
+        """
+        require_modules("curves", PANDAS)
+        import pandas as pd
+
+        return pd.DataFrame(self._curves(metric, x, over).table())
+
+    def plot(
+        self,
+        metric: str,
+        *,
+        x: str = "step",
+        over: str | Sequence[str] = (),
+        ax: Axes | None = None,
+        band: str = "std",
+        log: bool = False,
+    ) -> Axes:
+        """Draws `curves` with matplotlib, and returns the axes.
+
+        Args:
+            metric: The metric's name, with `x` and `over` as for `curves`.
+            ax: Where to draw. By default, in a new figure.
+            band: "std" for the standard deviation, or "ci" for the 95% interval of the mean.
+            log: Put the values on a logarithmic scale.
+        """
+        require_modules("plot", figure.MATPLOTLIB)
+        curves = self._curves(metric, x, over)
+        axes = ax or figure.new_axes()
+        figure.draw(curves, self._entries, axes, band=band, log=log)
+        if ax is None:
+            figure.make_room(axes)
+        return axes
+
+    def _curves(self, metric: str, x: str, over: str | Sequence[str]) -> Curves:
+        curves = curves_of(self._entries, metric, x, _as_list(over))
+        for note in curves.notes:
+            warn(note)
+        return curves
 
     def to_frame(
         self, names: Iterable[str] | None = None, *, all: bool = False, rank: int | str = 0

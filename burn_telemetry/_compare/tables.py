@@ -31,12 +31,14 @@ def leaderboard_table(ranking: Ranking, columns: Sequence[str] = ()) -> Table:
     if ranking.over:
         more |= _intervals(ranking.groups, 0, "")
     for index, criterion in enumerate(ranking.criteria[1:], 1):
-        title = f"{criterion.by}({criterion.metric})"
+        title = criterion.metric
         more[title] = [row["metrics"][criterion.metric]["value"] for row in rows]
         more |= _intervals(ranking.groups, index, f"{title} ") if ranking.over else {}
     more["flags"] = ["; ".join(row["flags"]) for row in rows]
     if not ranking.over:
         for name in () if columns else metric_names(ranking.entries):
+            if name in (criterion.metric for criterion in ranking.criteria[1:]):
+                continue  # it has its column, with the value at the chosen step
             lasts = [entry.values.get(name, [None])[0] for entry in entries]
             table[f"last/{name}" if name in table else name] = lasts
         more |= {name: [row[name] for row in rows] for name in ("tags", "note")}

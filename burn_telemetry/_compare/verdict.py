@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from burn_telemetry._capture.redact import REDACTED
-from burn_telemetry._compare.criterion import declared_goals, metric_names, result_names
+from burn_telemetry._compare.criterion import CHOSEN, declared_goals, metric_names, result_names
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.jobs import RankedJob
 from burn_telemetry._compare.keys import (
     is_code,
     is_hidden,
+    is_seed,
     override_key,
     settings_that_differ,
     text_of,
@@ -35,7 +36,7 @@ class Verdict(NamedTuple):
 
     #: "Ranked by ...".
     heading: str
-    #: The name of the winner. None if there is none, or if the leader is only a guess.
+    #: The name of the winner. None if there is none, or if the leader is a guess or provisional.
     winner: str | None
     #: "Winner: ...", or the leader worded as a guess.
     outcome: str
@@ -50,7 +51,7 @@ class Verdict(NamedTuple):
 def verdict_of(ranking: Ranking) -> Verdict:
     winner, outcome = _outcome(ranking)
     recipe = _recipe(ranking) if ranking.jobs and not _is_trade_off(ranking) else ""
-    notes = [*_notes_on_choice(ranking), *_notes_on_runs(ranking)]
+    notes = [*_notes_on_choice(ranking), *_notes_on_scores(ranking), *_notes_on_runs(ranking)]
     if REDACTED in recipe:
         notes.append(f"Secrets are not stored: put yours in place of {REDACTED}.")
     return Verdict(_heading(ranking), winner, outcome, *_lead(ranking), recipe, notes)
@@ -68,7 +69,9 @@ def _heading(ranking: Ranking) -> str:
     if any(len(job.counted) > 1 for job in ranking.jobs):
         over = list(dict.fromkeys(ranking.child_keys + over))
     average = f", {STATS[ranking.stat]} over {', '.join(over)}" if over else ""
-    return f"Ranked by {what} ({better} is better{note}){average}"
+    within = f" up to {ranking.budget}" if ranking.budget else ""
+    ranked = "Provisional: ranked" if ranking.is_provisional else "Ranked"
+    return f"{ranked} by {what}{within} ({better} is better{note}){average}"
 
 
 def _is_trade_off(ranking: Ranking) -> bool:
@@ -86,6 +89,8 @@ def _outcome(ranking: Ranking) -> tuple[str | None, str]:
     if ranking.criterion.guessed:
         better = "lower" if ranking.criterion.goal == "min" else "higher"
         return None, f"A guess: {name} leads, if {better} {ranking.criterion.metric} is better"
+    if ranking.is_provisional:
+        return None, f"Leading so far: {name}"
     return name, f"Winner: {name}"
 
 
@@ -114,7 +119,7 @@ def _lead(ranking: Ranking) -> tuple[str, float | None]:
         f"The lead of {number(abs(first.value - second.value), spec, digits=3)} over {second.name}"
     )
     noise = "the noise of the seeds"
-    if not all("seed" in key.lower() for key in ranking.over):
+    if not all(map(is_seed, ranking.over)):
         noise = f"the noise over {', '.join(ranking.over)}"
     if (found := difference(first.samples(), second.samples(), ranking.stat)) is None:
         return f"{lead} cannot be told from {noise}: that takes two runs or more of each.", None
@@ -198,6 +203,23 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
             yield f"Also with a goal: {listed(others, 5)}. telemetry.objective chooses among them."
 
 
+def _notes_on_scores(ranking: Ranking) -> Iterator[str]:
+    budget = ranking.budget
+    if ranking.is_provisional and ranking.ranked and budget and budget.is_common:
+        yield (
+            f"Runs are still going, so this is provisional: {budget} is as far as all have got. "
+            "--at sets another budget, and --where status=finished leaves the live ones out."
+        )
+    for index, criterion in enumerate(ranking.criteria):
+        logged = [run for run in ranking.ranked if criterion.metric in run.entry.values]
+        blank = sum(run.scores[index].step is None for run in logged)
+        if blank and criterion.by == CHOSEN:
+            yield (
+                f"{criterion.metric} is blank for {counted(blank, 'run')}, as it was not logged at "
+                f"the step that {ranking.criteria[0].metric} picked."
+            )
+
+
 def _notes_on_runs(ranking: Ranking) -> Iterator[str]:
     if unknown := sum(run.entry.status == "unknown" for run in ranking.ranked):
         yield (
@@ -232,7 +254,8 @@ def _notes_on_runs(ranking: Ranking) -> Iterator[str]:
     for key in ranking.over:
         if key not in ranking.keys:
             yield f"{key} is the same in all runs, so there is nothing to average over."
-    if signalled := [run.entry for run in ranking.unranked if _returned_after_signal(run.entry)]:
+    signalled = [run.entry for run in ranking.unranked if _returned_after_signal(run.entry)]
+    if signalled and ranking.budget is None:
         yield (
             f"If {signalled[0].name} completed its training after the signal, `burn-telemetry edit "
             f"{shlex.quote(signalled[0].path or '')} --completed` has it ranked. In the app, "

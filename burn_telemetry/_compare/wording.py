@@ -39,6 +39,11 @@ def last_step(entry: Entry) -> str:
     return f"{ago} ago" if entry.last_time else f"none yet, after {ago}"
 
 
+def unit_of(entries: Iterable[Entry], metric: str) -> str | None:
+    definitions = (entry.summary.definitions.get(metric) for entry in entries)
+    return next((str(d.unit) for d in definitions if d and d.unit), None)
+
+
 def format_of(entries: Iterable[Entry], metric: str) -> str | None:
     """The format spec that was declared for `metric`."""
     definitions = (entry.summary.definitions.get(metric) for entry in entries)

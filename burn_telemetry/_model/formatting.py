@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import html
 import math
 import re
 import time
+from collections.abc import Iterable, Sequence
 
+from burn_telemetry._model.notices import printable
 from burn_telemetry._model.values import Number
 
 # A stored format spec may come from anyone, and ".999999999f" would fill the memory.
@@ -44,6 +47,19 @@ def byte_size(size: int) -> str:
     if size < 1000:
         return f"{size} B"
     return f"{size / 1e3:.1f} kB" if size < 1e6 else f"{size / 1e6:,.1f} MB"
+
+
+def html_table(caption: str, titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """For a notebook. The classes keep MathJax from reading dollar signs as formulas."""
+
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html.escape(printable(c))}</{tag}>' for c in cells)}</tr>"
+
+    body = "".join(row("td", cells) for cells in rows)
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(printable(caption))}</p>'
+        f"<table><thead>{row('th', titles)}</thead><tbody>{body}</tbody></table></div>"
+    )
 
 
 def local_time(seconds: float | None, form: str = "%Y-%m-%d %H:%M") -> str:

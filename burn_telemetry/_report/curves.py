@@ -44,7 +44,7 @@ def _size(entries: Sequence[Entry], names: Sequence[str], most: int) -> int:
     )
 
 
-def pack(every: Iterable[Series], started: float, most: int) -> dict[str, Any]:
+def pack(every: Iterable[Series], most: int) -> dict[str, Any]:
     """One run's curves: `layout` says which float64 columns follow each other in `bytes`."""
     layout, columns = [], [np.empty(0)]
     for series in every:
@@ -53,7 +53,7 @@ def pack(every: Iterable[Series], started: float, most: int) -> dict[str, Any]:
             # As differences these compress better; `unpack.js` adds them up again.
             "step": np.diff(series.step[kept].astype(float), prepend=0),
             "epoch": np.diff(series.epoch[kept], prepend=0),
-            "milliseconds": np.diff(np.round(1000 * (series.time[kept] - started)), prepend=0),
+            "milliseconds": np.diff(np.round(1000 * series.elapsed[kept]), prepend=0),
             "value": series.value[kept],
             "regular": regular,
             **{f"counter:{name}": column[kept] for name, column in series.counters.items()},

@@ -9,8 +9,8 @@ from typing import Any
 from burn_telemetry._compare.criterion import metric_names
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.keys import differences, is_about_logging, rounded, text_of
-from burn_telemetry._compare.leaderboard import ranked_columns, remarks_on
-from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.leaderboard import ranked_columns, remarks_on, score_title
+from burn_telemetry._compare.ranking import Group, Ranking
 from burn_telemetry._compare.standing import Standing
 from burn_telemetry._compare.verdict import verdict_of
 from burn_telemetry._compare.wording import format_of
@@ -43,8 +43,7 @@ def rankings(given: Ranking) -> list[dict[str, Any]]:
         if list(over) == given.over:
             found.append(given)
             continue
-        together = bool(given.child_keys)
-        ranking = Ranking(given.entries, given.criteria, over, given.stat, together=together)
+        ranking = given.averaged_over(over)
         if not over or any(group.planned > 1 for group in ranking.groups):
             found.append(ranking)
     return list(map(_ranking, found))
@@ -57,6 +56,7 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
         {
             "name": group.name,
             "members": [key_of(member.entry) for member in group.members],
+            "samples": _samples(group),
             "cells": [column.cells[index] for column in columns],
         }
         for index, group in enumerate(ranking.groups)
@@ -73,9 +73,15 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
     }
 
 
+def _samples(group: Group) -> list[list[str]]:
+    """The runs of each curve that goes into the group's band. A job's children make one curve."""
+    jobs = [[key_of(run.entry) for run in job.counted] for job in group.jobs]
+    return [[key] for keys in jobs for key in keys] if group.of_children else jobs
+
+
 def _score(ranking: Ranking) -> dict[str, str]:
     criterion = ranking.criteria[0]
-    spec, measure = format_of(ranking.entries, criterion.metric), _title(ranking, 0)
+    spec, measure = format_of(ranking.entries, criterion.metric), score_title(ranking, 0)
     if not ranking.groups:
         return {"measure": measure, "score": number(ranking.ranked[0].value, spec)}
     group = ranking.groups[0]
@@ -83,11 +89,6 @@ def _score(ranking: Ranking) -> dict[str, str]:
     parts = (group.value, group.std if ranking.stat == "mean" else None)
     score = " ± ".join(number(part, spec) for part in parts if part is not None)
     return {"measure": f"{measure}, {ranking.stat}", "score": f"{score} ({size})"}
-
-
-def _title(ranking: Ranking, index: int) -> str:
-    criterion = ranking.criteria[index]
-    return f"{criterion.by} {criterion.metric}" if criterion.returned is None else criterion.metric
 
 
 class RunTable:
@@ -112,7 +113,7 @@ class RunTable:
         yield "rank", "#", "fact", bool(ranking.ranked)
         yield "name", "run", "fact", True
         for index in range(len(ranking.criteria)):
-            yield f"value{index or ''}", _title(ranking, index), "score", True
+            yield f"value{index or ''}", score_title(ranking, index), "score", True
         yield "status", "status", "fact", True
         for key in self._keys:
             yield f"key:{key}", key, "key", key in ranking.keys[:_KEYS_SHOWN]

@@ -17,7 +17,7 @@ from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.ranking import Ranking
 from burn_telemetry._compare.standing import Standing
 from burn_telemetry._compare.terminal import Terminal
-from burn_telemetry._compare.wording import format_of
+from burn_telemetry._compare.wording import format_of, unit_of
 from burn_telemetry._report import curves, trouble
 from burn_telemetry._report.document import document
 from burn_telemetry._report.gallery import gallery
@@ -46,10 +46,7 @@ class Page:
         wanted = matching(self._patterns, logged) if self._patterns else logged
         names = wanted if self._patterns else curves.affordable(entries, wanted)
         if self._read(entries, names):
-            together = bool(ranking.child_keys)
-            ranking = Ranking(
-                entries, ranking.criteria, ranking.over, ranking.stat, together=together
-            )
+            ranking = ranking.averaged_over(ranking.over)
 
         standings, table = [*ranking.ranked, *ranking.unranked, *ranking.holders], RunTable(ranking)
         left_out = (
@@ -120,6 +117,5 @@ class Page:
 
 
 def _metric(entries: Sequence[Entry], name: str) -> dict[str, Any]:
-    definitions = (entry.summary.definitions.get(name) for entry in entries)
-    unit = next((str(d.unit) for d in definitions if d and d.unit), None)
+    unit = unit_of(entries, name)
     return {"name": name, "unit": unit, "percent": str(format_of(entries, name)).endswith("%")}

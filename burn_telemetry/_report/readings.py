@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from burn_telemetry._compare.diff import code_of, logging_sources
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import numbers_of
 from burn_telemetry._compare.keys import is_about_logging, text_of
+from burn_telemetry._compare.points import extent_of
 from burn_telemetry._health.diagnosis import Diagnosis, diagnose
 from burn_telemetry._model.records import Alert
 from burn_telemetry._read.history import History
@@ -43,11 +43,11 @@ class RunReading:
         if wanted == self._read_for:
             return
         follower = self._follower or ColumnsFollower(state.folder)
-        columns, self.problems = follower.read(s for s in state.segments if s.rank == 0)
+        columns, self.problems = follower.read(state.segments)
         # The points of a run that has ended are let go, so that memory holds few runs at a time.
         self._read_for, self._follower = wanted, follower if state.live else None
 
-        self.curves = curves.pack(numbers_of(columns, counts), state.info.started, most)
+        self.curves = curves.pack(numbers_of(columns, counts), most)
         earlier, self.reels = self.reels, reels_of(columns, sorted(columns.media))
         for name in earlier.keys() & self.reels.keys():
             self.reels[name].reuse(earlier[name])
@@ -61,15 +61,6 @@ class RunReading:
         if self._diagnosis is None or self._diagnosis[0] != occasion:
             self._diagnosis = occasion, diagnose(state)
         return self._diagnosis[1]
-
-
-def extent_of(state: RunState) -> tuple[object, ...]:
-    """What changes whenever something is added to the run."""
-    sizes = {}
-    for segment in (*state.segments, *state.folder.attached()):
-        with contextlib.suppress(FileNotFoundError):  # it was just deleted, which is a change too
-            sizes[segment.path.name] = segment.path.stat().st_size
-    return state.status, state.live, len(state.notes), sizes
 
 
 def _details(entry: Entry, state: RunState) -> dict[str, dict[str, str]]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.standing import Standing
 from burn_telemetry._delivery.backlog import deliveries
 from burn_telemetry._health.diagnosis import Diagnosis, RankReport
+from burn_telemetry._model.definitions import matches
 from burn_telemetry._model.formatting import byte_size, number
 from burn_telemetry._model.records import Alert, Rewind, Rollback
 from burn_telemetry._read.columns import Columns
@@ -19,9 +19,9 @@ _MOST_MARKS, _MOST_ROWS, _MOST_RANKS, _MOST_PHASES = 1000, 100, 64, 12
 
 
 def is_troubled(entry: Entry, alerts: Sequence[Alert]) -> bool:
-    broke_off = entry.status not in ("finished", "running", "pruned", "not_started")
+    broke_off = entry.status not in ("finished", "unknown", "running", "pruned", "not_started")
     is_stuck = entry.status == "running" and any(a.kind in ("stall", "died") for a in alerts)
-    return bool(broke_off or is_stuck or entry.diverged or entry.all_problems)
+    return bool(broke_off or is_stuck or entry.diverged or entry.damage)
 
 
 def trouble_of(standing: Standing, diagnosis: Diagnosis | None) -> dict[str, str]:
@@ -54,7 +54,7 @@ def marks_of(entry: Entry, columns: Columns, alerts: Iterable[Alert]) -> list[di
     for rewind in columns.events(Rollback):
         names = [None] if rewind.names is None else columns.number_names()
         for name in names:
-            if name is None or any(fnmatchcase(name, glob) for glob in rewind.names or ()):
+            if name is None or any(matches(name, glob) for glob in rewind.names or ()):
                 marks.append(("rewind", rewind.step, name, "rewound"))
     for alert in alerts:
         if alert.step is not None and alert.kind != "non_finite":

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
-from tests.compare.making import NAN, make_job, open_job, plan
+from tests.compare.making import NAN, make_job, plan
 
 
 def ranking(answer):
@@ -209,14 +209,6 @@ def test_a_copy_of_the_run_name_does_not_keep_lone_runs_apart(cli):
             run.log({"loss": seed})
     rows = cli("compare", "runs", "--metric", "loss", "--over", "seed", "--json").json
     assert [(row["n"], row["value"]) for row in rows] == [(2, 0.5)]
-
-
-def test_a_running_job_is_listed_with_its_values_but_not_ranked(cli):
-    make_job("s", 0, {"n": 0}, [0.5])
-    with open_job("s", 1, {"n": 1}) as run:
-        run.log({"val/loss": 0.1})
-        row = cli("compare", "s", "--json").json[1]
-    assert (row["status"], row["rank"], row["best"]) == ("running", None, 0.1)
 
 
 def test_a_resumed_run_is_ranked_without_the_steps_it_redid(cli):

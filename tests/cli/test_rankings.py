@@ -158,7 +158,7 @@ def test_a_setting_that_changed_within_a_sweep_is_named(cli):
     assert "averaged also differ in depth" in cli("compare", "s", "--over", "seed").out
 
 
-def test_a_best_from_redone_steps_is_flagged(cli):
+def test_a_best_from_redone_steps_does_not_count(cli):
     attempts = [({0: 0.9, 2: 0.001, 4: 0.5}, "preempted"), ({1: 0.7, 3: 0.6, 5: 0.5}, "finished")]
     for points, status in attempts:
         run = bt.Run(dir="r", name="r")
@@ -166,9 +166,7 @@ def test_a_best_from_redone_steps_is_flagged(cli):
             run.log({"loss": loss}, step)
         run.close(status)
     (row,) = cli("compare", "r", "--metric", "loss", "--json").json
-    assert (row["value"], "redid" in row["flags"][0]) == (0.001, True)
-    assert "Flagged: r: its best" in cli("compare", "r", "--metric", "loss").out
-    assert cli("compare", "r", "--metric", "loss", "--by", "last", "--json").json[0]["flags"] == []
+    assert (row["value"], row["flags"]) == (0.5, [])
 
 
 def test_a_run_that_completed_after_a_signal_is_told_how_to_be_ranked(cli):
@@ -264,11 +262,11 @@ def test_an_argument_that_is_ignored_gets_a_notice(cli, sweep, caplog, words, no
 
 def test_several_metrics_in_one_table(cli, sweep):
     words = ("compare", sweep, "--metric", "val/loss", "--metric", "speed")
-    assert "last speed" in cli(*words).out
+    assert "speed at best" in cli(*words).out
     metrics = cli(*words, "--json").json[0]["metrics"]
     assert {name: each["value"] for name, each in metrics.items()} == {
         "val/loss": 0.1,
-        "speed": 102,
+        "speed": 101,
     }
     assert cli(*words, "--over", "seed", "--json").json[0]["metrics"]["speed"]["ci"] == [102, 102]
 

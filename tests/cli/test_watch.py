@@ -42,7 +42,7 @@ def test_compare_follows_a_sweep_from_before_its_first_job_to_its_end():
     with watching("compare", "s", "--metric", "val/loss", "--json") as process:
         wait_to_see("[]")
         plan("s", [{"n": 0}, {"n": 1}])
-        make_job("s", 0, {"n": 0}, [0.5])
+        make_job("s", 0, {"n": 0}, [0.5, 0.5])
         wait_to_see("not_started")
         with open_job("s", 1, {"n": 1}) as run:
             for loss in (0.75, 0.125):

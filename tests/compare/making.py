@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 import burn_telemetry as bt
@@ -23,8 +24,19 @@ def overrides_of(values):
 
 
 def open_job(
-    root, job, values, *, sweep="s1", config=None, extra=(), destinations=(), name=None, **options
+    root,
+    job,
+    values,
+    *,
+    sweep="s1",
+    config=None,
+    extra=(),
+    destinations=(),
+    name=None,
+    again=False,
+    **options,
 ):
+    """With `again`, each start of a job goes on with the same run."""
     sweep = SweepJob(sweep, job, values)
     return bt.Run(
         destinations,
@@ -33,7 +45,10 @@ def open_job(
         {**values, **(config or {})},
         **options,
         _job=Job(
-            os.urandom(4).hex(), Path(root), sweep=sweep, overrides=[*overrides_of(values), *extra]
+            f"{sweep} {job}" if again else os.urandom(4).hex(),
+            Path(root),
+            sweep=sweep,
+            overrides=[*overrides_of(values), *extra],
         ),
     )
 
@@ -50,6 +65,14 @@ def make_job(root, job, values, losses, end="finished", *, goal="min", **options
     if end == "killed":
         cut_end(run.dir)
     return run.dir
+
+
+def fast_forward(monkeypatch):
+    """Returns a function that lets some seconds pass for the runs of this process."""
+    passed, real = [], time.time
+    for name in ("time.time", "burn_telemetry._run.recorder._now"):
+        monkeypatch.setattr(name, lambda: real() + sum(passed))
+    return passed.append
 
 
 def journal_of(run_dir):

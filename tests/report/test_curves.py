@@ -1,5 +1,6 @@
 """Curves: what is drawn, what a tooltip says, zoom, bands and marks."""
 
+import contextlib
 import re
 from xml.etree import ElementTree
 
@@ -8,7 +9,7 @@ import PIL.Image
 import pytest
 
 import burn_telemetry as bt
-from tests.compare.making import NAN, make_job, open_job
+from tests.compare.making import NAN, fast_forward, make_job, open_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
@@ -123,8 +124,46 @@ def test_a_band_of_runs_that_logged_at_different_steps_says_so(report):
                 run.log({"return": float(step + 10 * seed)}, step)
     reader = report("s", "--over", "seed")
     mean = reader.lines("return")["all (mean)"]
-    assert mean["y"][1:] == pytest.approx([step + 5 for step in mean["x"][1:]])
+    assert mean["y"][1:-1] == pytest.approx([step + 5 for step in mean["x"][1:-1]])
     assert "interpolated" in reader.note("return")
+
+
+def test_bands_against_any_clock_are_those_of_python(report, monkeypatch):
+    with monkeypatch.context() as patch:
+        wait = fast_forward(patch)
+        for seed, pace in enumerate([1000, 2700]):
+            for steps, end in ((range(3), "preempted"), (range(3, 6), "finished")):
+                with open_job("s", seed, {"seed": seed}, again=True) as run:
+                    for step in steps:
+                        wait(pace)
+                        run.log({"lr": 1.0}, step, counters={"token": pace * (step + 1)})
+                        run.log({"loss": 9.0 - step}, step)
+                    run.close(end)
+                wait(50_000)
+    reader = report("s", "--over", "seed")
+    for label, clock in (("step", "step"), ("token", "token"), ("seconds", "elapsed")):
+        reader.page.select_option("#axis", label=label)
+        mean = reader.lines("loss")["all (mean)"]
+        curves = bt.load_sweep("s").curves("loss", x=clock, over="seed")
+        assert mean["x"] == pytest.approx(curves[clock].tolist(), abs=0.01)
+        assert mean["y"] == pytest.approx(curves.value.tolist(), abs=1e-4)
+    assert mean["x"][-1] == pytest.approx(6 * 2700, abs=200)
+
+
+def test_a_live_sweep_has_bands_and_a_provisional_ranking(report):
+    with contextlib.ExitStack() as stack:
+        for job, (lr, seed) in enumerate(np.ndindex(2, 2)):
+            run = stack.enter_context(open_job("s", job, {"lr": lr, "seed": seed}))
+            run.define("loss", goal="min")
+            for step in range(3 + job):
+                run.log({"loss": 10.0 + lr + seed - step}, step)
+        reader = report("s")
+    assert reader.text("#heading").startswith("Provisional: ranked by best loss up to step 2")
+    assert (reader.text("#winner small"), reader.text("#winner strong")) == (
+        "Leading so far",
+        "lr=0",
+    )
+    assert reader.lines("loss")["lr=0 (mean)"]["y"] == [10.5, 9.5, 8.5, 8]
 
 
 def test_no_chart_is_empty_or_halved_without_a_reason(report):
@@ -139,7 +178,7 @@ def test_no_chart_is_empty_or_halved_without_a_reason(report):
     assert reader.note("debt") == "No value is above 0, so the scale stays linear."
     assert len(reader.drawn("debt")) == 20
     reader.page.select_option("#axis", label="token")
-    assert reader.note("debt") == "Logged without token, and so not drawn: one."
+    assert reader.hover("debt", 60, -16) == "one\n-16 at step 15, token 60"
     assert reader.hover("loss", 60, 11) == "one\n11 at step 15, token 60"
     reader.page.select_option("#axis", label="epoch")
     assert reader.hover("loss", 1.5, 11) == "one\n11 at step 15, epoch 1"

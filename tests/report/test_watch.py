@@ -44,7 +44,7 @@ def test_an_open_page_follows_the_sweep_and_keeps_its_view(visit):
 
 def test_an_update_reads_only_what_is_new(monkeypatch):
     make_job("s", 0, {"n": 0}, range(50_000))
-    finder, page, read, sizes = Finder("s"), Page(), FileSource.read, []
+    finder, page, read, sizes = Finder("s", follows=True), Page(), FileSource.read, []
 
     def counting(source, offset, size):
         sizes.append(len(data := read(source, offset, size)))

@@ -59,10 +59,10 @@ function runLine(track, pen, quiet) {
   };
 }
 
-/** @param {Group} group @param {Track[]} tracks @param {Pen} pen @param {Set<string>} notes @returns {Line} */
-function meanLine(group, tracks, pen, notes) {
-  const { rows, interpolated } = band(tracks);
-  if (interpolated) notes.add("Runs of a group logged at different steps, so its mean is interpolated.");
+/** @param {Group} group @param {Track[][]} samples @param {Pen} pen @param {Set<string>} notes @returns {Line} */
+function meanLine(group, samples, pen, notes) {
+  const { rows, interpolated } = band(samples);
+  if (interpolated) notes.add("Runs of a group logged at different points, so its mean is interpolated.");
   return {
     name: `${group.name} (mean)`,
     pen,
@@ -71,11 +71,12 @@ function meanLine(group, tracks, pen, notes) {
     y: rows.map((row) => row.mean),
     spread: rows.map((row) => row.std),
     read: (at) => {
-      const { mean, std, n, step } = rows[at];
-      return `mean ${rounded(mean)}${n > 1 ? ` ± ${rounded(std, 3)}` : ""}, n=${n}, at step ${exact(step)}`;
+      const { mean, std, n, x } = rows[at];
+      const spread = n > 1 ? ` ± ${rounded(std, 3)}` : "";
+      return `mean ${rounded(mean)}${spread}, n=${n}, at ${axisTitle(view.axis)} ${exact(x)}`;
     },
     record: (at) => [
-      rows[at].step,
+      view.axis === "step" ? rows[at].x : "",
       rows[at].x,
       rows[at].mean,
       rows[at].n > 1 ? rows[at].std : "",
@@ -171,8 +172,10 @@ export function sceneOf({ report, drawn, groups, pens, loose }, metric) {
   const named = new Set(loose.map((run) => run.id));
   const lines = [...tracks].map(([id, track]) => runLine(track, pens.get(id), !named.has(id)));
   for (const group of groups) {
-    const [pen, members] = [pens.get(group), group.members.flatMap((id) => tracks.get(id) ?? [])];
-    if (pen && members.length) lines.push(meanLine(group, members, pen, notes));
+    const pen = pens.get(group);
+    const samples = group.samples.map((ids) => ids.flatMap((id) => tracks.get(id) ?? []));
+    const logged = samples.filter((sample) => sample.length);
+    if (pen && logged.length) lines.push(meanLine(group, logged, pen, notes));
   }
   const flags = [...tracks].flatMap(([id, track]) =>
     flagsOf(track, metric.name, pens.get(id)?.color ?? themed("muted")),

@@ -44,6 +44,8 @@ interface Column {
 interface Group {
   name: string;
   members: string[];
+  /** The runs behind each curve of its band: one, or a job's children. */
+  samples: string[][];
   cells: string[];
 }
 
