@@ -1,6 +1,9 @@
+import contextlib
+import os
 import re
 from pathlib import Path
 
+import psutil
 import pytest
 
 import burn_telemetry as bt
@@ -11,10 +14,43 @@ from tests.readers import rerun, tensorboard
 GIT = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
+# What a reader does between two commands, where the page has a comment that says so.
+WAITING = """```python
+import time
+import burn_telemetry as bt
+from pathlib import Path
+
+def steps():
+    runs = bt.load_sweep("race").runs if list(Path("race").glob("*/journal/*.journal")) else []
+    live = [run for run in runs if run.status == "running"]
+    steps = [run.series("val/loss").step[-1] if "val/loss" in run.names else 0 for run in live]
+    return steps if len(runs) == 6 else [0]
+
+while not all(step >= float("{step}") for step in steps()):
+    time.sleep(0.3)
+```
+"""
+
+
+def as_followed(text):
+    """The page with its waits, and with the job control that a reader's shell has."""
+    text = text.replace("mkdir race\n", "set -m\nmkdir race\n")
+    waits = r"<!-- once all (?:are past step (\d+)|have ended) -->\n"
+    return re.sub(waits, lambda wait: WAITING.format(step=wait[1] or "inf"), text)
+
+
 @pytest.mark.slow
 def test_the_tutorial_does_what_it_says():
-    page = ROOT / "docs/tutorial.md"
-    printed = "".join(run_page(page, GIT).values())
+    page = Path("tutorial.md")
+    page.write_text(as_followed((ROOT / "docs/tutorial.md").read_text()))
+    try:
+        printed = "".join(run_page(page, GIT).values())
+    except BaseException:
+        for path in Path("race").glob("*.pid"):
+            with contextlib.suppress(psutil.Error):
+                if (process := psutil.Process(int(path.read_text()))).cwd() == os.getcwd():
+                    process.kill()
+        raise
 
     for shown in re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL):
         assert shown in printed
@@ -27,6 +63,9 @@ def test_the_tutorial_does_what_it_says():
     assert "killed" in printed
     for held in (tensorboard.read("crashed"), rerun.read("crashed")):
         assert (held.status, len(held.points["train/loss"])) == ("killed", 1000)
+    assert re.search(r"^3 +0.001 ", printed, re.MULTILINE)
+    assert Path("curves.pdf").read_bytes().startswith(b"%PDF")
+    assert re.search(r"^0.03 & \\textbf\{.* & 2 \\\\\n0.01 & ", Path("table.tex").read_text(), re.M)
 
 
 @pytest.mark.parametrize("block", ["```sh\nfalse\ntrue\n```\n", "```python\n1 / 0\n```\n"])
