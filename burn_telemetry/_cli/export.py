@@ -11,11 +11,11 @@ from typing import Any, TextIO
 
 from burn_telemetry._cli import viewing
 from burn_telemetry._compare.entry import Entry
-from burn_telemetry._compare.formats import csv_rows
 from burn_telemetry._compare.frames import Piece, PointFrame
 from burn_telemetry._compare.media import write_media
 from burn_telemetry._compare.sweep import warn_of_damage
 from burn_telemetry._destinations.encoding import utf8
+from burn_telemetry._model.csv_text import csv_rows
 from burn_telemetry._model.requirements import require_modules
 
 _PIECE_ROWS = 1 << 16

@@ -127,7 +127,8 @@ class Entry:
             steps=summary.steps,
             last_time=last_time,
             error=state.error,
-            live=state.live,
+            live=state.live or state.job_running,
+            job_error=state.job_error,
             problems=[*state.problems, *summary.problems],
             config=config or summary.params,
             params=summary.params,
@@ -211,7 +212,13 @@ class Entry:
         diverged = self.diverged and "diverged: {} is not finite from step {}".format(
             *self.diverged
         )
-        return "; ".join(str(part) for part in (cause, diverged) if part) or None
+        job = None if cause else self.job_trouble
+        return "; ".join(str(part) for part in (cause, job, diverged) if part) or None
+
+    @property
+    def job_trouble(self) -> str | None:
+        """How its job broke off after the run had closed."""
+        return f"its job: {self.job_error}" if self.job_error and not self.live else None
 
     @property
     def all_problems(self) -> list[str]:

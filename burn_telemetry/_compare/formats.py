@@ -2,42 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from burn_telemetry._compare.keys import text_of
 from burn_telemetry._compare.terminal import Column
-from burn_telemetry._model.notices import printable
+from burn_telemetry._model.csv_text import csv_rows
 from burn_telemetry._model.values import Table
-
-# Spreadsheets read the full-width forms as the plain ones.
-_FORMULA_STARTS = (*"=+-@", *"\uff1d\uff0b\uff0d\uff20")
-_LINE = re.compile(r"[^\t\n]+")
-
-
-def csv_cell(value: object, *, escaped: bool = False) -> str:
-    """Text is quoted, and marked with an apostrophe where a spreadsheet would run it.
-
-    With `escaped`, for standard output, control characters are spelled out.
-    """
-    if value is None or isinstance(value, int | float):
-        return "" if value is None else str(value)
-    text = text_of(value)
-    if text.lstrip().startswith(_FORMULA_STARTS) or not text[:1].isprintable():
-        text = f"'{text}"
-    if escaped:
-        text = _LINE.sub(lambda match: printable(match[0]), text)
-    return '"' + text.replace('"', '""').replace("\0", "\\x00") + '"'
 
 
 def csv_table(table: Mapping[str, Sequence[Any]], top: int | None = None) -> str:
     """For standard output."""
     return csv_rows([list(table), *list(zip(*table.values(), strict=True))[:top]], escaped=True)
-
-
-def csv_rows(rows: Iterable[Sequence[Any]], *, escaped: bool = False) -> str:
-    return "\n".join(",".join(csv_cell(cell, escaped=escaped) for cell in row) for row in rows)
 
 
 def markdown(columns: Sequence[Column]) -> str:

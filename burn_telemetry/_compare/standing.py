@@ -88,6 +88,8 @@ def assess(
         standing.cause = "excluded" + (f": {entry.note}" if entry.note else " with `edit`")
     if entry.completed and entry.status in ("preempted", "interrupted") and budget is None:
         standing.flags.append(f"it was {entry.status}, and is marked as completed")
+    if entry.job_trouble and entry.ran_to_its_end and not entry.child:
+        standing.flags.append(entry.job_trouble)
     if entry.diverged:
         standing.flags.append("{} diverged at step {}".format(*entry.diverged))
     elif criteria:

@@ -30,7 +30,7 @@ def census(entries: Sequence[Entry]) -> str:
 def last_step(entry: Entry) -> str:
     """How long a running run has been silent, as one that hangs looks alive in every other way."""
     since = entry.last_time or entry.started
-    if entry.status != "running" or since is None:
+    if entry.status != "running" or not entry.live or since is None:
         return ""
     seconds = max(0.0, time.time() - since)
     # Coarse, so that a watch in a log file prints a line a minute and not one each time.

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from burn_telemetry._capture.kinds import preview
 from burn_telemetry._model.values import Text
 from burn_telemetry._read.columns import Columns
-from burn_telemetry._report.previews import preview
 
 _BUDGET = 3_000_000
 _MOST_NAMES, _MOST_VALUES, _MOST_STEPS, _MOST_LINES = 100, 3000, 64, 200

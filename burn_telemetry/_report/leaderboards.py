@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from burn_telemetry._capture.kinds.kind import clipped
 from burn_telemetry._compare.criterion import metric_names
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.keys import differences, is_about_logging, rounded, text_of
@@ -15,7 +16,6 @@ from burn_telemetry._compare.standing import Standing
 from burn_telemetry._compare.verdict import verdict_of
 from burn_telemetry._compare.wording import format_of
 from burn_telemetry._model.formatting import clock, number
-from burn_telemetry._report.previews import clipped
 
 _KEYS_SHOWN, _MOST_KEYS, _MOST_METRICS = 12, 200, 100
 _LONGEST_CELL = 1000

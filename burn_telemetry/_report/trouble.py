@@ -21,7 +21,7 @@ _MOST_MARKS, _MOST_ROWS, _MOST_RANKS, _MOST_PHASES = 1000, 100, 64, 12
 def is_troubled(entry: Entry, alerts: Sequence[Alert]) -> bool:
     broke_off = entry.status not in ("finished", "unknown", "running", "pruned", "not_started")
     is_stuck = entry.status == "running" and any(a.kind in ("stall", "died") for a in alerts)
-    return bool(broke_off or is_stuck or entry.diverged or entry.damage)
+    return bool(broke_off or is_stuck or entry.diverged or entry.damage or entry.job_trouble)
 
 
 def trouble_of(standing: Standing, diagnosis: Diagnosis | None) -> dict[str, str]:

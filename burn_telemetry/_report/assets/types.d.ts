@@ -88,10 +88,13 @@ interface Shown {
   step: number;
   caption: string;
   image?: string;
+  /** A GIF, of which `image` is the first frame. */
   video?: string;
+  /** A video file, which the browser plays itself. */
+  movie?: string;
   audio?: string;
   text?: string;
-  table?: Table;
+  table?: { columns: string[]; rows: (string | Omit<Shown, "step">)[][] };
   histogram?: { counts: number[]; edges: number[] };
 }
 
