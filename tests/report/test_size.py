@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from burn_telemetry._report import curves
 from burn_telemetry._compare.thinning import thin
+from burn_telemetry._report import curves
 from tests.compare.making import make_job, open_job
 from tests.report.browser import write_report
 
