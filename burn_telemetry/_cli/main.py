@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from burn_telemetry import __version__
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import printable, warn
+from burn_telemetry._process import system
 
 PROGRAM = "burn-telemetry"
 COMMANDS = {
@@ -71,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python flushes once more at exit, and would complain about the pipe again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return system.BROKEN_PIPE_EXIT
     except (TelemetryError, OSError) as error:
         line = " ".join(part.strip() for part in str(error).split("\n") if part.strip())
         print(f"{PROGRAM}: {printable(line)}", file=sys.stderr)
