@@ -23,6 +23,7 @@ import numpy as np
 
 from burn_telemetry._capture.kinds.kind import INLINE, Location, Shrink
 from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._process import system
 
 _INLINE_WITHOUT_DISK = 4 << 20
 _FILE_NAME = re.compile(r"[0-9a-f]{16}(-\d+)?\.[a-z]+")
@@ -157,7 +158,7 @@ class MediaFiles:
         if not at:
             path.parent.mkdir(exist_ok=True)
         # Closed each time, which is when NFS shows the data to others and reports a full quota.
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+        descriptor = system.open_descriptor(path, os.O_WRONLY | os.O_CREAT)
         try:
             os.lseek(descriptor, at, os.SEEK_SET)
             rest = memoryview(data)

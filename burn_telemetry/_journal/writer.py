@@ -36,6 +36,7 @@ from burn_telemetry._journal.scan import declarations_in
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import End, Level, Problem
 from burn_telemetry._model.values import Number
+from burn_telemetry._process import system
 
 SPILL_LIMIT = 16 << 20
 # The first few kinds of row get a shape at once, and later ones when they have come up often.
@@ -283,24 +284,24 @@ class Writer:
     def _read_disk(self, offset: int, size: int) -> bytes:
         if self._closed_size is None:
             try:
-                data = os.pread(self._fd, size, offset)
+                data = system.read_at(self._fd, size, offset)
                 if self._closed_size is None:
                     return data
             except OSError:
                 if self._closed_size is None:
                     raise
         if self._kept_fd >= 0:
-            return os.pread(self._kept_fd, size, offset)
+            return system.read_at(self._kept_fd, size, offset)
         with self.path.open("rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_ino != self._inode:
                 raise OSError(errno.ESTALE, "another run's journal has taken its place")
-            return os.pread(file.fileno(), size, offset)
+            return system.read_at(file.fileno(), size, offset)
 
     def _open(self) -> None:
         path = self.path
         path.parent.mkdir(parents=True, exist_ok=True)
         if self._fd < 0:
-            self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            self._fd = system.open_descriptor(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
 
     def _close_file(self, before_end: int) -> bool:
         """False if the file may lack records, and nothing in the run's folder says so."""
