@@ -156,7 +156,7 @@ def test_a_fractional_step_or_epoch_is_kept_as_a_counter():
         "exact_epoch": [0.5, 1.5, 2.0, 3.0],
         "token": [5] * 4,
     }
-    assert history.series("m")[0].counters == {"exact_step": 2.5}
+    assert history.series("m")[0].counters == {"exact_step": 2.5, "token": 5}
 
 
 @pytest.mark.parametrize("step", [math.nan, 2**63, np.ones(2)], ids=str)

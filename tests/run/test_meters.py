@@ -211,3 +211,35 @@ def test_across_ranks_in_one_process_is_a_plain_report(run):
     run.update("x", 1.0)
     run.report(across_ranks=True)
     assert (points("x"), bt.load("run").problems) == ([(0, 1.0)], [])
+
+
+def test_close_reports_what_is_left():
+    with bt.Run(dir="run") as run:
+        for step in range(25):
+            run.update("train/loss", float(step))
+            if step % 10 == 9:
+                run.report(step)
+        for accuracy in (0.75, 1.0):
+            run.update("test/acc", accuracy)
+    assert points("train/loss") == [(9, 4.5), (19, 14.5), (20, 22.0)]
+    assert (points("test/acc"), bt.load("run").problems) == ([(19, 0.875)], [])
+
+
+@pytest.mark.parametrize(("status", "name"), [("finished", "acc"), ("preempted", "acc_partial")])
+def test_a_part_of_an_epoch_joins_the_whole_ones_only_if_the_run_finished(run, status, name):
+    run.update("acc", 0.5)
+    run.end_epoch()
+    run.log({"lr": 0.1}, 7)
+    run.update("acc", 1.0)
+    run.close(status)
+    assert bt.load("run").last == {"lr": 0.1, "acc": 0.5, name: 1.0}
+    assert points(name)[-1] == (7, 1.0)
+
+
+def test_what_is_left_of_a_meter_of_all_ranks_is_named_as_this_ranks(run, monkeypatch):
+    monkeypatch.setattr(metering, "_gather", lambda own: [own, own])
+    run.update("loss", 1.0)
+    run.report(across_ranks=True)
+    run.update("loss", 2.0)
+    run.close()
+    assert bt.load("run").last == {"loss": 1.0, "loss_local": 2.0}
