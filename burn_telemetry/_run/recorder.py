@@ -64,6 +64,8 @@ class Recorder:
         self.plan: Plan | None = None
         self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer.side)
         self.on_rewind: Callable[[Rollback], None] | None = None
+        #: Called as the run closes, while it still takes records.
+        self.on_close: list[Callable[[], None]] = []
         #: By a call's level, names and, unless all are floats, types: its packer, its prefix, what
         #: unwraps its tensors, and its last step.
         self._routes: dict[object, list[Any]] = {}
@@ -310,6 +312,8 @@ class Recorder:
             raise TelemetryError("the run is closed: log before it ends, or start a new run")
 
     def close(self) -> None:
+        while self.on_close:
+            self.on_close.pop()()
         self.closed = True
         self._routes.clear()
 

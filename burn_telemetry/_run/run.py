@@ -21,7 +21,7 @@ from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan, Rollback
 from burn_telemetry._model.settings import DETECTORS, Telemetry
 from burn_telemetry._process.endings import Ending
-from burn_telemetry._run import registry
+from burn_telemetry._run import model_watch, registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job
 from burn_telemetry._run.opening import as_mapping, by_key, open_child, open_run
@@ -195,6 +195,20 @@ class Run:
     def timed(self, iterable: Iterable[_Item], name: str) -> Iterable[_Item]:
         """The same items, with a span around each wait for the next."""
         return self._session.recorder.spans.timed(iterable, name)
+
+    def watch(self, model: Any, every: int = 100) -> None:
+        """Logs `grad_norm/<parameter>` and `weight_norm/<parameter>` for every parameter.
+
+        It does not wait for the device or change the training, and it ends with the run. A model
+        whose parameters are sharded is left out with a warning.
+
+        Args:
+            model: A `torch.nn.Module`, which may be compiled or wrapped for DDP.
+            every: How many backward passes lie between two readings.
+        """
+        session = self._session
+        alerts = "non_finite" in session.settings.detectors
+        model_watch.watch(session.recorder, model, every, rank=session.identity.rank, alerts=alerts)
 
     def expect(self, *, steps: int | None = None, epochs: int | None = None) -> None:
         """Says how long training will be, so that the console can show the time left."""

@@ -128,6 +128,20 @@ def test_pinned_memory_stays_within_its_bound():
     assert [histogram.sum for histogram in values("w/59")] == [3_000_059] * 3
 
 
+def test_watch_does_not_wait_and_divides_by_the_loss_scale():
+    model, scaler = torch.nn.Linear(4, 1, bias=False).cuda(), torch.amp.GradScaler(init_scale=8.0)
+    x = torch.ones(4, device="cuda")
+    with bt.Run(dir="run") as run:
+        run.watch(model, every=1)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in range(3):
+                scaler.scale(model(x).sum()).backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert values("grad_norm/weight") == [2.0, 4.0, 6.0]
+
+
 def test_a_call_costs_less_than_waiting_for_the_device():
     """Prints the host's time for ten tensors, while the device has a millisecond or so to do."""
     from torch.utils.tensorboard import SummaryWriter
