@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._hydra import command, template
+from burn_telemetry._hydra.interpolations import Interpolations, interpolations_in
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of, values_of
 from burn_telemetry._hydra.reading import peek, unresolved
@@ -21,6 +22,8 @@ from burn_telemetry._hydra.saved import Pin, SavedJob
 from burn_telemetry._hydra.schema import DEFAULT_NAME
 from burn_telemetry._hydra.site import redact_rules, redactor_for
 from burn_telemetry._model.errors import ConfigError
+from burn_telemetry._model.flatten import flatten
+from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.naming import fresh_part, sweep_name
 from burn_telemetry._model.records import SweepJob
 
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
     from burn_telemetry._run.attempts import RunAttempt
     from burn_telemetry._run.job import Job
 
-_PORTABLE = ("_name", "_cwd", "_output_dir", "_digests", "_overrides", "started")
+_PORTABLE = ("_name", "_cwd", "_output_dir", "_digests", "_overrides", "_kind", "started")
 
 #: The job that Hydra is running in this process, and the config that its function was given.
 _running: tuple[HydraJob, DictConfig] | None = None
@@ -41,14 +44,16 @@ def sweep_notes(config: DictConfig) -> dict[str, Any]:
     `jobs` has our number and name for those of Hydra's job numbers from which they do not follow.
     """
     if "sweep" not in notes(config):
-        from burn_telemetry._run.job import Job, fingerprint
+        from burn_telemetry._run.job import Job
 
         # Under torchrun or srun, every rank runs the sweep.
         swept = redactor_for(config).command(overrides_of(config))
         job = Job(fingerprint("sweep", settings_of(config), swept), Path(config.hydra.runtime.cwd))
-        name = job.default_name()
+        given = peek(config, "telemetry.id")
+        name = job.default_name() if given is None else str(given)
         notes(config)["sweep"] = {"id": name, "keys": [], "planned": 0, "jobs": {}}
-        if name not in (app := config.hydra.job.name):  # which may be `${run_name:}` itself
+        app = config.hydra.job.name if given is None else name
+        if name not in app:  # which may be `${run_name:}` itself
             notes(config)["sweep"]["id"] = f"{app}-{name}"
     sweep: dict[str, Any] = notes(config)["sweep"]
     return sweep
@@ -116,6 +121,8 @@ class HydraJob:
         self._output_dir: str | None = None
         self._settings: list[Any] | None = None
         self._digests: tuple[str, str] | None = None
+        self._kind = ""
+        self._interpolations: Interpolations | None = None
         self._cwd = str(peek(config, "hydra.runtime.cwd") or Path.cwd())
         self._overrides = overrides_of(config) if has_hydra(config) else []
         if is_planned(config):
@@ -138,7 +145,7 @@ class HydraJob:
         return dict, ({**facts, "sweep": self.sweep and tuple(self.sweep), "pid": os.getpid()},)
 
     def adopt(self, facts: dict[str, Any]) -> None:
-        vars(self).update({key: facts[key] for key in _PORTABLE})
+        vars(self).update({key: facts[key] for key in _PORTABLE if key in facts})
         self.sweep = facts["sweep"] and SweepJob(*facts["sweep"])
 
     def saved(self, pins: list[Pin]) -> SavedJob:
@@ -203,8 +210,6 @@ class HydraJob:
 
     def fingerprints(self) -> tuple[str, str]:
         """What restarts of the job have in common, and what its ranks have."""
-        from burn_telemetry._run.job import fingerprint
-
         if self._digests is None:
             config, sweep = self.config, self.sweep
             shared = fingerprint(self._own_settings(), sweep and sweep.job)
@@ -214,23 +219,50 @@ class HydraJob:
             # A folder named after the clock may be shared with a sweep of the same second.
             clocked = sweep and sweep_notes(config)["clocked"] and sweep.id
             self._digests = fingerprint(shared, where, clocked), shared
+            place = sweep and [sweep.job, redactor_for(config).config(sweep.values), clocked]
+            self._kind = fingerprint(self._own_settings()[1], where and where[0], place)
         return self._digests
 
     def settings_digest(self) -> str:
-        from burn_telemetry._run.job import fingerprint
-
         return fingerprint(self._own_settings())
 
     def _own_settings(self) -> list[Any]:
-        self._settings = self._settings or settings_of(self.config)
+        """As they were before the job's function could change or resolve its config."""
+        if self._settings is None:
+            self._settings = settings_of(self.config)
+            redactor = Redactor(redact_rules(self.config))
+            self._interpolations = interpolations_in(self._settings[0], redactor)
         return self._settings
 
+    def interpolations(self) -> Interpolations:
+        self._own_settings()
+        assert self._interpolations is not None
+        return self._interpolations
+
+    def run_id(self, given: str | None) -> str | None:
+        """The id of the job's next run, if `telemetry.id` is `given`."""
+        if given is None:
+            return None
+        sweep = self.sweep
+        if sweep is not None and "telemetry.id" not in sweep.values:
+            # By its values, as another launch may give the same job another number.
+            repeat = notes(self.config).get("sweep", {}).get("repeats", {}).get(sweep.job, 0)
+            values = redactor_for(self.config).config(sweep.values)
+            given = f"{given}-{fingerprint(values, repeat)[:8]}"
+        return f"{given}-start{self.started}" if self.started else given
+
     def _job(self, folder: Path | None) -> Job:
-        from burn_telemetry._run.job import Job, fingerprint
+        from burn_telemetry._run.job import Job
+        from burn_telemetry._run.setups import Setup
 
         if self._next is None:
             own, shared = (fingerprint(digest, self.started) for digest in self.fingerprints())
             self._next = Job(own, Path(self._cwd), meeting=shared, start=self.started)
+            kind = self._kind and fingerprint(self._kind, self.started)
+            written = flatten(self._own_settings()[0], ".")
+            self._next.setup = Setup(kind, None, written, self.interpolations().transparent)
+            given = peek(self.config, "telemetry.id")
+            self._next.id = self.run_id(None if given is None else str(given))
         job = self._next
         job.sweep, job.overrides, job.siblings = self.sweep, self._overrides, self._runs
         job.fixed_dir = self.sweep is not None or not is_clocked(self.config, folder)

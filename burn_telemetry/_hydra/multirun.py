@@ -19,12 +19,12 @@ from burn_telemetry._hydra.overrides import parse, values_of
 from burn_telemetry._hydra.planner import Planner
 from burn_telemetry._hydra.reading import peek, unresolved
 from burn_telemetry._hydra.schema import DEFAULT_NAME
+from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.naming import sweep_name
 from burn_telemetry._model.notices import Once, logger, warn
 from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.state import find_runs
 from burn_telemetry._read.sweep_plan import NOTES_FOLDER, PLAN_FILE, PlannedJob, write_plan
-from burn_telemetry._run.job import fingerprint
 
 Batch = Sequence[Sequence[str]]
 

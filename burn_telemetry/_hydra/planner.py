@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,17 @@ from burn_telemetry._hydra.job import is_clocked, settings_of, sweep_notes
 from burn_telemetry._hydra.overrides import fixed_keys, key_of, overrides_of, values_of
 from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.site import redactor_for
+from burn_telemetry._journal.files import read_json, write_json
+from burn_telemetry._journal.room import was_removed
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.naming import SweepNames, fresh_name, sweep_name
-from burn_telemetry._read.state import read_state
+from burn_telemetry._model.notices import warn
+from burn_telemetry._read.state import RunState, find_runs, read_state
 from burn_telemetry._read.sweep_plan import JobNote, PlannedJob, SweepPlan, read_job_note, read_plan
-from burn_telemetry._run.job import Job, fingerprint
+from burn_telemetry._run.attempts import COMPLETE
+from burn_telemetry._run.job import Job
+from burn_telemetry._run.rendezvous import shared_folder
 
 
 class Planner:
@@ -32,6 +38,7 @@ class Planner:
         self._objective = settings["objective"]
         self._directions = _directions(config)
         self._names = SweepNames()
+        self._counts: Counter[str] = Counter()
         self._jobs: dict[int, PlannedJob] = {}
         #: The earlier launch's jobs that this one has not yet repeated, by what they compute.
         self._earlier: dict[frozenset[str], deque[PlannedJob]] = defaultdict(deque)
@@ -40,14 +47,18 @@ class Planner:
         if self._notes["clocked"]:  # each rank has read the clock itself
             ranks = Job(fingerprint("folder", self._notes["id"]), Path(config.hydra.runtime.cwd))
             self.dir = Path(ranks.first_of_ranks(str(self.dir)))
-        self._notes["dir"] = str(self.dir)
+        named = peek(config, "telemetry.id") is not None
+        if named:
+            self.dir = _folder_of_sweep(self._notes["id"], self.dir, Path(config.hydra.runtime.cwd))
+        self._notes.update(dir=str(self.dir), repeats={})
 
         study = [peek(config, f"hydra.sweeper.{key}") for key in ("storage", "study_name")]
         self._stored_study = bool(study[0])
         self._fingerprint = self._identify(study)
         if earlier := read_plan(self.dir):
             is_same = self._fingerprint and self._fingerprint == earlier.fingerprint
-            if settings["skip_finished"] or (is_same and not self._notes["clocked"]):
+            goes_on = settings["skip_finished"] or (is_same and not self._notes["clocked"])
+            if (earlier.id == self._notes["id"]) if named else goes_on:
                 self._continue(earlier, repeats=settings["skip_finished"] or not self._stored_study)
 
     def goal(self) -> dict[str, Any]:
@@ -63,6 +74,15 @@ class Planner:
 
     def add(self, lines: Sequence[str], templated: DictConfig | None) -> PlannedJob:
         """`templated` is the job's config, if its name follows a template."""
+        job = self._add(lines, templated)
+        # Jobs with equal values, or hidden ones, are told apart by their order.
+        values = fingerprint(job.values)
+        if self._counts[values]:
+            self._notes["repeats"][job.job] = self._counts[values]
+        self._counts[values] += 1
+        return job
+
+    def _add(self, lines: Sequence[str], templated: DictConfig | None) -> PlannedJob:
         overrides = self._redactor.command(lines)
         if repeats := self._earlier.get(self._computes(overrides)):
             return repeats.popleft()
@@ -93,17 +113,22 @@ class Planner:
         )
 
     def finished(self, job: PlannedJob) -> JobNote | None:
-        """The job's note, if its function returned and each of its runs is there and complete."""
+        """The job's note, if its function returned and its runs and their children are complete."""
         note = read_job_note(self.dir, self._notes["id"], job.job)
-        if note is None or note.status != "finished" or not note.dir.is_dir():
+        if note is None:
             return None
+        kept = [folder for folder in note.runs if not was_removed(folder)]
         if self._directions and note.result is None:
             return None
+        if note.runs and not kept:  # what was removed on purpose is not run again
+            return note
+        if note.status != "finished" or not note.dir.is_dir():
+            return None
         try:
-            statuses = {read_state(folder).status for folder in note.runs}
+            states = [state for folder in kept for state in _with_children(folder)]
         except (OSError, TelemetryError):
             return None
-        return note if statuses <= {"finished", "pruned"} else None
+        return note if all(state.status in COMPLETE for state in states) else None
 
     def has_runs(self) -> bool:
         """Whether a job has opened a run, wherever that is stored."""
@@ -139,6 +164,31 @@ class Planner:
             if (key := key_of(line)).partition(".")[0] not in ("logger", "telemetry")
             or key in self._notes["keys"]
         )
+
+
+def _with_children(folder: Path) -> Iterator[RunState]:
+    """The run in `folder`, its children and theirs. Other runs may be stored below it too."""
+    state = read_state(folder)
+    family = {state.info.id}
+    yield state
+    for path in find_runs(folder):
+        below = read_state(path) if path != folder else None
+        if below is not None and below.info.parent in family:
+            family.add(below.info.id)
+            yield below
+
+
+def _folder_of_sweep(sweep_id: str, own: Path, cwd: Path) -> Path:
+    """Where the sweep with this `telemetry.id` is already, or else `own`."""
+    try:
+        path = shared_folder(cwd, f"sweep {sweep_id}", lasting=True) / "place.json"
+        noted = Path(str((read_json(path) or {}).get("dir", own)))
+        if (plan := read_plan(noted)) and plan.id == sweep_id:
+            return noted
+        write_json(path, {"dir": str(own)})
+    except OSError as error:
+        warn(f"a later launch of {sweep_id!r} may list its jobs in another folder: {error}")
+    return own
 
 
 def _directions(config: DictConfig) -> tuple[str, ...]:

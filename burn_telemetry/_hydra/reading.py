@@ -6,7 +6,6 @@ import contextlib
 import os
 import pickle
 import random
-import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +14,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import REDACTED, Redactor
-
-_VARIABLE = re.compile(r"\$\{\s*(?:oc\.)?env\s*:\s*['\"]?(\w+)")
+from burn_telemetry._hydra.interpolations import VARIABLE
 
 
 def unresolved(config: DictConfig) -> dict[Any, Any]:
@@ -89,7 +87,7 @@ def hide_variables(raw: Any, value: Any, redactor: Redactor, found: list[str]) -
         return {k: hide_variables(raw.get(k), v, redactor, found) for k, v in value.items()}
     if isinstance(raw, list) and isinstance(value, list) and len(raw) == len(value):
         return [hide_variables(*pair, redactor, found) for pair in zip(raw, value, strict=True)]
-    for name in _VARIABLE.findall(raw) if isinstance(raw, str) else ():
+    for name in VARIABLE.findall(raw) if isinstance(raw, str) else ():
         if (secret := os.environ.get(name)) and redactor.is_secret(name, secret):
             found.append(secret)
             value = value.replace(secret, REDACTED) if isinstance(value, str) else REDACTED

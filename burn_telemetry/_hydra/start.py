@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra import nodes, origin, pinning, reading, resolver, site, targets
+from burn_telemetry._hydra.interpolations import below
 from burn_telemetry._hydra.job import HydraJob, job_of, running_config
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.schema import HydraTelemetry
@@ -114,10 +115,15 @@ def _open(
     stored = reading.hide_variables(
         reading.unresolved(config), reading.resolved(config), Redactor(options["redact"]), secrets
     )
+    options["id"] = hydra_job.run_id(settings.id)
     job = hydra_job.take(folder)
+    # Interpolations were noted by their keys in the whole config, of which this may be a part.
+    part = config._get_full_key("")
+    noted = hydra_job.interpolations()
+    job.setup.interpolated = {**noted.transparent, **below(part, noted.transparent)}
     job.secrets = secrets
     job.choices = composition_of(hydra_job.config).get("choices", {})
-    job.logging = origin.describe(hydra_job.config)
+    job.logging = origin.describe(hydra_job.config) | {"derived": below(part, noted.derived)}
     return Run(destinations, config=stored, _job=job, **options)
 
 

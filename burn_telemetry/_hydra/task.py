@@ -100,6 +100,7 @@ def closing_runs(function: TaskFunction, job: HydraJob) -> TaskFunction:
 
 def _begin(job: HydraJob, config: DictConfig) -> None:
     try:
+        job.fingerprints()  # before the function can change or resolve its config
         job.progress = JobProgress(job, config, pins := resolver.pin_names(config, job))
         if pins or nodes.has_our_telemetry(config) or nodes.has_logger_group(config):
             job.progress.begin()

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from burn_telemetry._model.records import SweepJob
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of plain data that is equal for restarts of a job, and differs between jobs."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(kw_only=True)

@@ -8,13 +8,14 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from burn_telemetry._journal.files import create_json, load_json, read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder, names_in
+from burn_telemetry._journal.room import was_removed
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once
@@ -24,7 +25,7 @@ from burn_telemetry._run.retrying import create_first, retried
 
 # How long to wait for an earlier attempt, or a sync, that is still delivering.
 _DELIVERY_TIMEOUT = 60.0
-_COMPLETE = ("finished", "pruned")
+COMPLETE = ("finished", "pruned")
 
 _Arguments = ParamSpec("_Arguments")
 _T = TypeVar("_T")
@@ -37,6 +38,11 @@ class RunAttempt:
     dir: str
     started: float
     number: int = 0
+    #: For a later attempt: whether no scheduler has started it, and then whether its code is new.
+    by_hand: bool = False
+    changed_code: bool = False
+    #: See `Setup.checkpoints`.
+    checkpoints: dict[str, Any] = field(default_factory=dict)
 
 
 def _or_none(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | None]:
@@ -52,10 +58,13 @@ def _or_none(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | No
     return trying
 
 
-def create(folder: Path, name: str, fingerprint: str, start: int) -> RunAttempt:
+def create(
+    folder: Path, name: str, fingerprint: str, start: int, run_id: str | None = None
+) -> RunAttempt:
     """A new run in `folder`, or below it if another is there."""
+    run_id = run_id or os.urandom(8).hex()
     run = RunIdentity(
-        id=os.urandom(8).hex(), name=name, dir=folder, started=time.time(), fingerprint=fingerprint
+        id=run_id, name=name, dir=folder, started=time.time(), fingerprint=fingerprint
     )
 
     def take_free_folder() -> None:
@@ -65,7 +74,7 @@ def create(folder: Path, name: str, fingerprint: str, start: int) -> RunAttempt:
                 bystander = other is not None and other.status == "running"
                 if store_identity(RunFolder(run.dir), run, start=start, bystander=bystander):
                     return
-            elif (load_json(RunFolder(run.dir).identity) or {}).get("id") == run.id:
+            elif (load_json(RunFolder(run.dir).identity) or {}).get("started") == run.started:
                 return  # a try that seemed to fail
 
     _or_none(take_free_folder)()  # failing that, the journal says so and goes on from memory
@@ -91,6 +100,12 @@ def main_run(folder: Path, fingerprint: str = "", start: int = 0) -> RunState | 
 
 
 @_or_none
+def runs_in(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The folder and the stored identity of each run there, the earliest first."""
+    return list(_runs(folder))
+
+
+@_or_none
 def own_run(folder: Path, fingerprint: str) -> RunState | None:
     """The latest run there of the job with this fingerprint."""
     paths = [path for path, stored in _runs(folder) if stored.get("fingerprint") == fingerprint]
@@ -101,9 +116,7 @@ def own_run(folder: Path, fingerprint: str) -> RunState | None:
 def after(state: RunState | None, *, if_complete: bool) -> RunAttempt | None:
     """The next attempt of a run that has stopped."""
     state = state and _once_stopped(state)
-    return (
-        _next_attempt(state) if state and (if_complete or state.status not in _COMPLETE) else None
-    )
+    return _next_attempt(state) if state and (if_complete or state.status not in COMPLETE) else None
 
 
 @_or_none
@@ -136,7 +149,11 @@ def _candidates(folder: Path) -> Iterator[Path]:
 
 
 def _runs(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    for path in itertools.takewhile(holds_run, _candidates(folder)):
+    for path in _candidates(folder):
+        if not holds_run(path):
+            if was_removed(path):
+                continue
+            return
         stored = load_json(RunFolder(path).identity)
         if stored is None:
             with contextlib.suppress(TelemetryError):  # its journals cannot tell either

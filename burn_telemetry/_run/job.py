@@ -1,8 +1,7 @@
-"""Which run a starting process belongs to: a new one, its other ranks', or its own earlier one."""
+"""A starting process's share of a job: it agrees on a name and a run with the other ranks."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,21 +9,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from burn_telemetry._model.flatten import flatten
-from burn_telemetry._model.identity import RunIdentity
-from burn_telemetry._model.naming import fresh_name
-from burn_telemetry._model.notices import warn
+from burn_telemetry._model.identity import RunIdentity, fingerprint
+from burn_telemetry._model.naming import fresh_name, fresh_part, holds_fresh_name
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._process.ranks import OPEN_RUNS, Launch, detect
 from burn_telemetry._run import attempts
 from burn_telemetry._run.attempts import RunAttempt
+from burn_telemetry._run.continuing import Search
 from burn_telemetry._run.rendezvous import Agreement
+from burn_telemetry._run.setups import Setup
 from burn_telemetry._run.srun_tasks import sort_out
-
-
-def fingerprint(*parts: Any) -> str:
-    """A digest of plain data that is equal for restarts of a job, and differs between jobs."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass
@@ -50,10 +44,18 @@ class Job:
     #: Whether it is for `run.child`.
     is_child: bool = False
     launch: Launch = field(default_factory=detect)
+    #: What it is started with. Its `config` is filled in when the run opens.
+    setup: Setup = field(default_factory=Setup)
+    #: `telemetry.id`, and the folder in which word of it is left.
+    id: str | None = None
+    cwd: Path | None = None
     _name: str | None = None
     _agreement: Agreement | None = None
-    #: A folder that was found to hold nothing to resume, which can take a while.
-    _searched: Path | None = None
+    _last_agreement: Agreement | None = None
+    #: The ids of the runs that turned out to be going on, which can take a while.
+    _live: set[str] = field(default_factory=set)
+    #: The name of the run that it expected to continue, when it had to be named.
+    _borrowed: str | None = None
 
     @property
     def role(self) -> str:
@@ -66,7 +68,8 @@ class Job:
         def decide(noted: Any) -> str:
             if isinstance(noted, str):
                 return noted
-            earlier = folder and self._resumable(folder, resume)
+            earlier = self._search(folder, resume).find()
+            self._borrowed = earlier and earlier.name
             return earlier.name if earlier else fresh_name()
 
         if self._name is None:
@@ -75,15 +78,26 @@ class Job:
             self._name = shared["name"] if shared else self._agree("name", decide, resume)
         return self._name
 
-    def claim(self, folder: Path, name: str, resume: str, config: Mapping[str, Any]) -> RunAttempt:
-        """Takes a new run in or below `folder`, or the next attempt of this job's earlier one."""
+    def claim(
+        self, folder: Path, name: str, resume: str, parameters: Mapping[str, Any] | None = None
+    ) -> RunAttempt:
+        """Takes a new run in or below `folder`, or the next attempt of this job's earlier one.
+
+        With `parameters`, it takes no run that began with other values for them.
+        """
 
         def decide(noted: Any) -> dict[str, Any]:
-            return asdict(
-                (noted and attempts.claim(attempts.requeued(noted["dir"], noted["id"])))
-                or attempts.claim(self._resumable(folder, resume))
-                or self._create(folder, name, resume, config)
-            )
+            if self.is_child:
+                return asdict(self._claim_child(folder, name))
+            search = self._search(folder, resume)
+            search.parameters = parameters or {}
+            earlier = search.find(noted)
+            attempt = attempts.claim(earlier)
+            if earlier and not attempt and self.id is not None:
+                raise search.second_writer(earlier.dir)
+            attempt = attempt or search.create(folder, self._own_name(name))
+            search.note(attempt)
+            return asdict(attempt)
 
         self._sort_out_tasks(folder)
         published = self._published()
@@ -91,8 +105,15 @@ class Job:
             os.environ[OPEN_RUNS] = json.dumps(published)  # later runs meet as any ranks do
         attempt = RunAttempt(**(taken or self._agree("place", decide, resume)))
         self.siblings.append(attempt)
-        self._agreement = self._searched = None  # a further run of this job starts afresh
+        # A further run of this job starts afresh.
+        self._last_agreement, self._agreement, self._live = self._agreement, None, set()
         return attempt
+
+    def withdraw(self, attempt: RunAttempt) -> None:
+        """It has left the run that it claimed last, and is about to claim another."""
+        self.siblings.remove(attempt)
+        self._live, self._borrowed = {attempt.id}, attempt.name
+        self._agreement = self._last_agreement  # whose note to a requeue has to be replaced
 
     def first_of_ranks(self, value: str) -> str:
         """The `value` of whichever rank asks first."""
@@ -102,9 +123,9 @@ class Job:
         """Tasks of one srun are ranks only if they have the same settings and chosen folder."""
         if self.launch.presumed:
             where = str(folder) if self.fixed_dir else None
-            self.launch = sort_out(
-                self.launch, fingerprint(self.meeting or self.fingerprint, where)
-            )
+            variables = {key: read for key, read in self.setup.interpolated.items() if read}
+            run = fingerprint(self.meeting or self.fingerprint, where, variables, self.id)
+            self.launch = sort_out(self.launch, run)
 
     def _agree(self, topic: str, decide: Callable[[Any], Any], resume: str) -> Any:
         if self._agreement is None:
@@ -117,62 +138,46 @@ class Job:
         """The open runs of the rank that started this process, by role."""
         return dict(json.loads(os.environ.get(OPEN_RUNS, "{}"))) if self.launch.has_parent else {}
 
-    def _resumable(self, folder: Path, resume: str) -> RunAttempt | None:
-        if self.is_child:  # its fingerprint has the parent's id, so the parent was continued
-            state = attempts.own_run(folder, self.fingerprint)
-            return attempts.requeued(state.info.dir, state.info.id) if state else None
-        if folder == self._searched:
-            return None
-        state = None
-        if resume == "always":
-            state = attempts.main_run(folder, self.fingerprint, self.start)
-        elif resume == "auto" and self.fixed_dir:
-            state = attempts.own_run(folder, self.fingerprint)
-        earlier = attempts.after(state, if_complete=resume == "always")
-        self._searched = None if earlier else folder
-        return earlier
+    def _search(self, folder: Path | None, resume: str) -> Search:
+        launch = self.launch
+        return Search(
+            self.setup.here(launch.job, launch.restart),
+            self.fingerprint,
+            launch,
+            self.shared_dir,
+            self.cwd or self.shared_dir,
+            folder,
+            self.fixed_dir,
+            resume,
+            self.id,
+            self.start,
+            self._live,
+        )
 
-    def _create(
-        self, folder: Path, name: str, resume: str, config: Mapping[str, Any]
-    ) -> RunAttempt:
-        expected = resume == "never" or not self.fixed_dir or self.start or self.is_child
-        advice = "" if expected else _advice(folder, config)
-        new = attempts.create(folder, name, self.fingerprint, self.start)
-        if new.dir != str(folder) and not self.start:
-            warn(f"{folder} already holds another run, so this one is stored in {new.dir}{advice}")
-        return new
+    def _claim_child(self, folder: Path, name: str) -> RunAttempt:
+        """Its fingerprint has the parent's id, so one that is found had its parent continued."""
+        state = attempts.own_run(folder, self.fingerprint)
+        earlier = attempts.requeued(state.info.dir, state.info.id) if state else None
+        return attempts.claim(earlier) or self._search(folder, "never").create(folder, name)
+
+    def _own_name(self, name: str) -> str:
+        """A new run does not keep the made-up name of the one that it was taken for."""
+        if self._borrowed and holds_fresh_name(self._borrowed):
+            return name.replace(fresh_part(self._borrowed), fresh_name())
+        return name
 
 
 def publish_to_ranks(open_runs: Sequence[tuple[str | None, RunIdentity, int]]) -> None:
     """Tells the ranks that this process may start of its runs, each with its role and attempt."""
     published = {
-        role: asdict(RunAttempt(run.id, run.name, str(run.dir), run.started, attempt))
+        role: asdict(
+            RunAttempt(
+                run.id, run.name, str(run.dir), run.started, attempt, changed_code=run.changed_code
+            )
+        )
         for role, run, attempt in open_runs
     }
     if published:
         os.environ[OPEN_RUNS] = json.dumps(published)
     else:
         os.environ.pop(OPEN_RUNS, None)
-
-
-def _advice(folder: Path, config: Mapping[str, Any]) -> str:
-    """Why the run in `folder` is not continued, and how to get what was probably meant."""
-    other = attempts.main_run(folder)
-    if other is None:
-        return ""
-    attach = "To add scores to it, use telemetry.attach or bt.attach."
-    if other.status == "running":
-        return f". That one is still going. {attach}"
-    old, new = flatten(other.info.config, "."), flatten(config, ".")
-    changed = [
-        key
-        for key in old | new
-        if repr(old.get(key)) != repr(new.get(key))
-        and key.partition(".")[0] not in ("logger", "telemetry")
-    ]
-    keys = ", ".join(changed[:5]) + (" and more" if changed[5:] else "")
-    differs = f", and its config differs in {keys}" if changed else ""
-    return (
-        f". That one is {other.status}{differs}. To continue it, set telemetry.resume=always. "
-        f"{attach}"
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -18,7 +19,7 @@ from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.code import save_code
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._model.errors import ConfigError, TelemetryError
-from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.identity import RunIdentity, fingerprint
 from burn_telemetry._model.naming import path_part, sweep_name
 from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.requirements import require_modules
@@ -27,12 +28,14 @@ from burn_telemetry._model.site_files import site_rules
 from burn_telemetry._process import gpus, provenance
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import RunState, read_state
-from burn_telemetry._run import registry
+from burn_telemetry._run import late_split, registry, setups
 from burn_telemetry._run.child_process import ChildProcess
-from burn_telemetry._run.job import Job, fingerprint
+from burn_telemetry._run.earlier_work import EarlierWork
+from burn_telemetry._run.job import Job
 from burn_telemetry._run.journal import segments_of
 from burn_telemetry._run.retrying import retried
 from burn_telemetry._run.session import Session
+from burn_telemetry._run.setups import Setup
 from burn_telemetry._run.srun_tasks import sort_out
 
 #: While there is one, the last gives the destinations and settings for any run that is opened.
@@ -84,6 +87,7 @@ def open_run(
     if diversions:
         destinations, settings = diversions[-1](settings)
         job = dataclasses.replace(job or Job("", Path()), launch=Launch(), _agreement=None)
+        settings = dataclasses.replace(settings, id=None)  # or a test would continue a real run
     config = redactor.config(as_mapping("config", {} if config is None else config))
     if attach_to is not None:
         return _attach(attach_to, settings, config, redactor)
@@ -92,7 +96,12 @@ def open_run(
         # A config made by hand may differ from rank to rank, so ranks meet by name alone.
         root = folder or Path("runs").absolute()
         job = Job(fingerprint(settings.name, config), root, meeting=f"name {settings.name}")
+        job.setup, job.cwd = Setup(kind=fingerprint(settings.name)), Path().absolute()
         job.launch = sort_out(job.launch, fingerprint(job.fingerprint, str(root)))
+    job.id = settings.id
+    job.setup = dataclasses.replace(
+        job.setup, config=setups.settings_in(config), written=redactor.config(job.setup.written)
+    )
     name = redactor.text(settings.name or job.default_name(folder, settings.resume))
     folder = folder or _encodable(Path("runs", path_part(name)).absolute())
     first = job.siblings[0] if job.start and job.siblings else None
@@ -175,13 +184,19 @@ def _open(
     destinations: Mapping[str, Destination],
     settings: Telemetry,
     redactor: Redactor,
+    parameters: Mapping[str, Any] | None = None,
 ) -> Session:
     """A run that is continued keeps its own name and folder, whatever is `wanted`."""
     for key, destination in destinations.items():
         require_modules(key, destination.requires, load=not destination.needs_own_process)
     sampler = SystemSampler() if settings.system_metrics else None
-    attempt = job.claim(wanted.dir, wanted.name, settings.resume, wanted.config)
+    attempt = job.claim(wanted.dir, wanted.name, settings.resume, parameters)
     launch = job.launch  # a task of srun knows its rank only now
+    setup = job.setup.here(launch.job, launch.restart)
+    earlier = None
+    if attempt.by_hand and settings.resume == "auto" and job.id is None and not launch.rank:
+        with contextlib.suppress(TelemetryError):  # its parameters are then not compared
+            earlier = EarlierWork(retried(read_state, Path(attempt.dir)), setup)
     if attempt.number and not launch.rank:
         logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
     folder, environment = RunFolder(Path(attempt.dir)), provenance.describe(redactor)
@@ -189,6 +204,9 @@ def _open(
         app = provenance.app_folder()
         if code := save_code(folder, settings.save_code, redactor, app, environment["git"]):
             environment["code"] = code
+        if not job.is_child:
+            setup.checkpoints, setup.sources = attempt.checkpoints, setups.sources()
+            setups.store(folder, attempt.number, setup)
     identity = dataclasses.replace(
         wanted,
         id=attempt.id,
@@ -196,6 +214,8 @@ def _open(
         dir=folder.path,
         started=attempt.started,
         fingerprint=job.fingerprint,
+        # A child's is its parent's.
+        changed_code=attempt.changed_code or bool(attempt.number and wanted.changed_code),
         environment=environment,
         rank=launch.rank,
         world_size=launch.world_size,
@@ -204,9 +224,17 @@ def _open(
     )
     segment = _free_segment(folder, launch.rank, attempt.number)
     role = job.role if launch.may_start_ranks else None
-    return Session(
+    session = Session(
         identity, role, segment, destinations, settings, redactor, registry.signals, sampler
     )
+    if earlier is not None:
+
+        def open_another(given: Mapping[str, Any]) -> Session:
+            job.withdraw(attempt)
+            return _open(wanted, job, destinations, settings, redactor, given)
+
+        late_split.watch(session, earlier, open_another)
+    return session
 
 
 def _free_segment(folder: RunFolder, rank: int, attempt: int) -> Segment:

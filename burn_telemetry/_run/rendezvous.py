@@ -149,9 +149,11 @@ def _take(stem: Path, taker: str) -> bool:
     return not os.path.exists(path) and create_first(path, {})
 
 
-def shared_folder(root: Path, key: str) -> Path:
+def shared_folder(root: Path, key: str, *, lasting: bool = False) -> Path:
+    """Unless it is `lasting`, it is removed two months after its last change."""
     home = root / ".burn-telemetry"
-    folder = home / hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
+    name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:20]
+    folder = home / (f"kept-{name}" if lasting else name)
     _remove_old(home)
     retried(folder.mkdir, parents=True, exist_ok=True)
     return folder
