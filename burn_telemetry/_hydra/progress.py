@@ -54,6 +54,9 @@ class JobProgress:
                 self._heartbeat.start()
 
     def add(self, run: Run) -> None:
+        from burn_telemetry._run import internal
+
+        internal.follow_job(run)
         self.runs.append(run)
         self.begin(waiting=False)
         self._stop_heartbeat()
@@ -66,6 +69,7 @@ class JobProgress:
         from burn_telemetry._process.endings import ending_for
         from burn_telemetry._run import internal
 
+        internal.end_job(error)
         for run in self.runs if error is None else ():
             internal.store_result(run, returned)
         status, trace = ending_for(error, None)[:2]

@@ -31,7 +31,7 @@ from burn_telemetry._model.options import option_types
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.state import holds_run
-from burn_telemetry._run import internal
+from burn_telemetry._run import internal, registry
 from burn_telemetry._run.run import Run
 
 _NODES = ("logger", "telemetry")
@@ -65,6 +65,7 @@ def job_config() -> DictConfig | None:
 def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
     """As `start`. `adjust` also learns whether the config has a `logger` group."""
     resolver.register()
+    registry.end_abandoned()  # before the name, which depends on the run that is continued
     config = _as_config(cfg)
     with reading.undisturbed(config):
         pinning.unpin(config, notes(config).get("pinned", ()))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._model.naming import path_part
-from burn_telemetry._process.heartbeat import is_alive, this_process
+from burn_telemetry._process.heartbeat import is_alive, is_local, last_seen, this_process
 
 PLAN_FILE = "burn-telemetry-sweep.json"
 #: Beside the jobs' folders, so that a job's note outlives its folder.
@@ -53,7 +53,8 @@ class SweepPlan(NamedTuple):
 class JobNote(NamedTuple):
     """What a job says of its latest start. A job without a note has not started, or logs nothing.
 
-    `status` is that of the job's function: `running`, `killed`, or how it ended.
+    `status` is that of the job's function: `running`, `killed`, or how it ended. It is `unknown`
+    for a job on another machine that has opened a run and not said how it ended.
     """
 
     #: Hydra's output folder.
@@ -110,11 +111,17 @@ def read_job_note(sweep_dir: Path, sweep_id: str, job: int) -> JobNote | None:
     stored = read_json(_note_file(sweep_dir, sweep_id, job)) or {}
     try:
         status = str(stored["status"])
-        if status == "running" and not is_alive(stored["process"]):
-            status = "killed"
+        error, process = _text(stored["error"]), stored["process"]
+        if status == "running" and not is_alive(process):
+            if is_local(process):
+                status = "killed"
+            elif stored["runs"]:  # the note has no pulse once a run is open, so only the runs know
+                status = "unknown"
+            else:
+                status, error = "killed", last_seen(process)
         paths = [stored["dir"], *stored["runs"]]
         folder, *runs = (Path(os.path.abspath(sweep_dir / each)) for each in paths)
-        error, settings = _text(stored["error"]), _text(stored["settings"])
+        settings = _text(stored["settings"])
         return JobNote(folder, status, error, runs, stored["result"], settings)
     except _WRONG_SHAPE:
         return None

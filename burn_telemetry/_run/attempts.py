@@ -71,7 +71,7 @@ def create(
         for run.dir in _candidates(folder):
             if not holds_run(run.dir):
                 other = None if run.dir == folder or start else main_run(folder)
-                bystander = other is not None and other.status == "running"
+                bystander = other is not None and other.status == "running" and other.live
                 if store_identity(RunFolder(run.dir), run, start=start, bystander=bystander):
                     return
             elif (load_json(RunFolder(run.dir).identity) or {}).get("started") == run.started:
@@ -175,7 +175,12 @@ def _next_attempt(state: RunState) -> RunAttempt:
 
 def _writers(state: RunState) -> list[dict[str, Any]]:
     """The heartbeats of the processes that seem to be logging to it."""
-    running = [s.heartbeat for s in latest(state.segments) if ending_of(s)["status"] == "running"]
+    endings = {segment.heartbeat: ending_of(segment) for segment in latest(state.segments)}
+    running = [
+        path
+        for path, ending in endings.items()
+        if ending["live"] and (ending["status"] == "running" or ending.get("open"))
+    ]
     if not state.segments and state.live:
         running = [state.folder.identity]
     return [read_json(path) or {} for path in running]
@@ -199,7 +204,9 @@ def _once_stopped(state: RunState) -> RunState | None:
         )
         time.sleep(0.2)
         writers = _writers(state := read_state(path))
-    return state if state.status != "running" else _once_stopped(read_state(path))
+    # A copy of a live run reads as running, although nothing writes to it.
+    is_over = state.status != "running" or not state.live
+    return state if is_over else _once_stopped(read_state(path))
 
 
 @_or_none

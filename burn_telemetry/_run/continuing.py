@@ -238,7 +238,7 @@ class Search:
         differs = f", and {what} in {keys}" if keys else ""
         if self.id is not None:
             return f". That one has another id than {self.id!r}."
-        if status == "running":
+        if other.state.live and status not in COMPLETE:
             return f". That one is still going{differs}. {_ATTACH}"
         if not (keys or status in COMPLETE):
             differs = ", and has another name, program or place in a sweep"

@@ -78,6 +78,7 @@ def open_run(
 ) -> Session:
     if job is None:  # under Hydra, the settings have the site's rules already
         settings = dataclasses.replace(settings, redact=[*settings.redact, *site_rules()])
+    registry.end_abandoned()
     attach_to = None
     if settings.attach is not None and not diversions:
         attach_to = retried(read_state, _encodable(settings.attach))
