@@ -168,7 +168,7 @@ def _keep_primary(result: DefaultsList) -> None:
     }
     if added != {GROUP} or any(default.primary for default in result.defaults):
         return
-    tree: Any = (result.defaults_tree.children or ())[-1]
+    tree: Any = (result.defaults_tree.children or [])[-1]
     path, package = tree.node.get_config_path(), tree.node.get_final_package()
     if path != _NO_CONFIG:
         from_hydra = [
