@@ -122,7 +122,8 @@ def test_an_id_names_a_sweep_whose_jobs_find_their_runs_in_any_order(app):
         return [(run.id, run.dir) for run in app.runs]
 
     first = launch("0,1,1")
-    assert len(set(first)) == 3 and all(run_id.startswith("grid-") for run_id, _ in first)
+    assert len(set(first)) == 3
+    assert all(run_id.startswith("grid-") for run_id, _ in first)
     assert launch("1,0,1") == [first[1], first[0], first[2]]
     (added,) = launch("0,1,2", "telemetry.skip_finished=true")
     sweep = bt.load_sweep(added[1].parent)
