@@ -26,6 +26,7 @@ from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._process import system
 from burn_telemetry._process.heartbeat import is_alive
 from burn_telemetry._read import cache
 from burn_telemetry._read.cache import Fingerprint
@@ -72,7 +73,7 @@ def _contents(path: Path) -> Any:
     with path.open("rb", buffering=0) as file:
         end = file.seek(-_TRAILER.size, os.SEEK_END)
         start, checksum = _TRAILER.unpack(file.read())
-        text = os.pread(file.fileno(), max(0, end - start), min(start, end))
+        text = system.read_at(file.fileno(), max(0, end - start), min(start, end))
     if crc32(text) != checksum:
         raise ValueError("the table of contents is damaged")
     return json.loads(text)
@@ -152,7 +153,7 @@ class _File:
         if len(where) == 2:
             return _spaced(where[0], where[1], count, dtype)
         with self._path.open("rb", buffering=0) as file:
-            data = os.pread(file.fileno(), where[1], where[0])
+            data = system.read_at(file.fileno(), where[1], where[0])
         if crc32(data) != where[2]:
             raise ValueError("the array is damaged")
         return np.frombuffer(data, dtype, count)

@@ -15,6 +15,7 @@ import numpy as np
 from burn_telemetry._journal.blocks import object_array
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.alerts import distinct
+from burn_telemetry._model.formatting import html_table, number
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.records import Alert, ArtifactUse
 from burn_telemetry._model.requirements import require_modules
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PANDAS = {"pandas": "burn-telemetry[pandas]"}
+_NAMES_IN_A_NOTEBOOK = 50
 
 
 def unknown_name(name: str, names: Iterable[str]) -> str:
@@ -87,6 +89,19 @@ class History:
 
     def __repr__(self) -> str:
         return f"<History {self.name!r}: {self.status}, {len(self.names)} names>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook: a row for each name, with its last value."""
+        rows = []
+        for name in self.names[:_NAMES_IN_A_NOTEBOOK]:
+            series, definition = self._columns.unresolved(name), self.definitions.get(name)
+            last, spec = series.value.item(-1), definition.format if definition else None
+            shown = number(last, spec) if isinstance(last, int | float) else "(not a number)"
+            rows.append([name, f"{len(series):,}", str(series.step[-1]), shown])
+        caption = f"{self.name}: {self.status}"
+        if len(rows) < len(self.names):
+            caption += f". The first {len(rows)} of {len(self.names):,} names"
+        return html_table(caption, ["name", "points", "last step", "last value"], rows)
 
     @cached_property
     def names(self) -> list[str]:
