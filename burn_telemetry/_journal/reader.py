@@ -70,11 +70,12 @@ class Reader:
         for end_event, end_frame in [*((i + 1, events[i][0]) for i in turns), (None, None)]:
             rows = frames.at(first_frame + np.flatnonzero(is_row[first_frame:end_frame]))
             numbers = self.numbers(rows, first_order)
+            block = numbers.block() if numbers else None
             ordered = [
                 (first_order + frames.starts.item(place), record)
                 for place, record in events[first_event:end_event]
             ]
-            parts.append(Part(first_order >> ATTEMPT_BITS, numbers and numbers.block(), ordered))
+            parts.append(Part(first_order >> ATTEMPT_BITS, block, ordered))
             first_event, first_frame = end_event or 0, end_frame or 0
         return parts
 

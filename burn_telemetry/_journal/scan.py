@@ -118,7 +118,7 @@ class Frames(NamedTuple):
         lines = np.ndarray(
             (len(self.data) - size * width + 1, width), dtype, self.data, 0, (1, size)
         )
-        chosen = (lines[:, 0] if count is None else lines)[_as_slice(offsets)]
+        chosen: NDArray[Any] = (lines[:, 0] if count is None else lines)[_as_slice(offsets)]
         return np.ascontiguousarray(chosen) if count is None else chosen
 
 

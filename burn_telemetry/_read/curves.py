@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -29,9 +28,6 @@ class Curves:
     `ends` gives offsets by attempt. The attempts before the latest one in it count whole, and
     attached journals need not be in `sources`. Anything that reads may raise `OSError`.
     """
-
-    def __new__(cls, *given: Any, **named: Any) -> Any:
-        return super().__new__(cls) if named or isinstance(given[1], int) else CurvesAt(*given)
 
     def __init__(
         self, folder: RunFolder, rank: int, sources: Sources, ends: Mapping[int, int]
@@ -143,27 +139,3 @@ def _grouped(ranges: Mapping[str, Iterable[Steps]]) -> list[Change]:
         for steps in own:
             names[steps].add(name)
     return [Change(frozenset(names[steps]), *steps) for steps in sorted(names)]
-
-
-class CurvesAt:
-    def __init__(self, folder: Any, sources: Any, until: Any, attached: Any) -> None:
-        self._place, self._attempt = (folder, 0, sources), until[0]
-        self._ends = {until[0]: until[1], **(attached or {})}
-        self._curves = Curves(*self._place, self._ends)
-
-    def voided(self, since: Any, below: float = np.inf) -> int | None:
-        changes = Curves(*self._place, {since[0]: since[1]}).advance(self._ends)
-        return min((change.low for change in changes if change.low < below), default=None)
-
-    def inherited(self, step: int) -> int | None:
-        return min((change.low for change in self._curves.inherited(step)), default=None)
-
-    def records(self, step: int, inherited_below: float = np.inf) -> Any:
-        for window in self._curves._windows().read(None, step, (1 << 63) - 1):
-            own = set[tuple[int, float]]()
-            for _, rows, _ in window.curves():
-                mine = rows.order >> 44 == self._attempt
-                own |= set(zip(rows.step[mine].tolist(), rows.time[mine].tolist(), strict=True))
-            for r in window.records():
-                if r.step < inherited_below or (r.step, r.time) in own:
-                    yield r

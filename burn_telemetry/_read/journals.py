@@ -17,7 +17,7 @@ from burn_telemetry._model.notices import Once
 from burn_telemetry._read.cache import Fingerprint
 from burn_telemetry._read.column_cache import whole_journal
 from burn_telemetry._read.columns import Columns
-from burn_telemetry._read.media_needs import missing_media, note_media
+from burn_telemetry._read.missing import missing_media, note_media
 from burn_telemetry._read.ranks import RankNames
 
 

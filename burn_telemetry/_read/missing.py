@@ -1,11 +1,15 @@
-"""The files that a run's folder should have, going by its other files."""
+"""The files that a run's folder should have, going by its other files and its records."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from burn_telemetry._journal.files import load_json, read_json
 from burn_telemetry._journal.layout import RunFolder, Segment, names_in, numbered
+from burn_telemetry._model.records import Media
 from burn_telemetry._process.heartbeat import is_alive
 
 _CLAIM = re.compile(r"a(\d+)\.claim")
@@ -39,3 +43,40 @@ def missing_files(folder: RunFolder, segments: list[Segment], files: set[str]) -
                 problems.append(f"attached/{number}.journal is missing")
     damaged = [name for name in sorted(cursors) if load_json(folder.cursors / name) is None]
     return problems + [f"journal/cursors/{name} is damaged" for name in damaged]
+
+
+def note_media(needs: dict[str, int], events: Iterable[tuple[int, Any]]) -> None:
+    """Adds to `needs` each file that the events name, with the least size that it must have."""
+    for _, record in events:
+        if isinstance(record, Media):
+            _note(needs, record.value)
+
+
+def missing_media(folder: RunFolder, needs: Mapping[str, int]) -> list[str]:
+    if not needs:
+        return []
+    present, lacking = set(names_in(folder.media)), []
+    for name, size in needs.items():
+        stem, _, suffix = name.rpartition(".")
+        if suffix == "raw":  # once it is shrunk, it is in two other files
+            owner = stem.partition("-")[0]
+            there = name in present or {f"{owner}.index", f"{owner}.shrunk"} <= present
+        elif suffix == "npy":  # format 1 replaced a histogram's values by its bins
+            there = name in present or f"{stem}.json" in present
+        else:
+            there = name in present and os.stat(folder.media / name).st_size >= size
+        if not there:
+            lacking.append(name)
+    more = f", as are {len(lacking) - 1} more media files" * (len(lacking) > 1)
+    return [f"journal/media/{name} is missing or cut short{more}" for name in lacking[:1]]
+
+
+def _note(needs: dict[str, int], described: Any) -> None:
+    name, at, size = (described.get(key) for key in ("in", "at", "size"))
+    if isinstance(name, str) and isinstance(at, int) and isinstance(size, int):
+        needs[name] = max(needs.get(name, 0), at + size)
+    elif isinstance(name := described.get("file"), str):
+        needs[f"{name}.npy"] = 0
+    for inner in described.values():
+        if isinstance(inner, dict):
+            _note(needs, inner)

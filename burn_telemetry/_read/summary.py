@@ -13,7 +13,7 @@ from burn_telemetry._model.records import Alert, ArtifactUse, Definition, Proble
 from burn_telemetry._read.columns import Columns
 from burn_telemetry._read.facts import Facts, SpanStats
 from burn_telemetry._read.journals import could_not_read, read_columns
-from burn_telemetry._read.media_needs import missing_media
+from burn_telemetry._read.missing import missing_media
 from burn_telemetry._read.odometer import Odometer
 from burn_telemetry._read.ranks import RankNames
 from burn_telemetry._read.state import ending_of
@@ -236,9 +236,3 @@ def _summary_of_tally(tally: Tally) -> Summary:
 def _left_child_logs(folder: RunFolder, segments: list[Segment]) -> bool:
     owners = {name.partition(".")[0] for name in names_in(folder.inbox) if name.endswith("journal")}
     return any(s.path.stem in owners and not ending_of(s)["live"] for s in segments)
-
-
-def resumed(folder: RunFolder, rank: int, sources: Any) -> Any:
-    from burn_telemetry._read.progress import Resumed
-
-    return Resumed(folder, rank, sources)

@@ -24,7 +24,7 @@ from burn_telemetry._model.records import End, EpochEnd, Media, Span, Start
 from burn_telemetry._read import cache
 from burn_telemetry._read.cache import Fingerprint
 from burn_telemetry._read.facts import Facts
-from burn_telemetry._read.media_needs import note_media
+from burn_telemetry._read.missing import note_media
 from burn_telemetry._read.odometer import Odometer
 from burn_telemetry._read.rule import Change, Rule
 from burn_telemetry._read.stats import Stats, stats_of_block
