@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from burn_telemetry._journal.blocks import ATTEMPT_BITS, Array
+from burn_telemetry._journal.blocks import ATTEMPT_BITS, Array, Rows
 from burn_telemetry._journal.layout import ATTACHED, RunFolder
 from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._model.records import Media, Scalars
@@ -91,6 +91,11 @@ class Curves:
         """The points on the curves, by step. Media are still only described."""
         for window in self._windows().read(names, low, high):
             yield from window.records()
+
+    def rows(self, name: str) -> Iterator[Rows]:
+        """When the points on one curve were logged, in pieces by step."""
+        for window in self._windows().read([name], FIRST_STEP, LAST_STEP):
+            yield from (rows.at(curve) for _, rows, curve in window.curves())
 
     def stats(self) -> dict[str, Stats]:
         settle(self._tally, self._begun(dict.fromkeys(self._tally.marks, 0)))
