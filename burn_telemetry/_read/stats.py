@@ -46,8 +46,6 @@ class Stats(NamedTuple):
     #: The step of its first value that is not finite, whether or not it recovered.
     first_non_finite: int | None = None
 
-    min_redone = max_redone = property(lambda self: False)  # type: ignore[misc]
-
     def then(self, new: Stats) -> Stats:
         """For this curve with another after it."""
         low = new if self.min is None or (new.min is not None and new.min < self.min) else self
