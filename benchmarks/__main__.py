@@ -22,6 +22,8 @@ PARTS = (
     "reading",
     "sweeps",
     "deciding",
+    "layers",
+    "saving",
     "filtering",
     "overhead",
     "children",
