@@ -66,8 +66,9 @@ class Recorder:
         self.on_rewind: Callable[[Rollback], None] | None = None
         #: Called as the run closes, while it still takes records.
         self.on_close: list[Callable[[], None]] = []
-        #: By a call's level, names and, unless all are floats, types: its packer, its prefix, what
-        #: unwraps its tensors, and its last step.
+        #: How to store a call like one seen before. The key is its level and names, and its types
+        #: unless all are floats. The route is what packs the row, the row's first bytes, what reads
+        #: its tensors, and the step of the latest such call.
         self._routes: dict[object, list[Any]] = {}
         self._loose_streak = 0
         self._backlog = Backlog(self.lock)
@@ -94,15 +95,15 @@ class Recorder:
             epoch is not None and type(epoch) is not int
         ):
             step, epoch, counters = self.read_clock(step, epoch, counters)
-        if type(data) is not dict or (counters is not None and type(counters) is not dict):
+        if not isinstance(data, dict) or (counters is not None and not isinstance(counters, dict)):
             # The quick paths iterate over keys, which not every mapping does.
             dicts = as_dict(data), None if counters is None else as_dict(counters)
             if dicts[0] is None or (dicts[1] is None and counters is not None):
                 self._log_carefully(data, step, epoch, level, counters, static)
                 return
             data, counters = dicts
-        # The fast path, for names and types seen before. Anything unusual misses or raises here,
-        # and whatever needs to see every call empties `_routes`.
+        # The fast path, for names and types seen before. Anything unusual has no route or raises
+        # here, and goes on to a slower path. Code that must see every call empties `_routes`.
         with self.lock:
             clock = self.clock
             at = clock.step + 1 if step is None else step
