@@ -21,7 +21,7 @@ from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan, Rollback
 from burn_telemetry._model.settings import DETECTORS, Telemetry
 from burn_telemetry._process.endings import Ending
-from burn_telemetry._run import model_watch, registry
+from burn_telemetry._run import late_split, model_watch, registry
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.job import Job
 from burn_telemetry._run.opening import as_mapping, by_key, open_child, open_run
@@ -220,6 +220,7 @@ class Run:
 
     def log_params(self, mapping: Mapping[str, Any]) -> None:
         """Stores facts that have no step, such as hyperparameters. A later value replaces one."""
+        late_split.check(self, mapping)
         self._recorder.log_params(mapping)
 
     def log_artifact(

@@ -263,9 +263,9 @@ def test_a_trainer_continues_its_own_run_and_not_an_evaluation_beside_it(config,
 
 def test_a_run_that_is_not_continued_is_told_why_and_how(caplog):
     attempt("failed", config={"lr": 1, "ckpt_path": None, "logger": {"level": 1}})
-    attempt("finished", config={"lr": 1, "ckpt_path": "last.ckpt", "logger": {"level": 2}})
+    attempt("finished", config={"lr": 2, "ckpt_path": "last.ckpt", "logger": {"level": 2}})
     (notice,) = notices(caplog)
-    assert "differs in ckpt_path. To continue it, set telemetry.resume=always" in notice
+    assert "differs in lr. To continue it, set telemetry.resume=always" in notice
 
 
 def test_of_two_torchruns_in_one_allocation_each_continues_its_own(monkeypatch):
