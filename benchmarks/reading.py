@@ -52,7 +52,8 @@ COMMAND = CHILD.format(
     work="assert main(sys.argv[1:]) == 0",
 )
 LOAD = CHILD.format(
-    setup="from burn_telemetry import load",
+    # Without its cache, as `EventAccumulator` too decodes its files each time.
+    setup="import os\nos.environ['BURN_TELEMETRY_CACHE'] = 'off'\nfrom burn_telemetry import load",
     work="run = load(sys.argv[1])\nprint(sum(len(run.series(name).value) for name in run.names))",
 )
 ACCUMULATOR = CHILD.format(

@@ -78,7 +78,8 @@ class Fingerprint(NamedTuple):
     ) -> Fingerprint | None:
         """The fingerprint with the file's present stamp; None if the bytes are no longer the same.
 
-        `copied` allows another file of the same size: for a cache that is copied with its run.
+        `copied` is for a cache that travels with its run. It allows another file of the same size,
+        and the same file with another owner or more links.
         """
         if facts is not None and self.stamp and facts.st_size == self.size:
             then, now = Stamp(*self.stamp), stamp_of(facts)
@@ -86,7 +87,8 @@ class Fingerprint(NamedTuple):
                 return self
             # A journal is only ever appended to, so one that changed and did not grow was damaged
             # or restored, perhaps between the samples.
-            if now != then and not (copied and now.inode != then.inode):
+            was_written = now.inode == then.inode and now.modified_ns != then.modified_ns
+            if now != then and (was_written or not copied):
                 return None
         if source.size() < self.size:
             return None

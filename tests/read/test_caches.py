@@ -66,6 +66,13 @@ def test_a_finished_run_is_summarized_without_its_points_even_as_a_copy(bytes_re
     assert bytes_read() <= SAMPLES
 
 
+def test_a_backup_of_hard_links_costs_neither_side_its_summary(bytes_read):
+    attempt("finished", (wide, range(2000)))
+    shutil.copytree("run", "backup", copy_function=os.link)
+    assert summary("backup").metrics == summary("run").metrics
+    assert bytes_read() <= 2 * SAMPLES
+
+
 def test_a_killed_run_is_read_once_and_its_folder_is_left_alone(bytes_read):
     attempt("killed", (wide, range(2000)))
     files = sorted(Path("run").rglob("*"))
