@@ -16,7 +16,7 @@ from burn_telemetry._read.reach import Steps, merged
 from burn_telemetry._read.rule import FIRST_STEP, LAST_STEP, Change, Rule
 from burn_telemetry._read.stats import Stats
 from burn_telemetry._read.tally import Sources, Tally
-from burn_telemetry._read.windows import Window, Windows, settle
+from burn_telemetry._read.windows import LoneSteps, Window, Windows, settle
 
 #: Names, and steps at which each of them has a point.
 _Points = tuple[list[str], Array]
@@ -33,6 +33,7 @@ class Curves:
         self, folder: RunFolder, rank: int, sources: Sources, ends: Mapping[int, int]
     ) -> None:
         self._sources = sources
+        self._lone_steps: LoneSteps = {}
         self._tally = Tally(folder, rank)
         begun = self._begun(ends)
         stored = Tally.stored(folder, rank, folder.summary_of(rank)) if any(ends.values()) else None
@@ -110,7 +111,9 @@ class Curves:
         return begun
 
     def _windows(self) -> Windows:
-        return Windows(self._tally, self._begun(dict.fromkeys(self._tally.marks, 0)))
+        return Windows(
+            self._tally, self._begun(dict.fromkeys(self._tally.marks, 0)), self._lone_steps
+        )
 
 
 def _lost(window: Window, rule: Rule, offsets: Mapping[int, int]) -> Iterator[_Points]:

@@ -20,6 +20,10 @@ from burn_telemetry._read.tally import Sources, Tally
 # Each name costs some work in each window, so a window has room for at least so many points of it.
 _POINTS_OF_A_NAME = 25
 _CELLS_AT_ONCE = 1 << 14
+_MOST_LONE_STEPS = 8
+
+#: What was read for single steps: by names and step, and then by the span of a journal.
+LoneSteps = dict[tuple[frozenset[str] | None, int], dict[tuple[int, int, int], list[Part]]]
 
 
 class Window:
@@ -126,7 +130,8 @@ class Window:
 class Windows:
     """Reads ranges of steps from the journals, as far as `tally` has got in them."""
 
-    def __init__(self, tally: Tally, sources: Sources) -> None:
+    def __init__(self, tally: Tally, sources: Sources, lone_steps: LoneSteps | None = None) -> None:
+        self._lone_steps = {} if lone_steps is None else lone_steps
         self._tally = tally
         self._sources = sources
         self._readers: dict[int, Reader] = {}
@@ -142,25 +147,40 @@ class Windows:
         parts = self._parts(None if names is None else frozenset(names), low, high)
         return Window(list(parts), self._tally.rule, self._arrivals)
 
-    def _parts(self, names: Collection[str] | None, low: int, high: int) -> Iterator[Part]:
+    def _parts(self, names: frozenset[str] | None, low: int, high: int) -> Iterator[Part]:
+        # Every restart may log a baseline at step 0, and each would read all earlier journals.
+        known = self._lone_steps.setdefault((names, low), {}) if low == high else None
+        if len(self._lone_steps) > _MOST_LONE_STEPS:
+            del self._lone_steps[min(self._lone_steps, key=lambda key: len(self._lone_steps[key]))]
         for attempt, start, end, _ in self._tally.index.holding(low, high):
-            if attempt not in self._readers:
-                self._readers[attempt] = self._tally.reader(self._sources[attempt], attempt, start)
-            reader = self._readers[attempt]
-            reader.scanner.offset = start
-            for _, block, events in reader.parts(attempt, end):
-                media = [
-                    (order, record)
-                    for order, record in events
-                    if isinstance(record, Media)
-                    and low <= record.step <= high
-                    and (names is None or record.name in names)
-                ]
-                yield Part(attempt, block and block.within(names, low, high), media)
+            parts = self._read_span(attempt, start, end, names, low, high)
+            if known is None:
+                yield from parts
+            else:
+                if (attempt, start, end) not in known:
+                    known[attempt, start, end] = list(parts)
+                yield from known[attempt, start, end]
+
+    def _read_span(
+        self, attempt: int, start: int, end: int, names: frozenset[str] | None, low: int, high: int
+    ) -> Iterator[Part]:
+        if attempt not in self._readers:
+            self._readers[attempt] = self._tally.reader(self._sources[attempt], attempt, start)
+        reader = self._readers[attempt]
+        reader.scanner.offset = start
+        for _, block, events in reader.parts(attempt, end):
+            media = [
+                (order, record)
+                for order, record in events
+                if isinstance(record, Media)
+                and low <= record.step <= high
+                and (names is None or record.name in names)
+            ]
+            yield Part(attempt, block and block.within(names, low, high), media)
 
     def _arrivals(self, cut: Cut) -> Mapping[int, int]:
         if cut not in self._found_arrivals:
-            parts = self._parts({cut.leader or ""}, cut.low, cut.high)
+            parts = self._parts(frozenset([cut.leader or ""]), cut.low, cut.high)
             pieces = (rows for part in parts for _, rows in names_by_rows(part))
             self._found_arrivals[cut] = arrivals_in(pieces, cut)
         return self._found_arrivals[cut]
