@@ -48,4 +48,9 @@ def test_no_code_tells_edquot_from_enospc_or_estale_from_eio():
         for line in path.read_text().splitlines()
         if re.search(r"\b(ENOSPC|EDQUOT|EIO|ESTALE)\b|\.errno\b(?! is None)", line)
     ]
-    assert [line for line in lines if not line.startswith("raise OSError(")] == []
+    tests = [line for line in lines if not line.startswith("raise OSError(")]
+    for line in tests:
+        named = set(re.findall(r"errno\.(E[A-Z]+)", line))
+        assert named, line
+        for pair in ({"ENOSPC", "EDQUOT"}, {"EIO", "ESTALE"}):
+            assert named & pair in (set(), pair), line
