@@ -172,7 +172,11 @@ def aftermath(state: RunState) -> Finding | None:
 def recovery(alerts: Sequence[Alert]) -> Finding | None:
     """An incident that training went on from."""
     past = next((alert for alert in alerts if alert.kind in ("non_finite", "stall")), None)
-    return past and Finding(past.kind, f"{past.text}; training went on", past.rank)
+    if past is None:
+        return None
+    # `run.watch` raises it for weights, which never come back from a NaN.
+    for_good = (past.name or "").startswith("weight_norm/")
+    return Finding(past.kind, past.text + "; training went on" * (not for_good), past.rank)
 
 
 def _lost_a_peer(facts: RankFacts, ranks: Sequence[RankFacts]) -> bool:

@@ -95,7 +95,7 @@ class _NoRun(Run):
         pass
 
     log = log_params = define = update = report = end_epoch = expect = _ignore
-    rewind = alias = alert = close = __exit__ = _ignore
+    rewind = watch = alias = alert = close = __exit__ = _ignore
 
     def log_artifact(self, path: str | os.PathLike[str], *args: Any, **options: Any) -> Path:
         return Path(path)
