@@ -16,15 +16,11 @@ from zlib import crc32
 from burn_telemetry._journal.events import event_frame
 from burn_telemetry._journal.frames import (
     CHECKSUM,
-    HEAD,
-    INTACT,
     KIND_AT,
-    MAGIC,
     MALFORMED,
     ROW,
     ROW_PREFIX,
     SHAPE,
-    SMALLEST_FRAME,
     Shape,
     seal,
 )
@@ -38,8 +34,6 @@ from burn_telemetry._process.heartbeat import birth, machine
 
 # Copying this much takes a few microseconds, which is all that `log` may have to wait.
 _CHUNK = 32 << 10
-# Frames that a child had to drop leave zeros.
-_HOLE = bytes(24)
 _DONE = -1
 _TRIES = 3
 # Empty files beside a child's log. A closing run renames the offer, and the child removes it once
@@ -176,13 +170,13 @@ class Merger:
         key, source = _key(path), FileSource(path)
         end = source.size()
         while 0 <= (start := self._offsets.get(key, 0)) < end and not self._closed:
-            frames = _whole_frames(source.read(start, _CHUNK))
-            scanner = Scanner(source, start + len(frames))
-            if not (frames := frames or b"".join(scanner.read(most_bytes=_CHUNK))):
+            scanner = Scanner(source, start)
+            found = scanner.scan(most_bytes=_CHUNK)
+            if found is None:
                 break
             with self._writer.lock:
                 if self._offsets.get(key, 0) == start and not self._closed:
-                    self._writer.append(frames)
+                    self._writer.append(found.data[: found.end])
                     self._offsets[key] = scanner.offset
                     if scanner.damaged:
                         self._report(f"a part of the log of {_child(path)} is missing or damaged")
@@ -246,19 +240,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _whole_frames(data: bytes) -> bytes:
-    """`data` up to the end of its last frame, or nothing if it needs a closer look.
-
-    Going through it frame by frame would hold the GIL, which the trainer needs.
-    """
-    at = len(data) if data.startswith(MAGIC) and _HOLE not in data else 0
-    while (at := data.rfind(MAGIC, 0, at)) >= 0:
-        size = HEAD.unpack_from(data, at)[1] if at + HEAD.size <= len(data) else 0
-        if SMALLEST_FRAME <= size <= len(data) - at and crc32(data[at : at + size]) == INTACT:
-            return data[: at + size]
-    return b""
 
 
 def _inbox(folder: RunFolder, segment: Segment, suffix: str | tuple[str, ...] = "") -> list[Path]:

@@ -41,7 +41,7 @@ class EarlierAttempts:
     def facts(self) -> Facts:
         """Their records other than points."""
         if self._attached:
-            return retried(lambda: summarize(self._folder, self._folder.segments())).facts
+            return retried(lambda: summarize(self._folder, self._folder.segments(), 0)).facts
         return self._past.facts if self._past else Facts()
 
     def expect_redoing(self) -> None:

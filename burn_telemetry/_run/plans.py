@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import statistics
-
-import numpy as np
+from collections import Counter
 
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._read.journals import read_columns
+from burn_telemetry._read.curves import Curves
+from burn_telemetry._read.tally import sources_of
 
 
 def reaches_steps(planned: int, step: int, stride: int) -> bool:
@@ -34,9 +34,11 @@ def reaches_epochs(planned: int, epoch: int, folder: RunFolder, rank: int) -> bo
 def _points_by_epoch(folder: RunFolder, rank: int) -> dict[int, int]:
     """Those of the curve that is logged most often."""
     with contextlib.suppress(OSError):  # what cannot be read is no evidence
-        columns = read_columns(folder, folder.segments(rank))[0]
-        own = (name for name in columns.number_names() if not name.startswith("system/"))
-        densest = max((columns.number_curve(name)[1].epoch for name in own), key=len, default=())
-        epochs, counts = np.unique(densest, return_counts=True)
-        return dict(zip(epochs.tolist(), counts.tolist(), strict=True))
+        sources = sources_of(folder.segments(rank))
+        curves = Curves(folder, rank, sources, {a: each.size() for a, each in sources.items()})
+        points = {n: s.points for n, s in curves.stats().items() if not n.startswith("system/")}
+        counts: Counter[int] = Counter()
+        for rows in curves.rows(max(points, key=points.__getitem__)) if points else ():
+            counts.update(rows.epoch.tolist())
+        return counts
     return {}

@@ -17,9 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._journal import child_logs
 from burn_telemetry._journal.frames import EVENT, HEAD, MAGIC, SMALLEST_FRAME, seal
-from burn_telemetry._journal.scan import FileSource
+from burn_telemetry._journal.scan import FileSource, intact_frames
 from tests.probes import Probe, wait_for
 from tests.reliability.processes import closed_as, curve, finish, script, trained
 
@@ -299,9 +298,8 @@ def test_only_whole_frames_of_a_growing_log_are_copied(payloads, written):
     frames = [seal(HEAD.pack(MAGIC, len(p) + SMALLEST_FRAME, EVENT) + p) for p in payloads]
     data, ends = b"".join(frames), [0, *itertools.accumulate(map(len, frames))]
     whole = data[: max(end for end in ends if end <= written)]
-    assert child_logs._whole_frames(data[:written]) == (
-        b"" if bytes(24) in data[:written] else whole
-    )
+    found = intact_frames(data[:written])
+    assert (found.data[: found.end] if found else b"") == whole
 
 
 def test_a_worker_that_gets_the_run_with_each_task_keeps_one_log():
