@@ -23,7 +23,7 @@ _GIF_FRAMES, _GIF_SIDE = 1000, 480
 
 
 class _FromFile:
-    """A field that, while it is None, is read from the value's `file` on first use."""
+    """A field that a value made by `from_file` lacks, until it is first read from the file."""
 
     def __init__(self, read: Callable[[MediaFile], Any], default: Any) -> None:
         self._read, self._default = read, default
@@ -36,17 +36,20 @@ class _FromFile:
             if self._default is MISSING:
                 raise AttributeError(self._name)
             return self._default
-        fields = vars(value)
-        if fields[self._name] is None and value.file is not None:
-            fields[self._name] = self._read(value.file)
-        return fields[self._name]
-
-    def __set__(self, value: Any, given: Any) -> None:
-        vars(value)[self._name] = given
+        return vars(value).setdefault(self._name, self._read(value.file))
 
 
-def _from_file(read: Callable[[MediaFile], Any], default: Any = MISSING) -> Any:
+def _decoded(read: Callable[[MediaFile], Any], default: Any = MISSING) -> Any:
     return _FromFile(read, default)
+
+
+def from_file(wrapper: Callable[..., _Wrapper], file: MediaFile) -> _Wrapper:
+    """The stored form of an image, video or audio that is this file."""
+    value = wrapper(None, file=file)
+    for name, attribute in vars(wrapper).items():
+        if isinstance(attribute, _FromFile):
+            del vars(value)[name]
+    return value
 
 
 def with_fields(value: _Wrapper, **changes: Any) -> _Wrapper:
@@ -92,7 +95,7 @@ class Image(_Medium):
     is a list of dicts, `masks` a dict of HW integer arrays, and `classes` a dict from int to str.
     """
 
-    data: Any = _from_file(formats.read_image)  # noqa: RUF009
+    data: Any = _decoded(formats.read_image)  # noqa: RUF009
     _: KW_ONLY
     caption: str | None = None
     layout: str | None = None
@@ -176,8 +179,8 @@ class Video(_Medium):
     Stored form: `data` is uint8 THWC with 1, 3 or 4 channels.
     """
 
-    data: Any = _from_file(formats.read_video)  # noqa: RUF009
-    fps: float = _from_file(lambda file: formats.video_facts(file)[1], 4.0)
+    data: Any = _decoded(formats.read_video)  # noqa: RUF009
+    fps: float = _decoded(lambda file: formats.video_facts(file)[1], 4.0)
     _: KW_ONLY
     layout: str | None = None
     file: MediaFile | None = None
@@ -206,8 +209,8 @@ class Audio(_Medium):
     Stored form: `data` is float32, shaped (samples, channels).
     """
 
-    data: Any = _from_file(lambda file: formats.read_audio(file)[0])  # noqa: RUF009
-    sample_rate: int = _from_file(lambda file: formats.read_audio(file, 1)[1], 44100)
+    data: Any = _decoded(lambda file: formats.read_audio(file)[0])  # noqa: RUF009
+    sample_rate: int = _decoded(lambda file: formats.read_audio(file, 1)[1], 44100)
     _: KW_ONLY
     file: MediaFile | None = None
 

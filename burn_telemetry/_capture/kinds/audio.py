@@ -20,7 +20,7 @@ from burn_telemetry._capture.kinds.kind import (
 )
 from burn_telemetry._capture.numbers import whole_number
 from burn_telemetry._model.media_formats import MediaFile, read_audio, wav
-from burn_telemetry._model.values import Audio, with_fields
+from burn_telemetry._model.values import Audio, from_file
 
 MAX_CHANNELS = 64
 MAX_SAMPLE_RATE = 1_000_000
@@ -34,7 +34,7 @@ class AudioKind(Kind[Audio]):
 
     def capture(self, given: Audio, call: Capturing) -> Audio:
         file = file_of(given, "audio")
-        return _from_file(file) if file else _from_samples(given)
+        return from_file(Audio, file) if file else _from_samples(given)
 
     def put(self, value: Audio, arrays: Arrays) -> Description:
         if value.file:
@@ -43,7 +43,11 @@ class AudioKind(Kind[Audio]):
 
     def get(self, described: Description, arrays: Arrays) -> Audio:
         file = get_file(described, arrays)
-        return _from_file(file) if file else Audio(arrays.get(described), described["sample_rate"])
+        return (
+            from_file(Audio, file)
+            if file
+            else Audio(arrays.get(described), described["sample_rate"])
+        )
 
     def files(self, value: Audio, stem: str) -> dict[str, bytes]:
         suffix, content = value.encoded()
@@ -60,10 +64,6 @@ class AudioKind(Kind[Audio]):
         whole = "" if file else f" of {len(given) / rate:.3g}"
         cut = f"the first {len(samples) / rate:.3g}{whole} seconds" * (len(samples) < len(given))
         return {"audio": data_url("audio", MediaFile(".wav", wav(samples, rate))), "caption": cut}
-
-
-def _from_file(file: MediaFile) -> Audio:
-    return with_fields(Audio(None, file=file), sample_rate=None)
 
 
 def _from_samples(audio: Audio) -> Audio:

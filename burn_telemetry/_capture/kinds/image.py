@@ -29,7 +29,7 @@ from burn_telemetry._capture.kinds.pixels import image_pixels, picture_url, shru
 from burn_telemetry._capture.kinds.text import encodable
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._model.media_formats import MediaFile, png
-from burn_telemetry._model.values import Image, with_fields
+from burn_telemetry._model.values import Image, from_file, with_fields
 
 MAX_BOXES = 10_000
 MAX_MASKS = 64
@@ -46,10 +46,10 @@ class ImageKind(Kind[Image]):
     def capture(self, given: Image, call: Capturing) -> Image:
         """Wrong overlays are left out, and the image is kept."""
         file = file_of(given, "image")
-        pixels = None if file else image_pixels(given.data, given.layout)
-        if pixels is not None:
-            _advise_if_black(pixels, call)
-        stored = Image(pixels, caption=_caption(given), file=file)
+        stored = from_file(Image, file) if file else Image(image_pixels(given.data, given.layout))
+        if not file:
+            _advise_if_black(stored.data, call)
+        stored = with_fields(stored, caption=_caption(given))
         try:
             overlays = {"boxes": _boxes(given.boxes), "masks": _masks(given.masks, stored)}
             return with_fields(stored, classes=_classes(given.classes), **overlays)
@@ -67,13 +67,12 @@ class ImageKind(Kind[Image]):
 
     def get(self, described: Description, arrays: Arrays) -> Image:
         file, masks = get_file(described, arrays), described.get("masks", {})
-        return Image(
-            None if file else arrays.get(described),
+        return with_fields(
+            from_file(Image, file) if file else Image(arrays.get(described)),
             caption=described["caption"],
             boxes=[dict(box) for box in described.get("boxes", ())],
             masks={name: get_deflated(where, arrays) for name, where in masks.items()},
             classes={int(key): name for key, name in described.get("classes", {}).items()},
-            file=file,
         )
 
     def files(self, value: Image, stem: str) -> dict[str, bytes]:

@@ -24,7 +24,7 @@ from burn_telemetry._capture.kinds.kind import (
 from burn_telemetry._capture.kinds.pixels import picture_url, shrunk, video_pixels
 from burn_telemetry._capture.numbers import as_number
 from burn_telemetry._model.media_formats import MediaFile, gif, read_video, video_facts
-from burn_telemetry._model.values import Video, with_fields
+from burn_telemetry._model.values import Video, from_file
 
 _PREVIEW_SIDE, _PREVIEW_FRAMES = 200, 48
 #: A file that browsers play goes into the page as it is, up to this many bytes.
@@ -37,7 +37,7 @@ class VideoKind(Kind[Video]):
     def capture(self, given: Video, call: Capturing) -> Video:
         file = file_of(given, "video")
         if file:
-            return _from_file(file)
+            return from_file(Video, file)
         fps = as_number(given.fps)
         if fps is None or not 0 < fps < math.inf:
             raise ValueError(f"fps must be a number above 0, not {given.fps!r}")
@@ -52,7 +52,9 @@ class VideoKind(Kind[Video]):
     def get(self, described: Description, arrays: Arrays) -> Video:
         file = get_file(described, arrays)
         return (
-            _from_file(file) if file else Video(get_deflated(described, arrays), described["fps"])
+            from_file(Video, file)
+            if file
+            else Video(get_deflated(described, arrays), described["fps"])
         )
 
     def files(self, value: Video, stem: str) -> dict[str, bytes]:
@@ -75,7 +77,3 @@ class VideoKind(Kind[Video]):
                 skipped, f"a small copy of the {file.suffix} file" if file else notes[0]
             ),
         }
-
-
-def _from_file(file: MediaFile) -> Video:
-    return with_fields(Video(None, file=file), fps=None)
