@@ -156,14 +156,14 @@ def _removals(reports: Sequence[_Report], deleted: bool) -> list[Text]:
             lines.append(line(f"  and {more} more (--json lists them)", "dim"))
         lines += [line(f"  {remark}", "yellow") for remark in report.remarks]
         lines += [line(f"  failed: {report.error}", "red")] if report.error else []
-    size = byte_size(sum(removal.size for report in reports for removal in report.removals))
+    freed = byte_size(sum(removal.size for report in reports for removal in report.removals))
     runs = sum(bool(report.removals) for report in reports)
     if not runs:
         verdict = "Nothing was removed." if deleted else "There is nothing to remove."
     elif deleted:
-        verdict = f"Freed {size} in {counted(runs, 'run')}."
+        verdict = f"Freed {freed} in {counted(runs, 'run')}."
     else:
-        verdict = f"This would free {size} in {counted(runs, 'run')}. To delete it, add --yes."
+        verdict = f"This would free {freed} in {counted(runs, 'run')}. To delete it, add --yes."
     return [*lines, *[line()][: len(lines)], line(verdict)]
 
 

@@ -198,7 +198,7 @@ def _artifacts(details: Details) -> list[Text]:
 
 
 def _artifact(facts: Mapping[str, Any], scores: str) -> str:
-    parts = [
+    parts: list[Any] = [
         "missing" * facts["missing"],
         facts["alias_of"] and f"is {facts['alias_of']}",
         facts["step"] is not None and f"step {facts['step']}" + " (rewound)" * facts["abandoned"],

@@ -100,8 +100,9 @@ def origin_of(real: Path) -> tuple[str | None, str | None]:
         with contextlib.suppress(TelemetryError, OSError):  # no run that we can read
             if holds_run(parent):
                 artifacts = RunFolder(parent).artifacts
-                inside = real.relative_to(artifacts) if artifacts in real.parents else None
-                return read_state(parent).info.id, inside and as_name(inside.as_posix())
+                is_artifact = artifacts in real.parents
+                name = as_name(real.relative_to(artifacts).as_posix()) if is_artifact else None
+                return read_state(parent).info.id, name
     return None, None
 
 

@@ -216,8 +216,10 @@ class TelemetryLogger(_Logger):
         if self._goal and status == "success":  # the program may log that metric to the run itself
             known = internal.recorder_of(run).clock.reached
             self._define_goal(run, self._goal[0] if self._goal[0] in known else None)
+        if status == "success" and trainer and _has_trained_to_the_end(trainer):
+            internal.note_plan_reached(run)
         if type(error).__name__ == "SIGTERMException":
-            # This exits with code 0, and the steps logged on the way may look like going on.
+            # This exits with code 0, and without process hooks nothing else shows the signal.
             internal.note_signal(run, signal.SIGTERM)
         # After a signal there is no time to copy large files, and Ctrl-C is switched off.
         elif status == "success" or isinstance(error, Exception):
@@ -239,6 +241,12 @@ class TelemetryLogger(_Logger):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_trainer": None}
+
+
+def _has_trained_to_the_end(trainer: Any) -> bool:
+    """Not if something else has set `should_stop`, which a signal handler may have done."""
+    stopped_early = any(callback.stopped_epoch for callback in trainer.early_stopping_callbacks)
+    return trainer.state.fn == "fit" and (stopped_early or not trainer.should_stop)
 
 
 def _is_evaluation_batch(trainer: Any, metrics: Mapping[str, Any]) -> bool:

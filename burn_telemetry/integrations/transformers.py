@@ -109,10 +109,11 @@ class TelemetryCallback(_Callback):
         run = self._target.run
         self.on_step_end()
         self._phases = None
-        # With `enable_jit_checkpoint`, SIGTERM ends training some seconds later, as if all is well.
-        if state.global_step < state.max_steps and internal.last_signal(run) == signal.SIGTERM:
-            internal.note_signal(run, signal.SIGTERM)
-        elif state.is_world_process_zero:
+        if is_complete := state.global_step >= state.max_steps or _has_stopped_early(state):
+            internal.note_plan_reached(run)
+        # With `enable_jit_checkpoint`, SIGTERM ends training as if all is well. Time is short.
+        is_hurried = not is_complete and internal.last_signal(run) == signal.SIGTERM
+        if state.is_world_process_zero and not is_hurried:
             self._note_best(args, state)
             self._checkpoints.store(run)
 
@@ -153,6 +154,17 @@ class TelemetryCallback(_Callback):
             note_input(run, source, of_any_kind=False)
             self._evaluated = (run.id, evaluation_step(run, _step_of(source)))
         return self._evaluated[1]
+
+
+def _has_stopped_early(state: Any) -> bool:
+    """By the state of `EarlyStoppingCallback`, which the Trainer notes at each save."""
+    match state.stateful_callbacks.get("EarlyStoppingCallback"):
+        case {
+            "args": {"early_stopping_patience": int(patience)},
+            "attributes": {"early_stopping_patience_counter": int(waited)},
+        }:
+            return waited >= patience
+    return False
 
 
 def _source_of(model: Any) -> str | None:

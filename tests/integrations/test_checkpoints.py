@@ -1,16 +1,18 @@
 """Where the adapters place checkpoints and their scores, and what they say a run started from."""
 
 import json
+import signal
 
 import lightning as L
 import pytest
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.tuner import Tuner
-from transformers import BertForSequenceClassification
+from transformers import BertForSequenceClassification, EarlyStoppingCallback
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
 from burn_telemetry.integrations.lightning import TelemetryLogger
+from burn_telemetry.integrations.transformers import TelemetryCallback
 from tests.integrations.lightning_parts import QUIET, loader
 from tests.integrations.test_lightning import Crashing, Model, fit
 from tests.integrations.test_transformers import DATA, make_trainer
@@ -122,3 +124,33 @@ def test_a_transformers_branch_names_the_run_that_it_came_from(resume):
         trainer.train("base/artifacts/latest" if resume else None)
     (used,) = bt.load("branch").inputs
     assert (used.run_id, used.name) == (base.id, "checkpoints/checkpoint-2")
+
+
+@pytest.fixture
+def warned():
+    """The app handles a scheduler's warning, and goes on."""
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    yield lambda: signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("by_itself", [True, False])
+def test_after_a_signal_only_lightnings_own_early_stop_is_finished(by_itself, warned):
+    class Warned(Model):
+        def on_train_epoch_start(self):
+            warned()
+            self.trainer.should_stop = not by_itself
+
+    with bt.Run(dir="run"):
+        fit(model=Warned(), max_epochs=100, callbacks=[EarlyStopping("val/loss", patience=1)])
+    assert bt.load("run").status == ("finished" if by_itself else "preempted")
+
+
+def test_after_a_signal_the_trainers_own_early_stop_is_finished(warned):
+    options = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 100}
+    callbacks = TelemetryCallback(), EarlyStoppingCallback()
+    with bt.Run(dir="run"):
+        trainer = make_trainer(*callbacks, metric_for_best_model="score", **options)
+        trainer.compute_metrics = lambda _: warned() or {"score": 0.5}
+        trainer.train()
+    assert (trainer.state.global_step, bt.load("run").status) == (4, "finished")
