@@ -13,7 +13,6 @@ from burn_telemetry._cli import viewing
 from burn_telemetry._cli.cleaning import removed_outputs
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import damaged_output
-from burn_telemetry._journal.bulk import read_parts
 from burn_telemetry._journal.code import read_code
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.ledger import Ledger
@@ -89,7 +88,7 @@ def _damage_of_rank(state: RunState, rank: int, facts: Facts) -> Iterator[str]:
     own = [segment for segment in state.segments if segment.rank == rank]
     for segment in own if rank else own + folder.attached():
         reader = Reader(folder, FileSource(segment.path))
-        for part in read_parts(reader, segment.attempt):
+        for part in reader.parts(segment.attempt):
             for order, record in part.events:
                 if not isinstance(record, Media):
                     facts.add(order, record)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import json
 import os
 import shutil
 from pathlib import Path
 from typing import Any
+
+from burn_telemetry._process.system import open_descriptor
 
 
 def _draft(path: Path, data: bytes) -> Path:
@@ -78,21 +79,6 @@ def json_object(text: bytes) -> dict[str, Any] | None:
     return data if isinstance(data, dict) else None
 
 
-def sync(path: Path) -> None:
-    """Returns once a file's content, or the names in a folder, would outlive a power cut."""
-    # Windows syncs no folder, and a file only through a handle that may write.
-    if os.name == "nt" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # its file system has no such call
-            raise
-    finally:
-        os.close(descriptor)
-
-
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     """For a stored artifact's file: it is replaced, never changed, so a hard link keeps it."""
     try:
@@ -111,8 +97,7 @@ class AppendFile:
         path.parent.mkdir(parents=True, exist_ok=True)
         # A run folder from someone else could hold a link to any file of the user's.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        flags |= getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
-        self._file = os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
+        self._file = os.fdopen(open_descriptor(path, flags, follow_link=False), "ab", buffering=0)
         self.path = path
         self._torn = False
         self.size = min(size, os.fstat(self._file.fileno()).st_size)

@@ -19,11 +19,12 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._journal.events import event_fields, parse_event
-from burn_telemetry._journal.files import create_json, read_json, sync
+from burn_telemetry._journal.files import create_json, read_json
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._journal.ledger import Author, Ledger
 from burn_telemetry._process.heartbeat import is_alive, this_process
+from burn_telemetry._process.system import flush_to_disk
 
 #: The records of one process, in the order written.
 Stream = Sequence[tuple[Author, Any]]
@@ -92,7 +93,7 @@ class LedgerFiles:
         """Returns once all records so far would outlive a power cut. Raises `OSError`."""
         self._write()
         for path in sorted(self._unsynced, reverse=True):
-            sync(self.ledger.folder.path / path)
+            flush_to_disk(self.ledger.folder.path / path)
             self._unsynced.remove(path)
 
     @contextlib.contextmanager

@@ -6,18 +6,15 @@ import contextlib
 import filecmp
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from burn_telemetry._journal.child_logs import new_draft, remove
-from burn_telemetry._journal.files import link_or_copy, sync
+from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder, Segment, on_disk
 from burn_telemetry._journal.ledger import Ledger, Stored, files_in, folders_of
-
-# Linux's request to share the blocks of one file with another, which Python names only from 3.12.
-_FICLONE = 0x40049409
+from burn_telemetry._process.system import clone_file, flush_to_disk
 
 
 class ArtifactFiles:
@@ -101,7 +98,7 @@ class ArtifactFiles:
         root = self._folder.artifacts
         for name in sorted(self._unsynced, reverse=True):
             with contextlib.suppress(FileNotFoundError):  # it has been removed since
-                sync(root / on_disk(name))
+                flush_to_disk(root / on_disk(name))
             self._unsynced.remove(name)
 
     @contextlib.contextmanager
@@ -152,9 +149,9 @@ def remove_empty_folders(path: Path) -> None:
 def sync_all(path: Path) -> None:
     """Returns once a file, or all in a folder, would outlive a power cut."""
     for name in files_in(path):
-        sync(path / on_disk(name))
+        flush_to_disk(path / on_disk(name))
     for folder, _, _ in os.walk(path):
-        sync(Path(folder))
+        flush_to_disk(Path(folder))
 
 
 def can_be_renamed(path: Path, into: Path) -> bool:
@@ -180,14 +177,8 @@ def _copy_with_mode(source: str, target: str) -> None:
 
 
 def _clone_or_copy(source: Path, target: Path) -> None:
-    """A clone, as on XFS and Btrfs, takes no room and no time until one of the two is changed."""
-    if sys.platform == "linux" and source.is_file():
-        import fcntl
-
-        with contextlib.suppress(OSError), source.open("rb") as old, target.open("wb") as new:
-            fcntl.ioctl(new, _FICLONE, old.fileno())
-            return
-    shutil.copyfile(source, target)
+    if not clone_file(source, target):
+        shutil.copyfile(source, target)
 
 
 def _share(stored: Path, draft: Path) -> None:

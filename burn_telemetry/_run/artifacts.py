@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._journal.child_logs import remove
-from burn_telemetry._journal.files import sync
 from burn_telemetry._journal.layout import RunFolder, Segment, as_name, names_in, on_disk
 from burn_telemetry._journal.ledger import Author, Ledger, Stored, files_in, folders_of, rank_name
 from burn_telemetry._journal.ledger_files import LedgerFiles
@@ -38,6 +37,7 @@ from burn_telemetry._model.records import (
     Rollback,
 )
 from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._process.system import flush_to_disk
 from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.state import start_of
 from burn_telemetry._run.artifact_files import (
@@ -298,7 +298,7 @@ class Artifacts:
                     self._fail(name, str(error))
         with contextlib.suppress(OSError):  # both are tried again with the next artifact
             # A restart from this checkpoint will not log the steps before it again.
-            sync(self._recorder.writer.path)
+            flush_to_disk(self._recorder.writer.path)
         with contextlib.suppress(OSError):
             self._prune()
         self._recorder.raise_failure()

@@ -111,7 +111,7 @@ def _through_lost_alias(path: Path) -> Path:
     for parent in path.parents:
         if parent.name == "artifacts" and holds_run(parent.parent):
             folder = RunFolder(parent.parent)
-            paths = summarize(folder, folder.segments()).facts.ledger(folder).paths()
+            paths = summarize(folder, folder.segments(), 0).facts.ledger(folder).paths()
             for alias in (path, *path.parents):
                 name = parent in alias.parents and as_name(alias.relative_to(parent).as_posix())
                 if name and name in paths:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import math
 import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from burn_telemetry._journal.layout import RunFolder
-from burn_telemetry._model.errors import TelemetryError
-from burn_telemetry._read.columns import Columns
-from burn_telemetry._read.journals import read_columns
-from burn_telemetry._read.state import read_state
+from burn_telemetry._model.records import Media, Scalars
+from burn_telemetry._read.curves import Curves
 from burn_telemetry._read.summary import Summary, summarize
+from burn_telemetry._read.tally import sources_of
 from burn_telemetry._run import internal
 from burn_telemetry._run.lineage import origin_of
 from burn_telemetry._run.run import Run
@@ -23,38 +22,30 @@ from burn_telemetry._run.run import Run
 TRAINER_STEP = "trainer_step"
 
 
-def so_far(run: Run) -> Columns:
-    """What this rank has stored, in all attempts. Nothing, if that cannot be read."""
-    rank = internal.rank_of(run)
-    try:
-        state = read_state(run.dir, rank)
-        return read_columns(state.folder, [s for s in state.segments if s.rank == rank])[0]
-    except (TelemetryError, OSError):
-        return Columns()
-
-
 def rewind(run: Run, step: int) -> dict[str, int]:
     """Takes back what was logged from the trainer's `step` on, each name by its own clock.
 
     Returns the step at which each name that is on another clock goes on.
     """
-    has_other_clocks = TRAINER_STEP in _summary(run).counters
-    columns, next_steps = so_far(run) if has_other_clocks else Columns(), {}
-    names = columns.names()
-    for name in names:
-        series = columns.unresolved(name)
-        if TRAINER_STEP in series.counters:
-            redone = series.step[series.counters[TRAINER_STEP] >= step]
-            next_steps[name] = int(redone.min() if len(redone) else series.step.max() + 1)
+    names: dict[str, None] = {}
+    next_steps: dict[str, int] = {}
+    first_redone: dict[str, int] = {}
+    for record in _points(run) if TRAINER_STEP in _summary(run).counters else ():
+        own_names = record.names if isinstance(record, Scalars) else (record.name,)
+        names.update(dict.fromkeys(own_names))
+        for name in own_names if TRAINER_STEP in record.counters else ():
+            next_steps[name] = record.step + 1
+            if record.counters[TRAINER_STEP] >= step:
+                first_redone.setdefault(name, record.step)
     if not next_steps:
         run.rewind(step)
         return {}
-    by_step = {step: [name for name in names if name not in next_steps]}
-    for name, own in next_steps.items():
-        by_step.setdefault(own, []).append(name)
-    for own, group in by_step.items():
-        if group:
-            run.rewind(own, [glob.escape(name) for name in group])
+    next_steps |= first_redone
+    by_step: dict[int, list[str]] = {}
+    for name in names:
+        by_step.setdefault(next_steps.get(name, step), []).append(glob.escape(name))
+    for own, globs in by_step.items():
+        run.rewind(own, globs)
     internal.artifacts_of(run).rewind(step, whole=True)
     return next_steps
 
@@ -91,12 +82,21 @@ def evaluation_step(run: Run, checkpoint_step: int | None) -> int:
 
 def step_with_score(run: Run, metric: str, score: float) -> int | None:
     """The first step at which the run logged that score, which frameworks keep as float32."""
-    columns = so_far(run)
-    for name in {metric, f"{metric}_epoch"}.intersection(columns.number_names()):
-        values, rows = columns.number_curve(name)
-        for step in rows.step[np.isclose(values, score, rtol=1e-6, atol=0)][:1].tolist():
-            return int(step)
+    names = {metric, f"{metric}_epoch"}
+    for record in _points(run, names):
+        pairs = zip(record.names, record.values, strict=True) if isinstance(record, Scalars) else ()
+        if any(name in names and math.isclose(v, score, rel_tol=1e-6) for name, v in pairs):
+            return record.step
     return None
+
+
+def _points(run: Run, names: Collection[str] | None = None) -> Iterator[Scalars | Media]:
+    """This rank's curves by step, in bounded memory, and as far as they can be read."""
+    folder, rank = RunFolder(run.dir), internal.rank_of(run)
+    with contextlib.suppress(OSError):
+        sources = sources_of(folder.segments(rank))
+        ends = {attempt: source.size() for attempt, source in sources.items()}
+        yield from Curves(folder, rank, sources, ends).records(names)
 
 
 def _summary(run: Run) -> Summary:

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._capture.torch_compile import DeferredRun, traced_as, untraced
@@ -15,7 +15,7 @@ from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
-from burn_telemetry.integrations import _checkpoints, _shared
+from burn_telemetry.integrations import _checkpoints, _media_calls, _shared, _stand_ins
 from burn_telemetry.integrations._lightning_hooks import (
     Hooks,
     last_step_trained,
@@ -68,8 +68,15 @@ class TelemetryLogger(_Logger):
     @property
     @traced_as(lambda self: DeferredRun(getattr, self, "experiment"))
     def experiment(self) -> Any:
-        """The run, as in `self.logger.experiment.log_artifact(path)`."""
-        return self._logging_run() or _fabric._DummyExperiment()
+        """The run, as in `self.logger.experiment.log_artifact(path)`.
+
+        It also takes the calls of TensorBoard's writer, such as `add_image`.
+        """
+        run = self._logging_run()
+        if run is None:
+            return _fabric._DummyExperiment()
+        _media_calls.lend_writer_calls(run, self.log_metrics)
+        return run
 
     # Lightning keeps its files in save_dir/name/version, which is thus the run's own folder.
     @property
@@ -123,6 +130,56 @@ class TelemetryLogger(_Logger):
         # A logged "step" takes the place of the trainer's.
         counters = None if step == own else {TRAINER_STEP: own}
         return run.log(metrics, step, epoch=epoch, level=level, counters=counters)
+
+    def log_image(
+        self, key: str, images: Sequence[Any], step: int | None = None, **options: Sequence[Any]
+    ) -> None:
+        """As `WandbLogger`'s. Several images become one grid.
+
+        Args:
+            key: The name to log them under.
+            images: Arrays, tensors, PIL images or figures.
+            step: By default, that of `self.log`.
+            options: Such as `caption`, each with one item for each image.
+        """
+        self.log_metrics({key: _media_calls.images(images, options)}, step)
+
+    def log_video(
+        self, key: str, videos: Sequence[Any], step: int | None = None, **options: Sequence[Any]
+    ) -> None:
+        """As `log_image`, with `fps` among the options. Several become `key/0`, `key/1`, ..."""
+        self.log_metrics({key: _media_calls.videos(videos, options)}, step)
+
+    def log_audio(
+        self, key: str, audios: Sequence[Any], step: int | None = None, **options: Sequence[Any]
+    ) -> None:
+        """As `log_video`, with `sample_rate` among the options."""
+        self.log_metrics({key: _media_calls.sounds(audios, options)}, step)
+
+    def log_table(
+        self,
+        key: str,
+        columns: Sequence[str] | None = None,
+        data: Any = None,
+        dataframe: Any = None,
+        step: int | None = None,
+    ) -> None:
+        """As `WandbLogger`'s.
+
+        Args:
+            key: The name to log it under.
+            columns: The names of the columns of `data`.
+            data: The rows.
+            dataframe: A data frame, in place of those two.
+            step: By default, that of `self.log`.
+        """
+        self.log_metrics({key: _media_calls.table(columns, data, dataframe)}, step)
+
+    log_text = log_table
+
+    def watch(self, model: Any, *args: Any, **options: Any) -> None:
+        """Takes `WandbLogger`'s call, and says once that nothing comes of it."""
+        _stand_ins.no_counterpart("WandbLogger.watch")
 
     def _log_evaluation_batch(
         self, run: Run, trainer: Any, metrics: Mapping[str, Any], batch: int

@@ -137,9 +137,9 @@ def warned():
 @pytest.mark.parametrize("by_itself", [True, False])
 def test_after_a_signal_only_lightnings_own_early_stop_is_finished(by_itself, warned):
     class Warned(Model):
-        def on_train_epoch_start(self):
+        def on_validation_epoch_end(self):
             warned()
-            self.trainer.should_stop = not by_itself
+            self.trainer.should_stop = not (by_itself or self.trainer.sanity_checking)
 
     with bt.Run(dir="run"):
         fit(model=Warned(), max_epochs=100, callbacks=[EarlyStopping("val/loss", patience=1)])

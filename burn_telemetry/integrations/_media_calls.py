@@ -1,0 +1,76 @@
+"""The media calls that people have written for their framework's TensorBoard and W&B loggers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from burn_telemetry._capture.torch_compile import untraced
+from burn_telemetry._model import values
+from burn_telemetry._run.run import Run
+from burn_telemetry.integrations.tensorboard import SummaryWriter
+from burn_telemetry.integrations.wandb import _values as wandb
+
+#: An adapter's own call, which takes values and a step or None.
+Log = Callable[[Mapping[str, Any], Any], object]
+
+_WITHOUT_COUNTERPART = ("graph", "embedding", "pr_curve", "mesh", "custom_scalars")
+
+
+@untraced
+class _Writer(SummaryWriter):
+    """It opens no run, and leaves the step of a call that names none to the adapter."""
+
+    def __init__(self, run: Run, log: Log) -> None:
+        self._held, self._adapters_log, self._hparams = run, log, []
+
+    def _log(self, tag: str, value: Any, step: Any, walltime: Any) -> None:
+        self._adapters_log({tag: value}, step)
+
+
+def lend_writer_calls(run: Run, log: Log) -> None:
+    """Gives this one run `add_image` and the other calls of TensorBoard's writer.
+
+    Frameworks hand out one object for a logger's backend, and that has to be the run itself too.
+    """
+    writer = _Writer(run, log)
+    names = [name for name in dir(SummaryWriter) if name.startswith("add_")]
+    names += [f"add_{name}" for name in _WITHOUT_COUNTERPART]
+    vars(run).update({name: getattr(writer, name) for name in names})
+
+
+def images(given: Sequence[Any], options: Mapping[str, Sequence[Any]]) -> Any:
+    """One value for all of them. Each of `options` has an item for each image, as for W&B."""
+    found = _wrapped(wandb.Image, given, options)
+    return found[0] if len(found) == 1 else found
+
+
+def videos(given: Sequence[Any], options: Mapping[str, Sequence[Any]]) -> Any:
+    return _numbered(_wrapped(wandb.Video, given, options))
+
+
+def sounds(given: Sequence[Any], options: Mapping[str, Sequence[Any]]) -> Any:
+    return _numbered(_wrapped(wandb.Audio, given, options))
+
+
+def table(columns: Any, data: Any, dataframe: Any) -> values.Table:
+    if dataframe is not None:
+        return values.Table(dataframe)
+    return wandb.Table(columns, data)
+
+
+def _wrapped(kind: Any, given: Sequence[Any], options: Mapping[str, Sequence[Any]]) -> list[Any]:
+    for name, items in options.items():
+        if len(items) != len(given):
+            raise ValueError(f"{name} needs one item for each of the {len(given)} values")
+    return [
+        each
+        if isinstance(each, values.KINDS) and not options
+        else kind(each, **{name: items[index] for name, items in options.items()})
+        for index, each in enumerate(given)
+    ]
+
+
+def _numbered(found: list[Any]) -> Any:
+    """Several become `name/0`, `name/1` and so on."""
+    return found[0] if len(found) == 1 else dict(enumerate(found))
