@@ -12,13 +12,13 @@ import pyarrow as pa
 import rerun as rr
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.encoding import markdown_block, markdown_yaml, utf8
+from burn_telemetry._destinations.encoding import markdown_block, markdown_yaml, media_beside, utf8
 from burn_telemetry._destinations.output_files import documents, metadata, staged
 from burn_telemetry._destinations.rerun import columns, compat, layout, values, views
 from burn_telemetry._destinations.rerun.entities import Entities
 from burn_telemetry._destinations.rerun.own_file import recording_id
 from burn_telemetry._model.errors import DeliveryError
-from burn_telemetry._model.values import Image, Video
+from burn_telemetry._model.values import Image, Table, Video
 from burn_telemetry.records import Alert, Archetype, Media
 
 _MOST_SHOWN = {True: layout.MOST_PLOTS, False: layout.MOST_MEDIA}
@@ -92,9 +92,9 @@ class Recording:
         times = columns.timelines(columns.clocks([record]))
         if isinstance(value, Video):
             path = self._show(name, "Video")
-            for index, frame in enumerate(value.data):
-                at = rr.TimeColumn(columns.VIDEO_TIME, duration=np.array([index / value.fps]))
-                self._send(path, [*times, at], values.pixels(frame).as_component_batches())
+            for seconds, batches in values.frames(value):
+                at = rr.TimeColumn(columns.VIDEO_TIME, duration=np.array([seconds]))
+                self._send(path, [*times, at], batches)
         elif parts := values.parts(name, value):
             kind = value.kind if isinstance(value, Archetype) else type(value).__name__
             path = self._show(name, views.CAPTIONED if values.CAPTION in parts else kind)
@@ -105,6 +105,8 @@ class Recording:
                     self._stream.log(path + below, batches, static=True, strict=True)
                 else:
                     self._send(path + below, times, batches)
+        for below, medium in media_beside(value) if isinstance(value, Table) else ():
+            self.send_media(record._replace(name=f"{name}/{below}", value=medium))
 
     def send_alert(self, alert: Alert) -> None:
         clocks = {columns.STEP: alert.step or 0, columns.WALL_TIME: int(alert.time * 1e9)}
