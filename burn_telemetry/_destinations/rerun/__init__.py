@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from burn_telemetry._destinations.rerun.address import LOCAL, viewer_url, why_un
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.options import option
 from burn_telemetry._model.versions import require_version
+from burn_telemetry._process import system
 from burn_telemetry._process.system import has_screen
 from burn_telemetry.records import Alert, Archetype, Record, Retract, ScalarTable
 
@@ -131,5 +131,4 @@ def _after_fork() -> None:
     Rerun.needs_own_process = "rerun" in sys.modules
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+system.at_fork(after_in_child=_after_fork)

@@ -10,12 +10,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import select
 import struct
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from burn_telemetry._process import system
 
 HEADER = 12
 _KNOWN_LAYOUT = b"RRF2"
@@ -79,12 +80,10 @@ def saving(stream: Any, write: Callable[[bytes], object]) -> Iterator[None]:
 
     def copy() -> None:
         # Not until the end of the pipe, which a fork may hold open.
-        poll = select.poll()
-        poll.register(source, select.POLLIN)
         data, done = bytearray(), False
         while not done:
             last = ended
-            if poll.poll(0 if last else 5):
+            if system.is_readable(source, 0.0 if last else 0.005):
                 data += os.read(source, _PIECE)
             else:
                 done = last
