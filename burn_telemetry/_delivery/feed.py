@@ -196,7 +196,7 @@ class Feed:
             end = Position(number, until.attached.get(number, 0)) if until else track.end
             while (entries := track.read(self.batcher.most, end, tables=self._tables)) is not None:
                 own.attached[number] = track.position.offset  # which all ranks share
-                taken = [entry for entry in entries if isinstance(entry, _FROM_ATTACHED)]
+                taken: list[Entry] = [e for e in entries if isinstance(e, _FROM_ATTACHED)]
                 self._run.attached_job = number - ATTACHED
                 if self.restater is None:
                     for finder in self._curves.finders:

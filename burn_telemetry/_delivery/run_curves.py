@@ -39,7 +39,7 @@ class NameOwners:
         self._rests_until = 0.0
 
     def stored(self) -> dict[str, Any]:
-        notes = {
+        notes: dict[str, Mapping[str, Any]] = {
             "ranks": self.ranks,
             "sent": self._sent,
             "had": self._had,
@@ -142,7 +142,7 @@ class RunCurves:
                 yield from finder.curves.records(wanted, low, high)
 
     def stats(self) -> dict[str, Stats]:
-        stats = {}
+        stats: dict[str, Stats] = {}
         for finder in self.finders:
             found = finder.curves.stats()
             stats |= {name: found[name] for name in self._delivered_from(finder, found)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 import typing
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from burn_telemetry._model.records import (
     SideScalars,
 )
 
+_MOST_SEEN = 2000
 #: For the names of a row: those that are taken, and whether each is.
 _Subsets = Callable[[tuple[str, ...]], tuple[tuple[str, ...], list[bool]]]
 
@@ -45,12 +47,23 @@ class Selection:
         self._kinds = {kind.__name__.lower() for kind in self._asked if isinstance(kind, type)}
         self._by_name = bool(destination.include or destination.exclude)
         self._subset = _subsets(self._takes)
+        #: The globs of `include` that no name has matched yet, and some of the names meanwhile.
+        self._unmatched = set(destination.include)
+        self._seen: set[str] = set()
         self._once = Once()
 
     def apply(self, records: list[Entry]) -> list[Entry]:
         plain = self._level is Level.BATCH and not self._by_name
         kept = (r if plain and type(r) is Scalars else self._select(r) for r in records)
         return [record for record in kept if record is not None]
+
+    def warn_of_idle_globs(self) -> None:
+        """Call it only once the whole run has passed through."""
+        for glob in sorted(self._unmatched) if self._seen else ():
+            close = difflib.get_close_matches(glob, self._seen, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            message = f"logger.{self._key}.include: {glob!r} matched nothing that was logged.{hint}"
+            self._once.warn(("include", glob), message)
 
     def _select(self, record: Entry) -> Entry | None:
         if type(record) not in self._asked:
@@ -60,6 +73,8 @@ class Selection:
                 return None
             record = kind._make(record)
         if isinstance(record, Scalars | ScalarTable | Media) and record.level > self._level:
+            if self._unmatched:  # its names still count as logged
+                self._subset((record.name,) if isinstance(record, Media) else record.names)
             return None
         if isinstance(record, Scalars | ScalarTable):
             return _narrowed(record, self._subset)
@@ -83,6 +98,10 @@ class Selection:
         return kind in self._kinds
 
     def _takes(self, name: str) -> bool:
+        if self._unmatched:
+            self._unmatched = {glob for glob in self._unmatched if not fnmatchcase(name, glob)}
+            if len(self._seen) < _MOST_SEEN:
+                self._seen.add(name)
         include, exclude = self._destination.include, self._destination.exclude
         wanted = not include or any(fnmatchcase(name, glob) for glob in include)
         return wanted and not any(fnmatchcase(name, glob) for glob in exclude)

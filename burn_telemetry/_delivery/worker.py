@@ -151,7 +151,8 @@ class Worker:
         self._call(self._open)
         feed = None
         try:
-            feed = self._feed(Bookmark() if self.run.replay else self.cursor.bookmark)
+            start = Bookmark() if self.run.replay else self.cursor.bookmark
+            feed = self._feed(start)
             self.run.on_records = feed.survivors
             self._commit(feed.bookmark)
             if (parts := self._resend()) is not None and feed.restater:
@@ -164,6 +165,8 @@ class Worker:
                 known = None if feed is None or self._has_moved() else self._status
                 self._served.close(known or "running")
             raise
+        if start.position == Position() and status == "finished" and not self.run.rank:
+            self._selection.warn_of_idle_globs()
         self.run.resending = parts
         end = feed.bookmark
         self._call(partial(self._served.close, status), (end, end, None))

@@ -43,3 +43,22 @@ def test_a_kind_that_cannot_be_shown_is_noted_once(caplog):
     assert [type(record) for record in probe.records] == [Scalars, Media]
     (notice,) = notices(caplog)
     assert "onlytext cannot show tensor values" in notice
+
+
+def test_an_include_that_matches_nothing_is_named(caplog):
+    probe = Probe(include=["train/los", "val/*", "lr"], level="epoch")
+    with bt.Run({"mine": probe}, "run", close_timeout=120) as run:
+        run.log({"train/loss": 1.0, "lr": 0.1})
+        run.log({"val/loss": 1.0}, level="epoch")
+    assert notices(caplog) == [
+        "burn-telemetry: logger.mine.include: 'train/los' matched nothing that was logged. "
+        "Did you mean 'train/loss'?"
+    ]
+
+
+def test_a_restart_says_nothing_of_an_include_that_an_earlier_attempt_matched(caplog):
+    for name, status in [("early", "preempted"), ("late", "finished")]:
+        run = bt.Run([Probe(include=["early"])], "run", close_timeout=120)
+        run.log({name: 1.0})
+        run.close(status)
+    assert not any("matched nothing" in notice for notice in notices(caplog))
