@@ -121,7 +121,7 @@ def sync_each(stored: Path, count: int) -> float:
     started = time.process_time()
     outcomes = Sync({"jsonl": bt.Jsonl(ranks="all")}, patience=600).catch_up(folder).outcomes
     took = time.process_time() - started
-    assert outcomes and not any(outcome.problem for outcome in outcomes)
+    assert {outcome.problem for outcome in outcomes} == {None}, outcomes
     shutil.rmtree(folder)
     return took / count
 

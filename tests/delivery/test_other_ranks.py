@@ -107,3 +107,16 @@ def test_sync_brings_what_a_rank_logged_after_rank_0_had_ended(name, capsys):
     assert jsonl.read("run").points == {"speed": curve(range(3)), name: curve(range(3))}
     assert sync("run") == 0
     assert capsys.readouterr().out.endswith("up to date\n")
+
+
+def test_a_rank_that_ends_after_rank_0_delivers_its_own_names():
+    with as_rank(0, 2, [bt.Jsonl()]) as first:
+        log_steps(first, range(3), name="speed")
+    with as_rank(1, 2, [bt.Jsonl()]) as last:
+        log_steps(last, range(3), 100, name="speed")
+        log_steps(last, range(3), name="loss")
+    held = jsonl.read("run")
+    assert (held.points, held.status) == (
+        dict.fromkeys(["speed", "loss"], curve(range(3))),
+        "finished",
+    )

@@ -114,9 +114,12 @@ def _differences(folder, history, rank):
         except Exception as error:
             yield f"{key} of rank {rank} cannot be read: {error!r}"
             continue
-        found = {name: sorted(held.points.get(name, ())) for name in points}
-        if found != points or not held.points.keys() <= set(history.names):
-            yield f"{key} of rank {rank} holds {found}, not {points}"
+        # Only jsonl has `ranks="all"`. The others also get what only another rank logs.
+        whole = history if key == "jsonl" else bt.load(path)
+        others = {n: sorted(p) for n, p in memory.read(whole).points.items() if n in whole.ranks}
+        found = {name: sorted(held.points.get(name, ())) for name in points | others}
+        if found != points | others or not held.points.keys() <= set(whole.names):
+            yield f"{key} of rank {rank} holds {found}, not {points | others}"
         if held.status != history.status:
             yield f"{key} of rank {rank} says {held.status}, not {history.status}"
         for name, values in wanted.values.items():
