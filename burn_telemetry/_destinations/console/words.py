@@ -6,7 +6,6 @@ import functools
 import math
 from typing import Any
 
-from burn_telemetry._capture.kinds.histogram import bin_values
 from burn_telemetry._model import formatting
 from burn_telemetry._model.values import (
     MEDIA,
@@ -60,6 +59,9 @@ def short(value: Number | Value | str, definition: Definition | None = None) -> 
 
 
 def _tensor(array: Any) -> str:
+    # Imported here, as composing a config must not load NumPy.
+    from burn_telemetry._capture.kinds.histogram import bin_values
+
     if array.ndim <= 2 and 0 < array.size <= _TENSOR_IN_FULL:
         return _nested(array.tolist())
     return f"<{array.dtype.name} {_shape(array.shape)}{_spread(bin_values(array, 1))}>"

@@ -7,14 +7,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from burn_telemetry._capture.kinds.histogram import bin_values, binned_fields
-from burn_telemetry._capture.kinds.table import as_text
 from burn_telemetry._model.values import Histogram, Table, Tensor, Value
 
 LARGEST_TENSOR = 10_000
 
 
 def as_data(value: Value) -> Any:
+    # Imported here, as composing a config must not load NumPy.
+    from burn_telemetry._capture.kinds.histogram import bin_values, binned_fields
+    from burn_telemetry._capture.kinds.table import as_text
+
     if isinstance(value, Table):
         return {"columns": value.columns, "rows": as_text(value).rows}
     if isinstance(value, Histogram):
