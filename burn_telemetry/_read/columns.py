@@ -213,6 +213,10 @@ class Columns:
         names = sorted(self.logged_names())
         return names if all else list(filter(self._has_curve, names))
 
+    def rewinds(self) -> list[Cut]:
+        rule = self._present_rule()
+        return rule.rewinds() if rule else []
+
     def number_curve(self, name: str) -> tuple[Array, Rows]:
         """The numbers on the curve of `name`."""
         rows, values, _, keep = self.points(name)

@@ -136,6 +136,10 @@ class Rule:
             self._all_cuts = self._cuts + self._cuts_of_stretches()
         return self._all_cuts
 
+    def rewinds(self) -> list[Cut]:
+        """Where the run said itself that it went back."""
+        return [cut for cut in self._cuts if cut.names is None and cut.before]
+
     def cuts_in(self, low: int, high: int) -> list[Cut]:
         return [cut for cut in self.cuts() if cut.low <= high and low <= cut.high]
 

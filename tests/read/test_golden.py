@@ -9,6 +9,7 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
+from tests.read.making import curve
 from tests.readers import jsonl, tensorboard
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -90,3 +91,22 @@ def test_sync_goes_on_from_its_cursor_and_serves_a_new_destination(folder):
     assert (held.points["train/loss"], held.status) == ([*before, CURVE[-1]], "finished")
     assert main(["sync", str(folder), "logger=tensorboard"]) == 0
     assert tensorboard.read(folder).points["train/loss"] == CURVE
+
+
+@pytest.mark.parametrize("version", [3])
+def test_what_format_3_added(folder):
+    """Started over with fixed code, resumed from step 5 without a rewind, and scored again."""
+    run = bt.load(folder)
+    assert (run.id, run.problems) == ("78bd95fe16fbb72a", [])
+    assert [attempt.status for attempt in run.attempts] == ["interrupted", "preempted", "finished"]
+    assert run.names == ["file", "table", "train/loss", "val/acc"]
+    curves = {"train/loss": [*enumerate([2.0] * 5 + [1.0] * 5)], "val/acc": [(2, 0.25), (9, 0.625)]}
+    assert {name: curve(run, name) for name in curves} == curves
+    assert curve(run, "val/acc", all=True) == [(2, 0.25), (7, 0.875), (9, 0.5), (9, 0.625)]
+    assert curve(run, "bug", all=True) == [(0, 1.0), (1, 1.0), (2, 1.0)]
+    assert np.array_equal(run.last["file"].data, np.arange(12).reshape(2, 2, 3))
+    picture, guess = run.last["table"].rows[0]
+    assert (picture.data.tolist(), guess) == ([[[7] * 3] * 2] * 2, "cat")
+    assert run.artifacts["model.txt"].read_text() == "weights"
+    assert main(["verify", str(folder)]) == main(["sync", str(folder)]) == 0
+    assert {name: jsonl.read(folder).points[name] for name in curves} == curves
