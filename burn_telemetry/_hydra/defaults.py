@@ -1,23 +1,36 @@
-"""Building the defaults list: `logger=` in any spelling, and our configs merged first."""
+"""Our part in composing a config: `logger=` in any spelling, and our configs merged first."""
 
 from __future__ import annotations
 
 import dataclasses
 import difflib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override, OverrideType
 from hydra.errors import ConfigCompositionException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, flag_override
 
-from burn_telemetry._hydra import layers, nodes, origin, pinning, saved, site, targets
-from burn_telemetry._hydra.composition import Composition
+from burn_telemetry._hydra import (
+    catalog,
+    command,
+    layers,
+    nodes,
+    origin,
+    resolver,
+    saved,
+    site,
+    targets,
+    task,
+)
+from burn_telemetry._hydra.notes import composition_of, note_composition
+from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.schema import HydraTelemetry, is_our_telemetry
 from burn_telemetry._hydra.source import GROUP, TELEMETRY, LoggerConfigSource
+from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option_types
 
 if TYPE_CHECKING:
@@ -53,6 +66,7 @@ def build(create: Create, repo: IConfigRepository, overrides: list[Override]) ->
     facts: dict[str, Any] = {
         "choices": _choices(result),
         "elsewhere": layers.mend_packages(result.defaults, repo),
+        "destinations": layers.destination_keys(result.defaults, repo),
         "set_by_loggers": layers.top_keys_of_loggers(result.defaults, repo),
     }
     _restore_saved(result, repo, overrides, facts)
@@ -203,7 +217,7 @@ def _restore_saved(
         return
     folder = Path(loaded.path.removeprefix("file://"), primary.config_path or "").parent
     if job := saved.read(folder):
-        pinning.unpin(config, job.pins)
+        resolver.unpin(config, job.pins)
         facts.update(saved_in=str(folder), choices=job.choices | facts["choices"])
     is_saved = job is not None or is_our_telemetry(targets.get(config, "telemetry"))
     if is_saved and any(_chooses_logger(o) and not o.is_add() for o in overrides):
@@ -245,3 +259,61 @@ def _redact_rules(result: DefaultsList, repo: IConfigRepository) -> list[str]:
             raw: Any = OmegaConf.to_container(node)
             rules += site.as_globs(raw.get("redact"))
     return [rule for rule in rules if "${" not in rule and rule != "???"]
+
+
+class Composition(list[Override]):
+    """The overrides that Hydra applies to the merged config, with what we know of its making."""
+
+    def __init__(self, overrides: Iterable[Override], facts: dict[str, Any], redact: list[str]):
+        super().__init__(overrides)
+        self._facts = facts
+        self._redact = redact
+
+    def finish(self, config: DictConfig) -> None:
+        note_composition(config, self._facts)
+        _show_defaults(config)
+        if nodes.has_our_telemetry(config):
+            nodes.our_telemetry_keys(config.telemetry)
+            self._add_up_rules(config)
+            _make_way(config)
+        if command.arguments().cfg in ("job", "all"):
+            # It may be shown on a login node that lacks the SDKs.
+            doubts = task.check(config, sdks=False).doubts
+            for notice in doubts.values() if nodes.has_our_telemetry(config) else ():
+                warn(notice)
+
+    def _add_up_rules(self, config: DictConfig) -> None:
+        last = site.as_globs(peek(config, "telemetry.redact"))
+        if not set(self._redact) <= set(last):
+            with flag_override(config.telemetry, ["struct", "readonly"], False):
+                config.telemetry.redact = list(dict.fromkeys([*self._redact, *last]))
+
+
+def _make_way(config: DictConfig) -> None:
+    """Where `logger` is itself an object of the app's, its keys are that object's arguments.
+
+    The destinations that were chosen then go to `telemetry.logger`.
+    """
+    logger = targets.get(config, GROUP)
+    if not isinstance(logger, DictConfig) or targets.get(logger, "_target_") is None:
+        return
+    chosen = [key for key in composition_of(config)["destinations"] if key in logger.keys()]  # noqa: SIM118 (`in` resolves)
+    if chosen:
+        with flag_override(logger, ["struct", "readonly"], False):
+            moved = {key: logger.pop(key) for key in chosen}
+        with flag_override(config.telemetry, ["struct", "readonly"], False):
+            config.telemetry[GROUP] = moved
+
+
+def _show_defaults(config: DictConfig) -> None:
+    """A node that was written with its `_target_` gets the defaults of its kind too."""
+    defaults = {catalog.target_of(kind): given for kind, given in site.defaults().logger.items()}
+    logger = targets.get(config, "logger") if defaults else None
+    for key in logger if isinstance(logger, DictConfig) else ():
+        node = targets.get(logger, key)
+        if isinstance(node, DictConfig) and isinstance(
+            target := targets.get(node, "_target_"), str
+        ):
+            present = set(node)
+            with flag_override(node, ["struct", "readonly"], False):
+                node.update({k: v for k, v in defaults.get(target, {}).items() if k not in present})

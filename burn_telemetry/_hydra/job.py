@@ -28,7 +28,6 @@ from burn_telemetry._model.naming import fresh_part, sweep_name
 from burn_telemetry._model.records import SweepJob
 
 if TYPE_CHECKING:
-    from burn_telemetry._hydra.progress import JobProgress
     from burn_telemetry._run.attempts import RunAttempt
     from burn_telemetry._run.job import Job
 
@@ -74,8 +73,7 @@ def job_of(config: DictConfig, *, starting: bool = False) -> HydraJob:
 def _find(config: DictConfig, pickled: Any) -> HydraJob:
     root: Any = config._get_root()
     # A job that we did not see start, as in an app that imports us inside its function.
-    whole: Any = HydraConfig.get()._get_root() if HydraConfig.initialized() else root  # type: ignore[attr-defined]
-    if not has_hydra(root) and has_hydra(whole) and peek(whole, "hydra.runtime.output_dir"):
+    if not has_hydra(root) and (whole := whole_config()) is not None:
         return job_of(whole)
     job = HydraJob(root)
     # A pickled config is still the job's if `multiprocessing` handed it over, or Hydra 1.3 runs it
@@ -100,6 +98,12 @@ def running(job: HydraJob, config: DictConfig) -> Iterator[None]:
         notes(config).pop("job", None)  # a sweep keeps `config`, and need not keep all of `job`
 
 
+def whole_config() -> DictConfig | None:
+    """The config of Hydra's present job with its `hydra` node, even if we did not see it start."""
+    whole: Any = HydraConfig.get()._get_root() if HydraConfig.initialized() else None  # type: ignore[attr-defined]
+    return whole if has_hydra(whole) and peek(whole, "hydra.runtime.output_dir") else None
+
+
 def running_config() -> DictConfig | None:
     return _running[1] if _running else None
 
@@ -113,7 +117,6 @@ class HydraJob:
         self.sweep: SweepJob | None = None
         #: Where the job's note goes, if it runs in the folder that its sweep gave it.
         self.sweep_dir: Path | None = None
-        self.progress: JobProgress | None = None
         self._name = name
         self._naming = False
         self._next: Job | None = None

@@ -64,6 +64,14 @@ def mend_packages(defaults: list[ResultDefault], repo: IConfigRepository) -> dic
     return elsewhere
 
 
+def destination_keys(defaults: list[ResultDefault], repo: IConfigRepository) -> list[str]:
+    """The keys under `logger` at which our typed nodes are merged."""
+    places = [
+        (default.package or "").partition(".") for default in defaults if _kind(default, repo)
+    ]
+    return [*dict.fromkeys(key for head, _, key in places if head == GROUP)]
+
+
 def top_keys_of_loggers(defaults: list[ResultDefault], repo: IConfigRepository) -> list[str]:
     """The keys that options of `logger` with a global package set at the top of the config."""
     keys = []

@@ -26,7 +26,6 @@ from hydra.errors import ConfigCompositionException, HydraException
 from omegaconf import DictConfig
 
 from burn_telemetry._hydra import defaults, resolver, site, task
-from burn_telemetry._hydra.composition import Composition
 from burn_telemetry._hydra.overrides import quote_home, warn_of_secrets
 from burn_telemetry._hydra.source import PROVIDER, LoggerConfigSource
 from burn_telemetry._model.errors import ConfigError
@@ -153,7 +152,7 @@ def _create_defaults_list(call: Any, repo: Any, overrides: Any) -> Any:
 
 def _apply_overrides(call: Any, overrides: Any, config: DictConfig) -> None:
     call()
-    if isinstance(overrides, Composition):
+    if isinstance(overrides, defaults.Composition):
         with _or_go_on_without(_OVERRIDES):
             overrides.finish(config)
 

@@ -16,6 +16,8 @@ from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import REDACTED, Redactor
 from burn_telemetry._hydra.interpolations import VARIABLE
 
+_UNSTEADY = object()
+
 
 def unresolved(config: DictConfig) -> dict[Any, Any]:
     """The app's own part of a config as plain data, with interpolations left as they are."""
@@ -41,16 +43,13 @@ def read_item(parent: DictConfig | ListConfig, key: Any) -> Any:
     node: Any = parent._get_node(key)
     if not node._is_interpolation():
         return parent[key]
-    with undisturbed(parent) as has_drawn:
-        value = parent[key]
-        # A container's own items are read in their turn.
-        is_same = OmegaConf.is_config(value) or repr(plain(value)) == repr(plain(parent[key]))
-        return value if is_same and not has_drawn() else node._value()
+    repeatable, value = _read_twice(parent, lambda: parent[key])
+    return value if repeatable else node._value()
 
 
 def is_repeatable(config: DictConfig, key: str) -> bool:
     """Whether the app will get the value that `peek` gives."""
-    return _read_twice(config, lambda: OmegaConf.select(config, key))[0]
+    return _steady_data(config, lambda: OmegaConf.select(config, key)) is not _UNSTEADY
 
 
 @contextlib.contextmanager
@@ -122,8 +121,8 @@ def _data(value: Any) -> Any:
 def _value(parent: DictConfig | ListConfig, key: Any) -> Any:
     node: Any = parent._get_node(key)
     if node._is_interpolation():
-        repeatable, value = _read_twice(parent, lambda: parent[key])
-        return value if repeatable else node._value()
+        value = _steady_data(parent, lambda: parent[key])
+        return node._value() if value is _UNSTEADY else value
     if not OmegaConf.is_config(node) or node._is_none() or node._is_missing():
         return node._value()
     if isinstance(node, DictConfig):
@@ -131,11 +130,19 @@ def _value(parent: DictConfig | ListConfig, key: Any) -> Any:
     return [_value(node, index) for index in range(len(node))]
 
 
+def _steady_data(config: DictConfig | ListConfig, read: Callable[[], Any]) -> Any:
+    """What `read` gives as plain data, or `_UNSTEADY` if it fails or the app would get another."""
+    try:
+        repeatable, value = _read_twice(config, lambda: _data(read()))
+    except Exception:  # the app's own resolvers may raise anything
+        return _UNSTEADY
+    return value if repeatable else _UNSTEADY
+
+
 def _read_twice(config: DictConfig | ListConfig, read: Callable[[], Any]) -> tuple[bool, Any]:
     """Whether `read` gives one value without drawing a random number, and that value."""
     with undisturbed(config) as has_drawn:
-        try:
-            value = _data(read())
-            return not has_drawn() and repr(plain(value)) == repr(plain(_data(read()))), value
-        except Exception:  # the app's own resolvers may raise anything
-            return False, None
+        value = read()
+        # A container's own items are read in their turn.
+        is_same = OmegaConf.is_config(value) or repr(plain(value)) == repr(plain(read()))
+        return is_same and not has_drawn(), value

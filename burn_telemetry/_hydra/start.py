@@ -19,9 +19,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._hydra import nodes, origin, pinning, reading, resolver, site, targets
+from burn_telemetry._hydra import late_import, nodes, origin, reading, resolver, site, targets
 from burn_telemetry._hydra.interpolations import below
 from burn_telemetry._hydra.job import HydraJob, job_of, running_config
+from burn_telemetry._hydra.job_progress import followed
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.schema import HydraTelemetry
 from burn_telemetry._model.errors import ConfigError
@@ -55,11 +56,9 @@ def start(cfg: Any) -> Run:
 
 
 def job_config() -> DictConfig | None:
-    """The running job's config; an empty one if we did not see the job start; None outside one."""
-    if (config := running_config()) is not None:
-        return config
-    in_job = HydraConfig.initialized() and OmegaConf.select(HydraConfig.get(), "runtime.output_dir")  # type: ignore[arg-type]
-    return DictConfig({}) if in_job else None
+    """The config of the Hydra job that is running, or None outside one."""
+    config = running_config()
+    return late_import.job_config() if config is None else config
 
 
 def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
@@ -68,7 +67,7 @@ def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
     registry.end_abandoned()  # before the name, which depends on the run that is continued
     config = _as_config(cfg)
     with reading.undisturbed(config):
-        pinning.unpin(config, notes(config).get("pinned", ()))
+        resolver.unpin(config, notes(config).get("pinned", ()))
         job = job_of(config, starting=True)
         if not isinstance(cfg, Mapping):
             _inherit(config, job.config)
@@ -76,7 +75,8 @@ def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
             notes(config)["composed"] = {
                 "elsewhere": composition_of(job.config).get("elsewhere", {})
             }
-        was_checked = job.progress is not None and nodes.has_our_telemetry(job.config)
+        late_import.choose_logger(config, job.config)
+        was_checked = job in followed and nodes.has_our_telemetry(job.config)
         nodes.add_telemetry(config, used=True)
         resolver.pin_names(config, job)
         settings = nodes.telemetry_of(config)
@@ -85,8 +85,8 @@ def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
         _say_what_is_not_opened(config, job, settings, was_checked)
     settings, destinations = adjust(settings, destinations, nodes.has_logger_group(config))
     run = _open(job, config, settings, destinations)
-    if job.progress is not None and not settings.attach:
-        job.progress.add(run)
+    if job in followed and not settings.attach:
+        followed[job].add(run)
     return run
 
 
@@ -96,8 +96,8 @@ def record_early_end(job: HydraJob, config: DictConfig, error: BaseException) ->
     # A run that is there may be this job's own, from a process that it spawned.
     if not (detect().rank or settings.attach or folder is None or holds_run(folder)):
         internal.end(run := _open(job, config, settings, {}), error)
-        if job.progress is not None:
-            job.progress.add(run)
+        if job in followed:
+            followed[job].add(run)
 
 
 def _open(

@@ -63,6 +63,9 @@ def find(config: DictConfig) -> Targets:
             _add(targets, key, node)
         if "_target_" not in children:
             _look_at_strays(children, targets)
+    # They are here if `logger` is an object of the app's.
+    for key, node in _children(get(get(config, "telemetry"), "logger")):
+        _add(targets, key, node)
     # As in `logger@train.logger: jsonl`.
     for package, option in composition_of(config).get("elsewhere", {}).items():
         node = config

@@ -12,9 +12,9 @@ from omegaconf import DictConfig, flag_override
 
 from burn_telemetry._hydra import command, nodes, resolver, saved, template
 from burn_telemetry._hydra.job import HydraJob, running
+from burn_telemetry._hydra.job_progress import JobProgress, followed
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of, warn_of_secrets
-from burn_telemetry._hydra.progress import JobProgress
 from burn_telemetry._hydra.targets import Targets
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.ranks import detect
@@ -101,15 +101,16 @@ def closing_runs(function: TaskFunction, job: HydraJob) -> TaskFunction:
 def _begin(job: HydraJob, config: DictConfig) -> None:
     try:
         job.fingerprints()  # before the function can change or resolve its config
-        job.progress = JobProgress(job, config, pins := resolver.pin_names(config, job))
+        pins = resolver.pin_names(config, job)
+        followed[job] = JobProgress(job, config, pins)
         if pins or nodes.has_our_telemetry(config) or nodes.has_logger_group(config):
-            job.progress.begin()
+            followed[job].begin()
     except Exception as problem:
         warn(f"this job's saved config may need burn-telemetry to resolve: {problem!r}")
 
 
 def _finish(job: HydraJob, error: BaseException | None, returned: Any) -> None:
-    progress, job.progress = job.progress, None
+    progress = followed.pop(job, None)
     try:
         if progress is not None:
             progress.end(error, returned)

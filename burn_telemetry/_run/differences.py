@@ -97,6 +97,11 @@ def checkpoints_among(
         first = old.checkpoints.get(key, before)
         if now == first or _names_checkpoint(key, first, now, run_dir, started):
             found[key] = first
+    # As in `load: ${if:${checkpoint},true,false}`.
+    names = "|".join(re.escape(key.rpartition(".")[2]) for key in found)
+    for key in changes.keys() - found.keys() if found else ():
+        if re.search(rf"\$\{{([\w.]*\.)?({names})\}}", str(old.written.get(key))):
+            found[key] = old.checkpoints.get(key, changes[key][0])
     return found
 
 

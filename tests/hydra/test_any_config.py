@@ -76,6 +76,13 @@ def test_a_defaults_list_of_only_overrides_keeps_the_config(app, mode):
     assert (bt.load(app.runs[0].dir).config["lr"], app.names) == (0.3, ["mine"])
 
 
+def test_a_logger_that_is_an_object_of_the_apps_keeps_its_arguments(app):
+    app.write("config", "logger: {_target_: fractions.Fraction, numerator: 3}")
+    app.run("logger=memory+jsonl", "logger.jsonl.level=epoch")
+    assert instantiate(app.configs[0].logger) == 3
+    assert app.runs[0].destinations == {"memory": bt.Memory(), "jsonl": bt.Jsonl(level="epoch")}
+
+
 @dataclasses.dataclass
 class Settings:
     size: Callable[[], int]  # no type that OmegaConf knows

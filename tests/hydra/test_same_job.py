@@ -68,6 +68,12 @@ def test_what_the_apps_own_resolver_gives_is_a_setting(app, start, register):  #
     assert runs[0].name != runs[2].name
 
 
+def test_a_value_computed_from_the_checkpoints_path_is_no_setting(app, start, register):  # noqa: F811
+    register("given", bool)
+    app.write("config", CONFIG + "    checkpoint: ''\n    net: {warm: '${given:${..checkpoint}}'}")
+    assert start("hydra.run.dir=out").id == start("checkpoint=a/5.pth", "hydra.run.dir=out").id
+
+
 def test_a_setting_outside_the_part_that_is_given_still_counts(start):
     def part(seed):
         return start(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from burn_telemetry._hydra import saved
+from burn_telemetry._hydra.job import HydraJob
 from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.site import redactor_for
 from burn_telemetry._model.notices import Once, last_words
@@ -18,10 +19,11 @@ from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.sweep_plan import JobNote, write_job_note
 
 if TYPE_CHECKING:
-    from burn_telemetry._hydra.job import HydraJob
     from burn_telemetry._run.run import Run
 
 _notices = Once()
+#: For each job whose function Hydra is running.
+followed: dict[HydraJob, JobProgress] = {}
 
 
 class JobProgress:
