@@ -161,11 +161,11 @@ class Cleaning:
 
     def _outputs_that_can_go(self) -> Iterator[Path]:
         """Only files in the run's folder that are still as their destination wrote them."""
-        folder, root = self._folder, self._folder.path.resolve()
+        folder = self._folder
         problems = [
             each for each in damage_in(self._entry.problems) if not concerns_an_artifact(each)
         ]
-        if problems and not self.is_whole_run:
+        if (problems or any(map(self._is_ahead, self._cursors))) and not self.is_whole_run:
             self.remarks.append("its journal is damaged, so its outputs may hold more, and stay")
             return
         for cursor in self._cursors:
@@ -173,11 +173,10 @@ class Cleaning:
             for path, size in cursor.outputs.sizes().items():
                 if not (size and path.is_file() and path.is_relative_to(folder.path)):
                     continue
-                is_direct = path.resolve() == root / path.relative_to(folder.path)
                 is_stored = any(map(path.is_relative_to, (folder.journal, folder.artifacts)))
                 if path in changed:
                     self.remarks.append(f"{self._relative(path)} has been changed, so it stays")
-                elif is_direct and not is_stored:
+                elif self._is_within(path) and not is_stored:
                     yield path
 
     def remove(self) -> None:
@@ -209,17 +208,17 @@ class Cleaning:
         root = self._folder.path
         for path in self._wandb_folders():
             remove(path)
-        emptied = {root / "wandb", *(p for out in self._outputs for p in out.parents)}
+        outputs = (path for cursor in self._cursors for path in cursor.outputs.sizes())
+        emptied = {root / "wandb", *(place for path in outputs for place in path.parents)}
         for place in sorted((p for p in emptied if root in p.parents), reverse=True):
-            self._remove_if_spent(place)
+            if self._is_within(place):
+                self._remove_if_spent(place)
         remove_empty_folders(self._folder.artifacts)
         remove(root / REMOVED)
         self._folder.journal.rename(root / REMOVED)
 
     def _remove_if_spent(self, place: Path) -> None:
         """A destination's folder goes with its last file, its mark of ownership and dead links."""
-        if place.is_symlink():
-            return
         for path in (place / name for name in names_in(place)):
             owner = read_json(path) if path.name == ".run.json" else None
             is_mark = owner is not None and owner.get("id") == self._entry.id
@@ -234,6 +233,16 @@ class Cleaning:
         place, run_id = self._folder.path / "wandb", glob.escape(self._state.info.id)
         found = [] if place.is_symlink() or "/" in run_id else sorted(place.glob(f"*-{run_id}*"))
         return [path for path in found if run_id and path.is_dir() and not path.is_symlink()]
+
+    def _is_ahead(self, cursor: Cursor) -> bool:
+        """Whether it was given more than the journal now has, as after a lost node."""
+        journal = self._folder.segment(cursor.rank, cursor.position.attempt).path
+        return cursor.position.offset > (journal.stat().st_size if journal.exists() else 0)
+
+    def _is_within(self, path: Path) -> bool:
+        """Whether a path below the run's folder gets there without a link or a `..`."""
+        root = self._folder.path
+        return path.resolve() == root.resolve() / path.relative_to(root)
 
     def _files_of(self, item: Stored) -> Iterable[Path]:
         return own_files(self._ledger, item)
