@@ -35,7 +35,9 @@ FILTERS = {
 }
 DUCKDB = """
 import duckdb, json, sys
-found = duckdb.sql(f"SELECT * FROM '{sys.argv[1]}' WHERE {sys.argv[2]}")
+# `ls` prints a run's own fields and the keys that vary, and so no more is asked for here.
+columns = "COLUMNS('^(run[.]|config[.](lr|model|seed)$)')"
+found = duckdb.sql(f"SELECT {columns} FROM '{sys.argv[1]}' WHERE {sys.argv[2]}")
 print(json.dumps([dict(zip(found.columns, row)) for row in found.fetchall()]))
 """
 
