@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import math
 import queue
 import shlex
@@ -12,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.bookmark import Position, backlog
@@ -25,16 +27,57 @@ from burn_telemetry._delivery.worker import Worker
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.held import HeldFolder
 from burn_telemetry._journal.scan import FileSource, JournalSource, Scanner
-from burn_telemetry._model.errors import DeliveryError
+from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once, logger, printable, warn_of_loss
 
 _HUNG_AFTER = 60.0
 _PROGRESS_INTERVAL = 2.0
+# A call is busy while it uses this share of a core: more than a loop that polls, and less than a
+# helper gets on a crowded machine. It is judged each time it has used `_LEAST_CPU` seconds.
+_BUSY_SHARE, _LEAST_CPU = 0.02, 0.005
+# How long a call may be busy without progress: in CPU seconds for each of patience, and in seconds.
+_CPU_PER_PATIENCE, _LONGEST_COMPUTING = 30, 600.0
 _UNREACHED_FOR, _WAIT_FOR_THE_HUNG = 300.0, 0.25
 
 #: Addresses that an earlier job of this process could not reach: when, and whether they hung.
 _unreached: dict[str, tuple[float, bool]] = {}
+
+
+class _Activity:
+    """When a worker last showed that it does not hang: by making progress, or by computing.
+
+    A call that encodes a long video reports nothing, but it uses the processor. So does an endless
+    loop, and so computing counts only up to a limit, which starts afresh with real progress.
+    """
+
+    def __init__(self, worker: Worker, patience: float) -> None:
+        self._worker = worker
+        self._most_cpu = _CPU_PER_PATIENCE * patience
+        self._most_seconds = max(_LONGEST_COMPUTING, self._most_cpu)
+        self._error = worker.error
+        self._progressed = worker.progressed
+        self._cpu_at_progress = self._cpu = worker.cpu_seconds()
+        self._looked = self._began = time.monotonic()
+        self._computed = -math.inf
+
+    def latest(self) -> float:
+        """The monotonic time of the latest sign. Only what happens between calls to it is seen."""
+        worker, now, cpu = self._worker, time.monotonic(), self._worker.cpu_seconds()
+        if worker.progressed != self._progressed:
+            self._progressed = self._began = worker.progressed
+            self._cpu_at_progress, self._error = cpu, worker.error
+        # The try that was under way may finish. Later ones would compute only to fail again.
+        keeps_failing = worker.error is not None and worker.error is not self._error
+        within_limit = (
+            cpu - self._cpu_at_progress < self._most_cpu and now - self._began < self._most_seconds
+        )
+        if cpu - self._cpu >= _LEAST_CPU:
+            busy = cpu - self._cpu >= _BUSY_SHARE * (now - self._looked)
+            if busy and within_limit and not keeps_failing:
+                self._computed = now
+            self._cpu, self._looked = cpu, now
+        return max(self._progressed, self._computed)
 
 
 class Dispatcher:
@@ -78,6 +121,7 @@ class Dispatcher:
             )
             own.on_wait = partial(self.flush, only=worker)
             self.workers.append(worker)
+        self._activity = {worker: _Activity(worker, patience) for worker in self.workers}
 
     def start(self, *, resend: bool = False) -> None:
         """With `resend`, what was refused goes first."""
@@ -143,9 +187,8 @@ class Dispatcher:
     def watch(self) -> None:
         """Reports destinations that hang."""
         for worker in self.workers:
-            since = worker.busy_since
             limit = max(_HUNG_AFTER, self._patience)
-            if since is not None and time.monotonic() - max(since, worker.progressed) > limit:
+            if self._silent_for(worker) > limit:
                 self._report(worker, TimeoutError(f"no answer for {limit:.0f} s"))
 
     def stopped(self) -> dict[str, str]:
@@ -154,10 +197,9 @@ class Dispatcher:
         for worker in self.workers:
             error, trouble = worker.error, worker.cursor.trouble
             for_good = worker.done or getattr(error, "retry_after", None) == math.inf
-            silent = time.monotonic() - max(worker.progressed, worker.busy_since or 0) > _HUNG_AFTER
             if error and (for_good or time.monotonic() - worker.progressed > _HUNG_AFTER):
                 found[worker.key] = trouble or "it keeps failing"
-            elif silent and worker.busy_since is not None:
+            elif self._silent_for(worker) > _HUNG_AFTER:
                 found[worker.key] = f"no answer for {_HUNG_AFTER:.0f} s"
         return found
 
@@ -167,6 +209,11 @@ class Dispatcher:
         if share == "100%":
             return f"{cause}, and has not confirmed the end of the run"
         return f"{cause}, with {share} of the run delivered"
+
+    def _silent_for(self, worker: Worker) -> float:
+        """Seconds for which the call under way has shown no sign of life; 0 between calls."""
+        since, sign = worker.busy_since, self._activity[worker].latest()
+        return 0.0 if since is None else time.monotonic() - max(since, sign)
 
     def _patience_at_close(self, worker: Worker) -> float:
         """A sweep does not wait out a backend that is down, job after job. `sync` has the rest."""
@@ -196,11 +243,12 @@ class Dispatcher:
     ) -> None:
         started = shown = time.monotonic()
         changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        activity = {worker: _Activity(worker, self._patience) for worker in self.workers}
         self._waiters.add(changes)
         try:
             while workers := pending():
                 now = time.monotonic()
-                stall = max(max(started, w.progressed) + patience(w) for w in workers)
+                stall = max(max(started, activity[w].latest()) + patience(w) for w in workers)
                 left = min(started + limit, stall, self._deadline) - now
                 if left <= 0:
                     return
@@ -245,7 +293,7 @@ class Dispatcher:
         trust = False
         with contextlib.suppress(OSError):  # the disk is failing; sync will ask for it if need be
             trust = any(
-                not judges_its_options(worker.cursor.target) or worker.destination.needs_trust(path)
+                not judges_its_options(worker.cursor.target) or _needs_trust_elsewhere(worker, path)
                 for worker in workers
                 if not worker.cursor.transient
             )
@@ -267,3 +315,12 @@ class Dispatcher:
                 failure.__cause__ = error
                 self._on_failure(failure)
         return cause[:300]
+
+
+def _needs_trust_elsewhere(worker: Worker, run_dir: Path) -> bool:
+    """Whether `sync` would ask for it in a shell that lacks the job's variables and folder."""
+    destination = worker.destination
+    if worker.cursor.ambient:
+        with contextlib.suppress(ConfigError):  # an address lost its secret: `sync` asks for that
+            destination = dataclasses.replace(destination, **worker.cursor.ambient)
+    return bool(destination.needs_trust(run_dir))

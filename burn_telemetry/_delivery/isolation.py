@@ -1,7 +1,8 @@
 """Running a destination in a helper process, where its SDK cannot hold the training's GIL.
 
 The worker keeps the cursor and the retries; only the four calls cross over. After any error but a
-`DeliveryError`, a new helper starts again from the cursor.
+`DeliveryError`, a new helper starts again from the cursor. Every helper has the environment and the
+working folder that the training had when the run started, so all of them find the same address.
 """
 
 from __future__ import annotations
@@ -9,13 +10,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
+import math
+import os
 import pickle
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._destinations.long_calls import thread_clock
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import logger
 from burn_telemetry._model.options import option_values
@@ -31,10 +37,12 @@ _FROM_WORKER = (
     "ended",
     "resending",
     "attached_job",
+    "from_rank",
     "files_edited",
 )
 _FROM_HELPER = ("state", "replay", "files", "files_edited")
 _MOST_NOTICES = 1000
+_CPU_REPORT_INTERVAL = 0.1
 
 # Each job of a sweep has a new helper, which cannot know what the earlier ones have said.
 _said: set[str] = set()
@@ -52,6 +60,10 @@ class Isolated:
         #: The processor time that its helpers have spent in calls.
         self.cpu_seconds = 0.0
         self._destination = destination
+        self._environment = dict(os.environ)
+        self._folder: str | None = None
+        with contextlib.suppress(OSError):  # the working folder was removed
+            self._folder = os.getcwd()
         self._process: Subprocess | None = None
         self._killed = False
         self._sent = b""
@@ -60,13 +72,16 @@ class Isolated:
 
     def open(self, run: RunInfo) -> None:
         self._run, self._sent = run, b""
-        self._drop()
-        self._process = Subprocess(serve)
+        if self._process is None or not self._failed_to_open:
+            self._drop()
+            self._process = Subprocess(serve)
         kind, options = type(self._destination), option_values(self._destination)
         try:
-            self._call("open", kind, options, ServedRun.of(run))
-        except BaseException:
-            self._drop()  # it would idle until the next try
+            self._call("open", self._environment, self._folder, kind, options, ServedRun.of(run))
+        except BaseException as error:
+            # Through an outage the helper stays, or each try would import the SDK again.
+            if not isinstance(error, DeliveryError) or error.retry_after == math.inf:
+                self._drop()
             self._failed_to_open = True
             raise
         self._failed_to_open = False
@@ -128,8 +143,10 @@ class Isolated:
         channel = self._process.channel
         try:
             channel.send(*message)
-            while (reply := channel.receive())[0] in ("progress", "notice", "records"):
-                if reply[0] == "records":
+            while (reply := channel.receive())[0] in ("progress", "cpu", "notice", "records"):
+                if reply[0] == "cpu":
+                    self.cpu_seconds += reply[1]
+                elif reply[0] == "records":
                     if reply[1]:
                         self._batches = self._run.records()
                     channel.send(next(self._batches, None))
@@ -170,17 +187,40 @@ class _Helper(logging.Handler):
 
     def serve(self) -> None:
         self._channel.send("progress")
-        _, kind, options, self._run = self._channel.receive()
-        self._run.on_progress, self._run.on_records = self._progress, self._records
-        destination = kind(**options)
-        self._answer(partial(destination.open, self._run))
+        threading.Thread(target=self._report_cpu, args=[thread_clock()], daemon=True).start()
+        while not self._open():
+            pass  # the worker tries again, or ends this process
         while True:
             name, arguments, changes = self._channel.receive()
             vars(self._run).update(changes)
             if name == "write":
                 arguments = [[Scalars._make(r) if type(r) is tuple else r for r in arguments[0]]]
-            if self._answer(partial(getattr(destination, name), *arguments)) and name == "close":
+            call = partial(getattr(self._destination, name), *arguments)
+            if self._answer(call) and name == "close":
                 return
+
+    def _open(self) -> bool:
+        _, environment, folder, kind, options, self._run = self._channel.receive()
+        self._run.on_progress, self._run.on_records = self._progress, self._records
+        scratch = os.environ["TMPDIR"]  # the helper's own, which is removed when it ends
+        os.environ.clear()
+        os.environ.update(environment, TMPDIR=scratch)
+        if folder is not None:
+            with contextlib.suppress(OSError):  # it has been removed since
+                os.chdir(folder)
+        self._destination = kind(**options)
+        return self._answer(partial(self._destination.open, self._run))
+
+    def _report_cpu(self, clock: Callable[[], float]) -> None:
+        """Tells the worker how much the calls compute, by which it knows a busy one from a hang."""
+        reported = clock()
+        with contextlib.suppress(EOFError):  # the training has gone
+            while True:
+                time.sleep(_CPU_REPORT_INTERVAL)
+                used = clock()
+                if used > reported:  # it stands still between calls, so the socket cannot fill up
+                    self._channel.send("cpu", used - reported)
+                    reported = used
 
     def _answer(self, call: Callable[[], None]) -> bool:
         self._in_call = True
