@@ -32,6 +32,9 @@ class OTel(Destination):
     endpoint: str | None = option(
         None, "The receiver's base URL. By default localhost, port 4318 (4317 for gRPC)."
     )
+    signal_endpoints: Mapping[str, str] | None = option(
+        None, "Without `endpoint`: the whole URL for each of metrics, logs and traces."
+    )
     protocol: Literal["http/protobuf", "grpc", "console"] | None = option(
         None, "http/protobuf (the default), grpc, or console for OTLP JSON on standard output."
     )
@@ -57,12 +60,12 @@ class OTel(Destination):
     heartbeat: float = option(15.0, "Seconds between points of run.heartbeat; 0 for none.")
 
     kinds: ClassVar[tuple[type[Value], ...]] = (Text, Histogram)
-    also_takes = (Alert, Rewind, ScalarTable, SideScalars, Span, SpanTotals, "pruned")
+    also_takes = (Alert, Rewind, ScalarTable, SideScalars, Span, SpanTotals)
     follows_rewinds = False
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("opentelemetry.proto", "opentelemetry.sdk"), _EXTRA
     )
-    address_options: ClassVar[tuple[str, ...]] = ("endpoint", "protocol")
+    address_options: ClassVar[tuple[str, ...]] = ("endpoint", "protocol", "signal_endpoints")
     trial_options: ClassVar[Mapping[str, Any]] = {"protocol": "console"}
 
     def __post_init__(self) -> None:
@@ -72,6 +75,7 @@ class OTel(Destination):
             raise ConfigError(f"OTel.heartbeat must be 0 or more, not {self.heartbeat}")
         # The endpoint is stored with the run, so a password in it becomes a header.
         self.endpoint, self.headers = settings.clean_endpoint(self)
+        settings.check_signal_endpoints(self)
         self._settings = settings.resolve(self)
         self._exporter: Exporter | None = None
         self._in_this_round, self._is_busy = 0, False
@@ -90,6 +94,9 @@ class OTel(Destination):
     @property
     def interval(self) -> float:
         return self._settings.busy_interval if self._is_busy else self._settings.interval
+
+    def ambient_options(self, environ: Mapping[str, str]) -> Mapping[str, Any]:
+        return settings.ambient_options(self, environ)
 
     def open(self, run: RunInfo) -> None:
         self._exporter = None
@@ -138,7 +145,10 @@ class OTel(Destination):
 
     def _leak(self) -> str | None:
         """Credentials in the environment are meant for the address in the environment."""
-        if self.endpoint is None and self.insecure is None and self.certificate is None:
+        unset: dict[str, Any] = dict.fromkeys(
+            ("endpoint", "signal_endpoints", "insecure", "certificate")
+        )
+        if all(getattr(self, name) is None for name in unset):
             return None
         # Headers are not stored, and an override could turn logs on or the console off.
         protocol = None if self.protocol == "console" else self.protocol
@@ -150,7 +160,7 @@ class OTel(Destination):
             return f"the environment's credentials cannot be checked ({error})"
         meant = []
         with contextlib.suppress(ConfigError):  # the environment names no usable address
-            ambient = dataclasses.replace(stored, endpoint=None, insecure=None, certificate=None)
+            ambient = dataclasses.replace(stored, **unset)
             meant = list(ambient._settings.routes.values())
         for route in stored._settings.routes.values():
             if route.ambient_credentials and route not in meant:

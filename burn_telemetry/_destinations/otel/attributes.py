@@ -51,6 +51,7 @@ def resource(settings: Settings, run: RunInfo) -> dict[str, Any]:
         found |= {key: value for key, value in _detected().items() if key not in from_variables}
         run.state["home"] = {"host": run.host, "device": run.device, "found": plain(found)}
     home = run.state["home"]
+    from_variables = home.setdefault("variables", plain(from_variables))
     # Prometheus tells runs apart by this alone, and shows it in legends.
     instance = f"{run.name}@{run.id}" + (f"/rank{run.rank}" if run.rank else "")
     own: dict[str, Any] = {

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from burn_telemetry._destinations.otel.columns import ScalarColumns
 from burn_telemetry._destinations.otel.gauges import GaugePoints, Gauges
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import length_of
-from burn_telemetry._model.values import Histogram
+from burn_telemetry._model.values import Histogram, Number
 from burn_telemetry.records import (
     Alert,
     Definition,
@@ -33,11 +34,48 @@ _MOST_CLOCKS = 1000
 _NO_STEP = -1
 
 
-class Encoded(NamedTuple):
-    points: GaugePoints | None
-    #: Serialised `Metric` messages.
-    gauges: list[bytes]
-    histograms: list[bytes]
+class Stamped(NamedTuple):
+    """A serialised `Metric` whose points all have one timestamp."""
+
+    stamp: int
+    part: str
+    message: bytes
+
+
+class Timeline:
+    """The points of rows and the other metrics of a batch, in one order by time.
+
+    `order` holds their numbers. The points have the lower numbers, and the `others` the rest.
+    """
+
+    def __init__(self, points: GaugePoints | None, others: Sequence[Stamped]) -> None:
+        self._points, self._others = points, others
+        stamps = np.array([other.stamp for other in others], np.int64)
+        if points is not None:
+            stamps = np.concatenate([points.stamps, stamps])
+        self._first_other = len(stamps) - len(others)
+        self.order = np.argsort(stamps, kind="stable")
+        self.latest = int(stamps.max(initial=0))
+
+    def encode(self, chosen: NDArray[np.intp]) -> bytes:
+        """The `metrics` fields of a `ScopeMetrics`, for a stretch of `order`."""
+        points, others = self._split(chosen)
+        first = self._points.encode(points) if self._points and len(points) else b""
+        return first + b"".join(self._others[at - self._first_other].message for at in others)
+
+    def parts(self, chosen: NDArray[np.intp]) -> dict[str, NDArray[np.intp]]:
+        points, others = self._split(chosen)
+        by_part = defaultdict(list)
+        for at in others:
+            by_part[self._others[at - self._first_other].part].append(at)
+        found = {"gauges": points} if len(points) else {}
+        return found | {part: np.array(numbers, np.intp) for part, numbers in by_part.items()}
+
+    def _split(self, chosen: NDArray[np.intp]) -> tuple[NDArray[np.intp], list[int]]:
+        if not self._others:
+            return chosen, []
+        is_point = chosen < self._first_other
+        return chosen[is_point], chosen[~is_point].tolist()
 
 
 class Batches:
@@ -45,14 +83,17 @@ class Batches:
         self._run, self._delta = run, delta
         self._names = names.Names(run.state)
         self._gauges = Gauges(self._describe, self._names.of)
-        self._clock = PointClock(run.state.get("clock", {}))
+        self.clock = PointClock(run.state.get("clock", {}))
         self._resending_clock = PointClock({})
         #: What names the latest batch, and the clock before it.
         self._latest: tuple[str, dict[str, Any]] | None = None
         self._was_refused = False
+        self._shares_stamp = 0
         self._once = Once()
 
-    def encode(self, records: Sequence[Any], others: Sequence[Any]) -> Encoded:
+    def encode(
+        self, records: Sequence[Any], others: Sequence[Any]
+    ) -> tuple[GaugePoints | None, list[Stamped]]:
         """`others` are those of the `records` that are neither plain `Scalars` nor tables."""
         if any(isinstance(record, Definition) for record in others):
             self._gauges.forget()
@@ -69,7 +110,7 @@ class Batches:
                 count += length_of(record)
         self._latest = None
         if not kept:
-            return Encoded(None, gauges, [])
+            return None, gauges
 
         rows = ScalarColumns.of(kept)
         sampled = {shape for shape in {record.names for record in kept} if _is_system_sample(shape)}
@@ -85,7 +126,7 @@ class Batches:
         points = self._gauges.points(rows, stamps, first[steps[first] != _NO_STEP])
         for series, stamp in points.first_non_finite():
             step = max(int(steps[np.searchsorted(stamps, stamp)]), 0)
-            gauges.append(metrics.gauge(names.NON_FINITE, stamp, [({"name": series}, step)]))
+            gauges.append(_run_gauge(names.NON_FINITE, stamp, [({"name": series}, step)]))
         at = len(steps) - 1
         for record in reversed(kept):
             if type(record) is not SideScalars and steps[at] != _NO_STEP:
@@ -93,12 +134,11 @@ class Batches:
                 break
             at -= length_of(record)
         histograms = [self._histogram(int(stamps[at]), *each) for at, each in values.items()]
-        return Encoded(points, gauges, histograms)
+        return points, gauges + histograms
 
     def settle(self, *, refused: bool) -> None:
         """Notes where the clock stood, so that refused rows get the same timestamps again."""
         state = self._run.state
-        state["clock"] = self._clock.state()
         self._names.store()
         if self._latest is not None:
             key, before = self._latest
@@ -107,7 +147,7 @@ class Batches:
             self._was_refused = refused
 
     def _stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-        key, clock = f"{float(rows.times[0])!r} {rows.steps[0]}", self._clock
+        key, clock = f"{float(rows.times[0])!r} {rows.steps[0]}", self.clock
         if self._run.resending is not None:
             if (before := self._run.state.get("clocks", {}).get(key)) is not None:
                 self._resending_clock = PointClock(before)
@@ -123,37 +163,48 @@ class Batches:
             )
         return stamped
 
-    def _gauge(self, record: Any) -> bytes | None:
+    def _gauge(self, record: Any) -> Stamped | None:
         if not isinstance(record, Plan | Alert | SpanTotals):
             return None
         stamp = int(milliseconds(record.time))
+        if self._run.resending is None:
+            stamp = max(stamp, self.clock.newest)
         match record:
             case Plan():
                 self._run.state["plan"] = [record.steps, record.epochs]
             case Alert():
                 about = {"kind": record.kind, "level": record.level}
-                return metrics.gauge(names.ALERT, stamp, [(about, 1)])
+                return _run_gauge(names.ALERT, stamp, [(about, 1)])
             case SpanTotals() if record.seconds > 0 and record.totals:
                 shares = [
                     ({"phase": name}, seconds / record.seconds)
                     for name, (_, seconds) in record.totals.items()
                 ]
-                return metrics.gauge(names.PHASE_SHARE, stamp, shares)
+                # Two sets of shares must not get one timestamp by being moved up.
+                self._shares_stamp = max(stamp, self._shares_stamp + 1)
+                return _run_gauge(names.PHASE_SHARE, self._shares_stamp, shares)
         return None
 
-    def _progress(self, stamp: int, step: int, epoch: int) -> list[bytes]:
+    def _progress(self, stamp: int, step: int, epoch: int) -> list[Stamped]:
         steps, epochs = self._run.state.get("plan", (None, None))
         if not steps and not epochs:
             return []
         share = (step + 1) / steps if steps else epoch / epochs
-        return [metrics.gauge(names.PROGRESS, stamp, [({}, min(share, 1.0))])]
+        return [_run_gauge(names.PROGRESS, stamp, [({}, min(share, 1.0))])]
 
-    def _histogram(self, stamp: int, logged: str, value: Histogram) -> bytes:
+    def _histogram(self, stamp: int, logged: str, value: Histogram) -> Stamped:
         metric = metrics.described(self._run, self._names.of(logged, False), logged)
-        return metrics.histogram(metric, stamp, value, delta=self._delta)
+        message = metrics.histogram(metric, stamp, value, delta=self._delta)
+        return Stamped(stamp, "histograms", message)
 
     def _describe(self, name: str, logged: str | None) -> bytes:
         return metrics.described(self._run, name, logged).SerializeToString()
+
+
+def _run_gauge(
+    name: str, stamp: int, points: Sequence[tuple[Mapping[str, str], Number]]
+) -> Stamped:
+    return Stamped(stamp, "run-gauges", metrics.gauge(name, stamp, points))
 
 
 def _is_system_sample(logged: Sequence[str]) -> bool:

@@ -3,7 +3,8 @@
 Stores keep one sample a millisecond in a series, and a point finds its step by its timestamp. So a
 row is stamped with the millisecond in which it was logged, or else with the next one in which no
 series has a point and no other step is current. Only the order of rows matters, never how they are
-batched, so a row that is sent again gets the same timestamp.
+batched, so a row that is sent again gets the same timestamp. But a row that reaches the journal
+after something later has been sent is moved up to that, as stores refuse to go back.
 """
 
 from __future__ import annotations
@@ -30,12 +31,19 @@ class PointClock:
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         self.last = int(state.get("last", 0))
+        #: The latest timestamp of anything that was sent, be it a row or not.
+        self.newest = int(state.get("newest", self.last))
         # What the latest rows have in common, and the names they have used.
         self._moment: list[Any] = list(state.get("moment", ()))
         self._taken: set[str] = set(state.get("taken", ()))
 
     def state(self) -> dict[str, Any]:
-        return {"last": self.last, "moment": self._moment, "taken": list(self._taken)}
+        rows = {"last": self.last, "moment": self._moment, "taken": list(self._taken)}
+        return {**rows, "newest": self.newest}
+
+    def advance(self, stamp: int) -> None:
+        """Notes that something with this timestamp is sent."""
+        self.newest = max(self.newest, stamp)
 
     def stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
         """Each row's millisecond, and the rows that are the first to have theirs."""
@@ -44,7 +52,8 @@ class PointClock:
         gaps = np.ones(len(steps), np.int64)
         gaps[self._sharing(rows, repeats)] = 0
         least = np.cumsum(gaps)
-        lead = np.maximum(milliseconds(rows.times) - least, self.last)
+        earliest = np.maximum(milliseconds(rows.times), self.newest)
+        lead = np.maximum(earliest - least, self.last)
         stamps = least + np.maximum.accumulate(lead)
         first = np.flatnonzero(np.diff(stamps, prepend=self.last))
         self.last = int(stamps[-1])

@@ -15,17 +15,25 @@ from burn_telemetry import __version__
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import log_records, metrics, names, wire
 from burn_telemetry._destinations.otel.attributes import attributes, resource
-from burn_telemetry._destinations.otel.batches import Batches
+from burn_telemetry._destinations.otel.batches import Batches, Stamped, Timeline
 from burn_telemetry._destinations.otel.clock import milliseconds
+from burn_telemetry._destinations.otel.gauges import GaugePoints
 from burn_telemetry._destinations.otel.outbox import Outbox
 from burn_telemetry._destinations.otel.settings import Settings, Signal
 from burn_telemetry._destinations.otel.spans import TraceEncoder
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry.records import Resumed, Scalars, ScalarTable, Span
 
+# Seconds by which a row may reach the journal after its own time, as when it waited for a device.
+_LATE_ROWS = 1.0
+
 
 class Exporter:
-    """Each request belongs to a part, such as "logs". A refusal names the parts to send again."""
+    """Each item belongs to a part, such as "logs". A refusal names the parts to send again.
+
+    Requests of metrics follow each other in time. Prometheus adds a sample of `target_info` at each
+    request's first and last time, and by default refuses the whole request if that would go back.
+    """
 
     def __init__(self, settings: Settings, run: RunInfo) -> None:
         self._run = run
@@ -43,8 +51,10 @@ class Exporter:
         #: The call whose requests are in the outbox, so that its retry adds none.
         self._under_way: Literal["write", "close"] | None = None
         self._announced: set[str] = set()
+        #: When the last round of delivery ended, and the timestamp of the last heartbeat.
+        self._round_ended, self._beat_stamp = time.time(), 0
         if self._status is None:
-            self._put_status("start-metrics", "running", run.started)
+            self._put_metrics([self._status_gauge("start-metrics", "running", run.started)])
             self._put("logs", "start-logs", log_records.beginning(run))
 
     def write(self, records: Sequence[Any]) -> None:
@@ -65,9 +75,18 @@ class Exporter:
             return
         with contextlib.suppress(DeliveryError):  # the next write or the close reports it
             self._drain()
+        # This round has delivered all that was logged when the one before it ended.
+        delivered_until, self._round_ended = self._round_ended, time.time()
         if self._heartbeat and time.monotonic() - self._last_beat >= self._heartbeat:
-            self._last_beat, now = time.monotonic(), time.time()
-            beat = metrics.gauge(names.HEARTBEAT, int(milliseconds(now)), [({}, now)])
+            self._beat(delivered_until - _LATE_ROWS)
+
+    def _beat(self, when: float) -> None:
+        """Its timestamp lags a little, so that no row which is still to come lies before it."""
+        stamp = max(int(milliseconds(when)), self._batches.clock.newest)
+        if stamp > self._beat_stamp and not self._outbox.has_pending("metrics"):
+            self._last_beat, self._beat_stamp = time.monotonic(), stamp
+            self._batches.clock.advance(stamp)
+            beat = metrics.gauge(names.HEARTBEAT, stamp, [({}, min(stamp / 1000, time.time()))])
             self._outbox.offer(self._request(beat))
 
     def close(self, status: str) -> None:
@@ -80,7 +99,7 @@ class Exporter:
                 self._put_start_again()
                 if status != self._status or "end-" in (run.resending or ""):
                     ended = run.ended or time.time()
-                    self._put_status("end-metrics", status, ended)
+                    self._put_metrics([self._status_gauge("end-metrics", status, ended)])
                     self._put("logs", "end-logs", [log_records.end(run, ended, status)])
                 self._under_way = "close"
             self._drain()
@@ -93,20 +112,18 @@ class Exporter:
         self._outbox.drain()
         self._under_way = None
         self._run.state.update(status=self._status, status_stamp=self._status_stamp)
+        self._run.state["clock"] = self._batches.clock.state()
 
     def _put_records(self, records: Sequence[Any]) -> None:
         others = [record for record in records if type(record) not in (Scalars, ScalarTable)]
         if self._outbox.takes("metrics"):
-            points, gauges, histograms = self._batches.encode(records, others)
-            if points is not None and self._is_wanted("gauges"):
-                self._outbox.put(
-                    "metrics", "gauges", points.order, lambda at: self._request(points.encode(at))
-                )
-            self._put("metrics", "run-gauges", gauges)
-            self._put("metrics", "histograms", histograms)
-        for record in others:
-            if isinstance(record, Resumed) and self._run.resending is None:
-                self._put_status("start-metrics", "running", record.time)
+            statuses = [
+                self._status_gauge("start-metrics", "running", record.time)
+                for record in others
+                if isinstance(record, Resumed) and self._run.resending is None
+            ]
+            points, items = self._batches.encode(records, others)
+            self._put_metrics([*statuses, *items], points)
         if self._outbox.takes("logs"):
             logs = (log_records.of(self._run, record) for record in others)
             self._put("logs", "logs", list(filter(None, logs)))
@@ -119,24 +136,34 @@ class Exporter:
         parts = set((run.resending or "").split(",")) - self._announced
         self._announced |= parts
         if "start-metrics" in parts:
-            point = ({"status": "running"}, 1)
-            gauge = metrics.gauge(names.STATUS, int(milliseconds(run.started)), [point])
-            self._put("metrics", "start-metrics", [gauge])
+            stamp = int(milliseconds(run.started))
+            gauge = metrics.gauge(names.STATUS, stamp, [({"status": "running"}, 1)])
+            self._put_metrics([Stamped(stamp, "start-metrics", gauge)])
         if "start-logs" in parts:
             self._put("logs", "start-logs", log_records.beginning(run))
 
-    def _put_status(self, part: str, status: str, when: float) -> None:
+    def _status_gauge(self, part: str, status: str, when: float) -> Stamped:
         """A gauge that is 1 for `status`, and 0 for those that it replaces."""
         later = self._status_stamp + (status != self._status)
-        self._status_stamp = max(int(milliseconds(when)), later)
+        self._status_stamp = max(int(milliseconds(when)), later, self._batches.clock.newest)
         past = sorted({"running", self._status or "running"} - {status})
         points = [({"status": each}, int(each == status)) for each in (*past, status)]
-        self._put("metrics", part, [metrics.gauge(names.STATUS, self._status_stamp, points)])
-        self._status = status
+        self._status, stamp = status, self._status_stamp
+        return Stamped(stamp, part, metrics.gauge(names.STATUS, stamp, points))
+
+    def _put_metrics(self, items: list[Stamped], points: GaugePoints | None = None) -> None:
+        wanted = [item for item in items if self._is_wanted(item.part)]
+        timeline = Timeline(points if self._is_wanted("gauges") else None, wanted)
+        self._batches.clock.advance(timeline.latest)
+        self._outbox.put(
+            "metrics", timeline.order, lambda at: self._request(timeline.encode(at)), timeline.parts
+        )
 
     def _put(self, signal: Signal, part: str, items: list[bytes]) -> None:
         if self._is_wanted(part):
-            self._outbox.put(signal, part, items, lambda some: self._request(b"".join(some)))
+            self._outbox.put(
+                signal, items, lambda some: self._request(b"".join(some)), lambda some: {part: some}
+            )
 
     def _is_wanted(self, part: str) -> bool:
         return not self._run.resending or part in self._run.resending.split(",")

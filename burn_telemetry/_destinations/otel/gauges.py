@@ -40,14 +40,14 @@ class _GaugeColumns(NamedTuple):
 
 
 class GaugePoints:
-    """The data points of one batch. Any stretch of `order`, which is by time, can be encoded."""
+    """The data points of one batch, of which any can be chosen by number and encoded."""
 
     def __init__(
         self, parts: Sequence[_GaugeColumns], descriptions: Sequence[bytes], logged: Sequence[str]
     ) -> None:
         self._columns = _GaugeColumns(*map(np.concatenate, zip(*parts, strict=True)))
         self._descriptions, self._logged = descriptions, logged
-        self.order = np.argsort(self._columns.stamps, kind="stable")
+        self.stamps = self._columns.stamps
 
     def first_non_finite(self) -> list[tuple[str, int]]:
         """Each logged name that has a NaN or an infinity, with the timestamp of its first."""

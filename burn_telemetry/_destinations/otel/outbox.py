@@ -28,9 +28,19 @@ class Outbox:
     def takes(self, signal: Signal) -> bool:
         return signal in self._senders
 
-    def put(self, signal: Signal, part: str, items: Any, encode: Callable[[Any], bytes]) -> None:
+    def has_pending(self, signal: Signal) -> bool:
+        return self.takes(signal) and bool(self._senders[signal].pending)
+
+    def put(
+        self,
+        signal: Signal,
+        items: Any,
+        encode: Callable[[Any], bytes],
+        parts: Callable[[Any], Mapping[str, Any]],
+    ) -> None:
+        """The arguments are those of a `Pending`."""
         if self.takes(signal) and len(items):
-            self._senders[signal].pending.append(Pending(part, items, encode, self._at_once))
+            self._senders[signal].pending.append(Pending(items, encode, parts, self._at_once))
 
     def offer(self, body: bytes) -> None:
         """Tries once to send metrics that are of use only now."""
@@ -67,7 +77,7 @@ class Outbox:
             f"{count} data points, log records or spans were rejected by {reasons}",
             permanent=True,
             rejected=count,
-            part=",".join(sorted({each.part for each in refused})),
+            part=",".join(sorted({part for each in refused for part in each.parts})),
         )
 
     def release(self) -> None:

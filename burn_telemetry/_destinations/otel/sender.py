@@ -7,8 +7,8 @@ import pkgutil
 import re
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from burn_telemetry._destinations.otel.answers import Answer, Reception, without_secrets
@@ -27,16 +27,16 @@ _NO_SUCH_PATH = re.compile(r"unsupported path|HTTP 400[\w ]*$")
 
 @dataclass
 class Pending:
-    #: The name under which a refusal is recorded, and these items are asked for again.
-    part: str
     #: What is left to send: anything that can be sliced, and whose slices `encode` takes.
     items: Any
     encode: Callable[[Any], bytes]
+    #: Sorts a slice into parts: the names under which a refusal is recorded and asked for again.
+    parts: Callable[[Any], Mapping[str, Any]]
     at_once: int
 
 
-class RefusedPart(NamedTuple):
-    part: str
+class RefusedItems(NamedTuple):
+    parts: list[str]
     items: int
     reason: str
 
@@ -47,7 +47,7 @@ class Sender:
     def __init__(self, signal: Signal, route: Route) -> None:
         self.signal = signal
         self.pending: deque[Pending] = deque()
-        self.refused: list[RefusedPart] = []
+        self.refused: list[RefusedItems] = []
         #: The latest answer, when it came, and the earliest time for the next request.
         self.answer: Answer | None = None
         self.answered = self.not_before = 0.0
@@ -90,7 +90,8 @@ class Sender:
         while self.pending and time.monotonic() >= self.not_before:
             pending = self.pending[0]
             count = min(pending.at_once, len(pending.items))
-            body = pending.encode(pending.items[:count])
+            items = pending.items[:count]
+            body = pending.encode(items)
             if len(body) > self._most_bytes and count > 1:
                 pending.at_once = max(1, int(count * 0.9 * self._most_bytes / len(body)))
                 continue
@@ -98,13 +99,20 @@ class Sender:
             if answer.verdict is Reception.TOO_LARGE and count > 1:
                 self._most_bytes = len(body) // 2
                 continue
+            apart: list[Pending] = []
             if answer.verdict is Reception.ACCEPTED:
                 if rejected := min(answer.rejected, count):
-                    self.refused.append(RefusedPart(pending.part, rejected, answer.reason))
+                    self.refused.append(
+                        RefusedItems([*pending.parts(items)], rejected, answer.reason)
+                    )
                 else:
                     self.advice = answer.reason or self.advice
             elif self._blames_data(answer):
-                self.refused.append(RefusedPart(pending.part, count, answer.reason))
+                parts = pending.parts(items)
+                if len(parts) > 1:  # a receiver that refuses histograms may still take the points
+                    apart = [replace(pending, items=some) for some in parts.values()]
+                else:
+                    self.refused.append(RefusedItems([*parts], count, answer.reason))
                 self.failing_since = math.inf
             else:
                 wait = answer.wait if answer.verdict is Reception.RETRY else math.inf
@@ -113,10 +121,13 @@ class Sender:
             pending.items = pending.items[count:]
             if not len(pending.items):
                 self.pending.popleft()
+            self.pending.extendleft(reversed(apart))
             progress()
 
     def set_aside(self) -> None:
-        self.refused += [RefusedPart(p.part, len(p.items), self.trouble()) for p in self.pending]
+        self.refused += [
+            RefusedItems([*p.parts(p.items)], len(p.items), self.trouble()) for p in self.pending
+        ]
         self.pending.clear()
 
     def trouble(self) -> str:

@@ -12,6 +12,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, ScopeMetrics
 
 from burn_telemetry._destinations.otel import gauges, wire
+from burn_telemetry._destinations.otel.batches import Timeline
 from burn_telemetry._destinations.otel.clock import PointClock
 from burn_telemetry._destinations.otel.columns import ScalarColumns
 from burn_telemetry._destinations.otel.names import (
@@ -64,8 +65,8 @@ def test_any_rows_decode_to_the_same_points_however_they_are_split(batch, at_onc
     stamps, first = PointClock({}).stamp(rows)
     points = gauges.Gauges(describe, Names({}).of).points(rows, stamps, first)
     found = {}
-    for start in range(0, len(points.order), at_once):
-        for metric in decode(points.encode(points.order[start : start + at_once])):
+    for start in range(0, len(Timeline(points, []).order), at_once):
+        for metric in decode(points.encode(Timeline(points, []).order[start : start + at_once])):
             series = found.setdefault(metric.name, [])
             series += [(p.time_unix_nano, repr(number(p))) for p in metric.gauge.data_points]
 
@@ -91,7 +92,8 @@ def test_ever_new_names_neither_pile_up_nor_get_mixed(monkeypatch):
         )
         points = table.points(rows, *clock.stamp(rows))
         found = {
-            m.name: number(m.gauge.data_points[0]) for m in decode(points.encode(points.order))
+            m.name: number(m.gauge.data_points[0])
+            for m in decode(points.encode(Timeline(points, []).order))
         }
         assert found == {STEP: step, EPOCH: 0, f"m{step}": step, "a": -1}
     assert len(table._descriptions) < 20
@@ -103,7 +105,7 @@ def test_more_series_than_16_bits_can_number():
         [Scalars(s, 0, 1.7e9, Level.BATCH, {}, names, range(66_000)) for s in (0, 1)]
     )
     points = gauges.Gauges(describe, Names({}).of).points(rows, *PointClock({}).stamp(rows))
-    metrics = ScopeMetrics.FromString(points.encode(points.order)).metrics[2:]
+    metrics = ScopeMetrics.FromString(points.encode(Timeline(points, []).order)).metrics[2:]
     assert [(m.name, len(m.gauge.data_points)) for m in metrics] == [(n, 2) for n in names]
 
 
