@@ -47,6 +47,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs = defaultdict(WandbRun)
         self.fault = lambda what: None
+        #: The ids of deleted runs, which W&B never takes again.
+        self.deleted = set()
         self.lock = threading.Lock()
         self._artifacts = []
 
@@ -207,7 +209,12 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/graphql":
             named = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])
             operation = named[1] if named else "anonymous"
-            self._answer(operation, server.graphql, operation, request.get("variables"))
+            given = request.get("variables") or {}
+            if operation == "UpsertBucket" and given.get("name") in server.deleted:
+                said = f"run {given['name']} was previously created and deleted; try a new run id"
+                self._reply(409, {"errors": [{"message": said, "path": ["upsertBucket"]}]})
+            else:
+                self._answer(operation, server.graphql, operation, given)
         else:
             self._answer("stream", server.stream, self.path.split("/")[-2], request)
 

@@ -14,7 +14,8 @@ from typing import Any
 import wandb
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.wandb import names, progress
+from burn_telemetry._destinations.long_calls import while_computing
+from burn_telemetry._destinations.wandb import names
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.notices import Once
@@ -92,7 +93,7 @@ class Collections:
             metadata["step"] = record.step
         collection = f"{names.token(record.name)}-{self._sdk_run.id}"
         artifact = wandb.Artifact(collection, "artifact", metadata=metadata)
-        with progress.while_computing(self._run):
+        with while_computing(self._run):
             for file, inside in _files(source):
                 (staged / inside).parent.mkdir(parents=True, exist_ok=True)
                 link_or_copy(file, staged / inside)

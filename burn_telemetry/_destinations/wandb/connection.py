@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ import wandb
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._destinations.wandb import account, core_logs, describe, media, names, progress
+from burn_telemetry._destinations.long_calls import while_changing, while_computing
+from burn_telemetry._destinations.wandb import account, core_logs, describe, media, names
 from burn_telemetry._destinations.wandb.artifacts import Collections
 from burn_telemetry._destinations.wandb.rows import Row, history_of
 from burn_telemetry._destinations.wandb.sent_rows import SentRows, rows_held
@@ -27,11 +29,12 @@ from burn_telemetry.records import (
     Alert,
     Alias,
     Artifact,
+    CurveSummary,
     Definition,
     Media,
     Params,
     Record,
-    Rewind,
+    Retract,
     Scalars,
 )
 
@@ -46,6 +49,7 @@ _EXIT_CODES = {
     "interrupted": 255,
     "preempted": 143,
     "killed": 137,
+    "unknown": 0,  # W&B has no state for an end that nothing is known about
 }
 _ALERT_LEVELS = {"warning": "WARN", "error": "ERROR", "critical": "ERROR"}
 _LONGEST_TITLE, _LONGEST_ALERT = 63, 4000
@@ -63,6 +67,10 @@ _SETTINGS: dict[str, Any] = {
     # Several ranks share the folder, and its links would point out of it.
     "symlink": False,
 }
+
+
+class RunDeleted(Exception):
+    """As it is no `DeliveryError`, a new helper takes over."""
 
 
 class _Warnings(logging.Handler):
@@ -96,7 +104,7 @@ class Connection:
             _remove_offline_copy(run)
         os.environ["WANDB_DATA_DIR"] = str(staging)
         self._config = describe.config(run, self._once)
-        self._sdk: Any = self._start(options)
+        self._sdk: Any = self._start_online(options) if online else self._start(options)
         run.progress()
         self._sdk.define_metric(names.STEP, hidden=True)
         self._sdk.define_metric("*", step_metric=names.STEP, step_sync=False)
@@ -107,15 +115,17 @@ class Connection:
         self._rows.send_summary({names.STATUS: "running"})
         self._summary = WandbSummary()
         self._artifacts = Collections(self._sdk, run, staging, online=online)
-        self._rewound = False
         self._alerts = 0
         run.replay = True
         if online:
             logger.info("burn-telemetry: W&B run: %s", printable(self._sdk.url))
 
-    def write(self, records: Sequence[Record | Alert]) -> None:
+    def write(self, records: Sequence[Record | Alert | Retract | CurveSummary]) -> None:
         rows: list[Row] = []
-        described, job = False, self._run.attached_job
+        described, summarized, job = False, 0, self._run.attached_job
+        is_attached = job is not None
+        if self._run.from_rank is not None:  # its rows come in an order of their own, like a job's
+            job = -self._run.from_rank
         for record in records:
             if isinstance(record, Scalars):
                 rows.append((self._sent_rows.number(record.time, job), record, None))
@@ -127,8 +137,10 @@ class Connection:
                 self._artifacts.add(record)
             elif isinstance(record, Alert):
                 self._alert(record)
-            elif isinstance(record, Rewind):
-                self._rewound = True
+            elif isinstance(record, Retract | CurveSummary):
+                self._summary.add(rows[summarized:], attached=is_attached)
+                self._summary.restate(record)
+                summarized = len(rows)
             elif isinstance(record, Definition | Params):
                 described = True
                 if isinstance(record, Definition):
@@ -137,7 +149,7 @@ class Connection:
             before, self._config = self._config, describe.config(self._run, self._once)
             news = {k: v for k, v in self._config.items() if k not in before or before[k] != v}
             self._sdk.config.update(news, allow_val_change=True)
-        self._summary.add(rows, attached=job is not None)
+        self._summary.add(rows[summarized:], attached=is_attached)
         self._rows.send(row for row in rows if self._sent_rows.lacks(row[0]))
 
     def flush(self) -> None:
@@ -150,10 +162,8 @@ class Connection:
         sdk, error = self._sdk, self._run.error
         if status == "preempted":
             sdk.mark_preempting()
-        if self._rewound:
-            self._summarize_what_is_left()
         settings, interface = sdk.settings, getattr(sdk, "_interface", None)
-        with progress.while_changing(self._run, lambda: _uploads(interface)):
+        with while_changing(self._run, lambda: _uploads(interface)):
             failed = self._artifacts.finish()
             self._rows.send_summary({names.ERROR: error and utf8(error), names.STATUS: status})
             sdk.finish(_EXIT_CODES[status])
@@ -170,7 +180,36 @@ class Connection:
             shutil.rmtree(self._staging, ignore_errors=True)
             _remove_offline_copy(self._run)  # `wandb sync` would put it over this one
 
-    def _start(self, options: Wandb) -> Any:
+    def _start_online(self, options: Wandb) -> Any:
+        """W&B never takes the id of a deleted run again, so such a run gets another.
+
+        The SDK would retry the refusal for minutes and cannot be stopped. So this helper ends as
+        soon as the refusal is in wandb-core's log, and the next one finds that log.
+        """
+        run, state = self._run, self._run.state
+        refused: list[Path] = []
+        while found := core_logs.refused_as_deleted(run.dir, _online_id(run)):
+            refused += found
+            state.update(deleted=int(state.get("deleted", 0)) + 1, uploaded={})
+        if state.get("deleted"):  # the agent's run is gone, and the agent knows no other
+            for name in ("WANDB_RUN_ID", "WANDB_SWEEP_ID"):
+                os.environ.pop(name, None)
+        run_id = _online_id(run)
+        starting = ThreadPoolExecutor(1).submit(self._start, options, run_id)
+        while True:
+            is_over = wait([starting], timeout=0.25).done
+            if core_logs.refused_as_deleted(run.dir, run_id):
+                run.progress()
+                raise RunDeleted(f"{run_id} was deleted in W&B, so the run is sent under a new id")
+            if is_over:
+                break
+        sdk = starting.result()
+        state["online_in"] = [sdk.entity, sdk.project]
+        for folder in refused:
+            shutil.rmtree(folder, ignore_errors=True)
+        return sdk
+
+    def _start(self, options: Wandb, run_id: str | None = None) -> Any:
         def refuse_to_stop() -> None:
             self._once.warn("stop", "the Stop button in W&B does not stop this training.")
 
@@ -178,7 +217,7 @@ class Connection:
         known = wanted.keys() & wandb.Settings.model_fields.keys()
         try:
             return wandb.init(
-                **describe.identity(options, self._run),
+                **describe.identity(options, self._run, run_id),
                 config=self._config,
                 dir=self._run.dir,
                 mode="online" if self._online else "offline",
@@ -203,14 +242,6 @@ class Connection:
             # By default W&B drops an alert that follows one of the same title within a minute.
             self._sdk.alert(title, utf8(alert.text)[:_LONGEST_ALERT], level, wait_duration=0.001)
 
-    def _summarize_what_is_left(self) -> None:
-        """Rewound points stay in W&B's charts, but must not be the run's last or best."""
-        summary = WandbSummary()
-        for records in self._run.records():
-            summary.add((0, record, None) for record in records if isinstance(record, Scalars))
-            self._run.progress()
-        self._rows.send_summary(summary.news(self._run.definitions))
-
     def _define(self, definition: Definition) -> None:
         self._summary.redefine(definition.name)
         key = names.key(definition.name)
@@ -220,7 +251,7 @@ class Connection:
 
     def _show(self, record: Media, row: int) -> object:
         try:
-            with progress.while_computing(self._run):
+            with while_computing(self._run):
                 return media.show(self._sdk, record, row)
         except (ValueError, TypeError, OverflowError) as error:
             self._once.warn(record.name, f"W&B cannot show {record.name!r}: {error}")
@@ -244,9 +275,18 @@ def _staging(run: RunInfo, *, online: bool) -> Path:
     return run.dir / "wandb" / f"{'uploading' if online else 'staged'}-{names.run_id(run)}"
 
 
+def _first_id(run: RunInfo) -> str:
+    return str(run.state.get("agent", {}).get("WANDB_RUN_ID") or names.run_id(run))
+
+
+def _online_id(run: RunInfo) -> str:
+    """With "-2", "-3" and so on after each time that the run was deleted in W&B."""
+    deleted = int(run.state.get("deleted", 0))
+    return f"{_first_id(run)}-{deleted + 1}" if deleted else _first_id(run)
+
+
 def _remove_offline_copy(run: RunInfo) -> None:
-    run_id = run.state.get("agent", {}).get("WANDB_RUN_ID") or names.run_id(run)
-    logs = (run.dir / "wandb").glob(f"offline-run-*-{glob.escape(run_id)}")
+    logs = (run.dir / "wandb").glob(f"offline-run-*-{glob.escape(_first_id(run))}")
     for folder in (_staging(run, online=False), *logs):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 _TAIL_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 16
+# The server's answer to an id whose run was deleted.
+_DELETED = re.compile(rb"previously created and deleted")
 _LOST_MEDIA = re.compile(rb'"level":"ERROR","msg":"(runfiles: |file transfer: .*/files/media/)')
 
 
@@ -27,3 +33,13 @@ def lost_media(settings: Any) -> bool:
             elif is_open and _LOST_MEDIA.search(line):
                 return True
     return False
+
+
+def refused_as_deleted(run_dir: Path, run_id: str) -> list[Path]:
+    """The SDK's folders of the starts that the server refused, as `run_id` is a deleted run's."""
+    found = []
+    for log in run_dir.glob(f"wandb/run-*-{glob.escape(run_id)}/logs/debug-internal.log"):
+        with contextlib.suppress(OSError), log.open("rb") as file:
+            if _DELETED.search(file.read(_HEAD_BYTES)):
+                found.append(log.parents[1])
+    return found

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._destinations.wandb import names
+from burn_telemetry._destinations.wandb import account, names
 from burn_telemetry._model.notices import Once
 
 if TYPE_CHECKING:
@@ -22,22 +22,25 @@ _MOST_CONFIG_BYTES = 14_000_000
 _LEFT_OUT = "(left out: too large for W&B)"
 
 
-def identity(options: Wandb, run: RunInfo) -> dict[str, Any]:
-    """Arguments of `wandb.init`. The SDK fills those that are None from its variables."""
+def identity(options: Wandb, run: RunInfo, run_id: str | None = None) -> dict[str, Any]:
+    """Arguments of `wandb.init`. The SDK fills those that are None from its variables.
+
+    `run_id` is the id to use if it is not the run's own.
+    """
+    run_id = run_id or names.run_id(run)
     several = options.ranks == "all" and run.world_size > 1
     group = options.group or os.environ.get("WANDB_RUN_GROUP")
     group = group or (run.sweep.id if run.sweep else run.name if several else None)
-    tags = [*run.tags, *options.tags, *map(str.strip, os.environ.get("WANDB_TAGS", "").split(","))]
+    tags = [*run.tags, *options.tags, *account.tags_in(os.environ)]
     tags += [f"rank{run.rank}"] if several else []
     job_type = options.job_type or os.environ.get("WANDB_JOB_TYPE", "")
-    project = options.project or run.project
-    path = {
-        "id": names.run_id(run),
-        "entity": options.entity,
-        "project": names.project(project) if project else None,
-    }
+    # A run that is online stays where it is, whatever this shell's defaults are.
+    entity, project = run.state.get("online_in", (None, None))
+    project = options.project or run.project or project
+    place = {"entity": options.entity or entity, "project": project and names.project(project)}
     return {
-        **({} if run.state.get("agent") else path),
+        **({} if run.state.get("agent") else place),
+        **({} if run.state.get("agent") and not run.state.get("deleted") else {"id": run_id}),
         "name": utf8(f"{run.name} (rank {run.rank})" if run.rank else run.name),
         "group": utf8(group)[:_LONGEST_GROUP] if group else None,
         "job_type": utf8(job_type)[: names.LONGEST_JOB_TYPE] or None,

@@ -223,3 +223,23 @@ def test_what_check_says_of_a_server(server):
     assert "does not accept the API key" in account._probe(server.url, KEY[::-1])
     server.fault = lambda what: 503
     assert "HTTP 503" in account._probe(server.url, KEY)
+
+
+def test_a_run_that_was_deleted_in_wandb_is_sent_whole_under_a_new_id(server, monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "digits")
+    with bt.Run([bt.Wandb()], "run", close_timeout=120) as run:
+        Path("model.pt").write_text("weights")
+        run.log_artifact("model.pt")
+        log(run, range(10))
+    del server.runs[run.id]
+    server.deleted.add(run.id)
+    monkeypatch.setenv("WANDB_PROJECT", "another")
+
+    for later in (range(10, 12), range(12, 14)):
+        with bt.attach("run") as attached:
+            log(attached, later)
+        assert "delivered to wandb" in sync()
+    ((new_id, there),) = server.runs.items()
+    assert (new_id, there.fields["project"]) == (f"{run.id}-2", "digits")
+    assert there.readback().points == {"loss": curve(range(14))}
+    assert [artifact["files"] for artifact in there.artifacts] == [{"model.pt": b"weights"}]

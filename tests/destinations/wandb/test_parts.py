@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._destinations.wandb import agent, describe, names
+from burn_telemetry._destinations.wandb import account, describe, names
 from burn_telemetry._destinations.wandb.sent_rows import SentRows
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.versions import require_version
@@ -73,7 +73,7 @@ def test_only_one_run_takes_the_agents(monkeypatch, caplog):
     runs = [bt.RunInfo(id=id, name="n", dir=Path(), started=0) for id in "aab"]
     for run in runs:
         bt.Wandb().before_open(run)
-    assert [bool(agent.variables(run)) for run in runs] == [True, True, False]
+    assert [bool(account.agents_variables(run)) for run in runs] == [True, True, False]
     assert "an earlier run has the agent's" in notices(caplog)[0]
 
 
