@@ -152,9 +152,12 @@ def test_overlays_alerts_and_pruning(uri):
     with start(uri) as run:
         boxes = [{"xyxy": [4, 4, 30, 30], "label": "cat"}]
         run.log({"seen": bt.Image(np.zeros((40, 40, 3), np.uint8), boxes=boxes)})
+        run.log({"guesses": bt.Table([[bt.Image(np.zeros((2, 2, 3), np.uint8))]], ["input"])})
         run.alert("look")
         run.close("pruned")
     held = mlflow.read(uri, run.id)
     assert held.values["seen"][0][1].data[20, 4].any()
+    ((cell,),) = held.values["guesses"][0][1].rows
+    assert mlflow.files(uri, mlflow.find(uri, run.id))[f"media/guesses/{cell}"][1:4] == b"PNG"
     assert held.status == "pruned"
     assert mlflow.find(uri, run.id).data.tags["alert/user"] == "warning: look"

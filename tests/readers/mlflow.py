@@ -1,12 +1,17 @@
 """Reads a run back through MLflow's own client."""
 
+import contextlib
 import io
 import json
+import subprocess
+import sys
 import tempfile
+import wave
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import PIL.ImageSequence
 from mlflow import MlflowClient
 
 import burn_telemetry as bt
@@ -16,6 +21,45 @@ from burn_telemetry.testing import Readback
 def store(tmp_path_factory):
     """One SQLite store for all tests of a process, as making one takes seconds."""
     return f"sqlite:///{tmp_path_factory.getbasetemp() / 'mlflow.db'}"
+
+
+class Server(contextlib.AbstractContextManager):
+    """MLflow's own tracking server, in a process on loopback, with its store in `folder`."""
+
+    def __init__(self, folder):
+        self._faults = folder / "faults.json"
+        self._faults.write_text("{}")
+        program = Path(__file__).with_name("mlflow_server.py")
+        with open(folder / "server.log", "w") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", program],
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self.url = self._process.stdout.readline().strip()
+        assert self.url, (folder / "server.log").read_text()
+
+    @contextlib.contextmanager
+    def failing(self, faults):
+        """A request whose path or body has one of the words in `faults` gets that HTTP status.
+
+        With "mute" it gets no answer while this lasts, and with "slow" its body is read slowly.
+        """
+        self._set(faults)
+        try:
+            yield
+        finally:
+            self._set({})
+
+    def _set(self, faults):
+        (draft := self._faults.with_suffix(".new")).write_text(json.dumps(faults))
+        draft.replace(self._faults)
+
+    def __exit__(self, *error):
+        self._process.communicate()  # it ends when its input does
 
 
 def find(uri, run_id, rank=0):
@@ -41,7 +85,7 @@ def read(uri, run_id, rank=0):
         history = client.get_metric_history(run.info.run_id, key)
         held.points[key] = [(point.step, point.value) for point in history]
     for path, data in files(uri, run).items():
-        if path.startswith("media/"):
+        if path.startswith("media/") and ".row" not in path:
             name, _, file = path.removeprefix("media/").rpartition("/")
             step = int(file.rpartition("-")[0])
             held.values.setdefault(name, []).append((step, _decode(file, data)))
@@ -51,6 +95,13 @@ def read(uri, run_id, rank=0):
 def _decode(file, data):
     if file.endswith(".png"):
         return bt.Image(np.atleast_3d(PIL.Image.open(io.BytesIO(data))))
+    if file.endswith(".gif"):
+        frames = PIL.ImageSequence.Iterator(PIL.Image.open(io.BytesIO(data)))
+        return bt.Video(np.stack([np.array(frame.convert("RGB")) for frame in frames]))
+    if file.endswith(".wav"):
+        with wave.open(io.BytesIO(data)) as sound:
+            samples = np.frombuffer(sound.readframes(sound.getnframes()), "<i2") / 32767
+            return bt.Audio(samples, sound.getframerate())
     if file.endswith(".json"):
         table = json.loads(data)
         return bt.Table(tuple(map(tuple, table["data"])), tuple(table["columns"]))
