@@ -17,6 +17,7 @@ from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option_types, option_values
+from burn_telemetry._read.state import read_state
 
 
 class Untrusted(ConfigError):
@@ -42,7 +43,9 @@ def rebuild(cursor: Cursor, run_dir: Path, changes: Mapping[str, Any], trust: bo
             stored[name] = run_dir / value
     if not trust:
         _check_trust(kind(**stored), stored, changes, run_dir)
-    return kind(**stored, **changes)
+    destination = kind(**stored, **changes)
+    ambient = {name: value for name, value in cursor.ambient.items() if name not in changes}
+    return _recall(destination, cursor, ambient, changes, run_dir, trust)
 
 
 def recall_for_chosen(
@@ -78,8 +81,11 @@ def _recall(
     options = option_values(destination)
     here = Redactor().config(dict(destination.ambient_options(os.environ)))
     recalled = {n: v for n, v in ambient.items() if n in options and here.get(n) != v}
+    if recalled.keys() & destination.project_options and read_state(run_dir).info.project:
+        recalled = {n: v for n, v in recalled.items() if n not in destination.project_options}
+    readdressed = given.keys() & _free_text_addresses(type(destination))
     for name, value in recalled.items():
-        if name in destination.address_options and REDACTED in repr(value):
+        if name in destination.address_options and REDACTED in repr(value) and not readdressed:
             raise ConfigError(advice_on_secret(cursor, name))
     recalled = {name: value for name, value in recalled.items() if REDACTED not in repr(value)}
     if not recalled:
@@ -99,13 +105,17 @@ def _check_trust(
     if reason := as_stored.needs_trust(run_dir):
         raise Untrusted(reason)
     kind = type(as_stored)
-    types = option_types(kind)
-    # Only free text can be an address: a choice, such as the protocol, cannot.
-    texts = [name for name in kind.address_options if types[name] in (str, str | None)]
-    named = [name for name in texts if stored.get(name) is not None]
+    named = [name for name in _free_text_addresses(kind) if stored.get(name) is not None]
     theirs = [name for name in named if stored[name] != getattr(kind, name, None)]
     if theirs and REDACTED in repr(Redactor().config(given)):
         raise Untrusted(f"your secret would go to the {theirs[0]} that the run's folder names")
+
+
+def _free_text_addresses(kind: type[Destination]) -> list[str]:
+    """The address options that can name a server. A choice, such as the protocol, cannot."""
+    types = option_types(kind)
+    texts = (str, str | None, Mapping[str, str] | None)
+    return [name for name in kind.address_options if types[name] in texts]
 
 
 def lost_secrets(cursor: Cursor, changes: Mapping[str, Any]) -> list[str]:
