@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -16,6 +17,7 @@ from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor,
 from burn_telemetry._run.run import Run
 
 CONFIG = {"lr": 0.125, "model": {"depth": 3, "kind": "mlp", "widths": [8, 4], "head": None}}
+PATIENCE = 90.0
 CURVE = [(step, 1 / (step + 3)) for step in range(300)]
 GOING_BACK = [(400, 1.0), (420, 2.0), (410, 3.0), (410, 4.0), (5, 5.0)]
 NON_FINITE = list(enumerate([1.0, float("nan"), float("inf"), float("-inf"), 2.0], 430))
@@ -51,13 +53,35 @@ class FutureRecord(NamedTuple):
     time: float
 
 
+class SlowRecord:
+    """Takes `seconds` to unpickle or to copy, as a long video does to encode."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compute, (self.seconds,)
+
+
+def _compute(seconds: float) -> FutureRecord:
+    """Uses a fifth of a core, as on a crowded machine."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        enough = time.thread_time() + 0.01
+        while time.thread_time() < enough:
+            pass
+        time.sleep(0.04)
+    return FutureRecord(0.0)
+
+
 def name_of(kind: type) -> str:
     return f"sample/{kind.__name__.lower()}"
 
 
 def start(destination: Destination, folder: Path, **options: Any) -> Run:
-    """Strict, so that a destination's failure fails the test with its cause."""
-    return Run([destination], folder, folder.name, CONFIG, strict=True, close_timeout=90, **options)
+    """Strict by default, so that a destination's failure fails the test with its cause."""
+    options = {"strict": True, "close_timeout": PATIENCE, **options}
+    return Run([destination], folder, folder.name, CONFIG, **options)
 
 
 def log_curve(run: Run, points: list[tuple[int, Any]], name: str = "train/loss") -> None:
@@ -82,6 +106,14 @@ def log_everything(run: Run, scratch: Path) -> None:
     (checkpoint := scratch / "model.pt").write_bytes(b"weights")
     run.log_artifact(checkpoint)
     run.alias("model.pt", "best")
+
+
+def log_what_may_be_refused(run: Run, scratch: Path) -> None:
+    """Each is larger than some backends or proxies take, and has "refused" in its name."""
+    run.log_params({"refused": "x" * 20_000, "taken": 1})
+    run.log({"refused/text": "words " * 20_000}, 4)
+    (checkpoint := scratch / "refused.pt").write_bytes(bytes(2 << 20))
+    run.log_artifact(checkpoint)
 
 
 def log_a_rollback(run: Run) -> None:

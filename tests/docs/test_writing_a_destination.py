@@ -20,4 +20,4 @@ def test_the_example_is_chosen_by_its_entry_point_and_passes_the_suite():
 
     (shown,) = re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL)
     assert shown in trained
-    assert re.search(r"\d\d passed, 7 skipped", tested)
+    assert re.search(r"\d\d passed, 9 skipped", tested)
