@@ -22,6 +22,7 @@ PARTS = (
     "reading",
     "sweeps",
     "deciding",
+    "restarts",
     "layers",
     "saving",
     "filtering",

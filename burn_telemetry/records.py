@@ -17,7 +17,6 @@ from burn_telemetry._model.records import (
     Rollback,
     Scalars,
     ScalarTable,
-    SideScalars,
     Span,
     SpanTotals,
 )
@@ -41,7 +40,6 @@ __all__ = [
     "Rollback",
     "ScalarTable",
     "Scalars",
-    "SideScalars",
     "Span",
     "SpanTotals",
 ]

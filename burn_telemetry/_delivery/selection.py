@@ -24,7 +24,6 @@ from burn_telemetry._model.records import (
     Record,
     Scalars,
     ScalarTable,
-    SideScalars,
 )
 
 _MOST_SEEN = 2000
@@ -42,7 +41,7 @@ class Selection:
         #: What it wants beyond the usual.
         self.extras = {*destination.also_takes}
         if "all" in self.extras:
-            self.extras |= {*EVENTS.values(), SideScalars}
+            self.extras |= set(EVENTS.values())
         self._asked = {*typing.get_args(Record), *destination.kinds, *self.extras}
         self._kinds = {kind.__name__.lower() for kind in self._asked if isinstance(kind, type)}
         self._by_name = bool(destination.include or destination.exclude)
@@ -66,12 +65,10 @@ class Selection:
             self._once.warn(("include", glob), message)
 
     def _select(self, record: Entry) -> Entry | None:
+        if type(record) is ConfiguredDefinition and ConfiguredDefinition not in self._asked:
+            record = Definition._make(record)  # where it was made matters only to the journal
         if type(record) not in self._asked:
-            # A newer kind goes as the kind that it refines, if there is one.
-            kind: Any = next((k for k in type(record).__mro__ if k in self._asked), None)
-            if kind is None:
-                return None
-            record = kind._make(record)
+            return None
         if isinstance(record, Scalars | ScalarTable | Media) and record.level > self._level:
             if self._unmatched:  # its names still count as logged
                 self._subset((record.name,) if isinstance(record, Media) else record.names)

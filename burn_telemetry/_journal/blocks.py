@@ -15,10 +15,7 @@ from burn_telemetry._model.records import (
     Rewind,
     Rollback,
     Scalars,
-    SideMedia,
-    SideScalars,
     StartedOver,
-    StaticMedia,
 )
 
 Array = NDArray[Any]
@@ -99,8 +96,7 @@ class Block:
         bits = np.frombuffer(struct.Struct("<" + types).pack(*values), np.uint64)
         cells = Cells(np.array(row), bits, np.frombuffer(types.encode(), np.uint8))
         rows = rows_of(
-            (order, r.step, r.epoch, r.time, r.level | SIDE * isinstance(r, SideScalars))
-            for order, r in records
+            (order, r.step, r.epoch, r.time, r.level | SIDE * r.side) for order, r in records
         )
         return cls.gather(rows, [*map(Key._make, columns)], np.array(column), cells, by_row=True)
 
@@ -168,8 +164,7 @@ class Part(NamedTuple):
 
 def rows_of_media(media: Iterable[tuple[int, Media]]) -> Rows:
     def flags(record: Media) -> int:
-        side, static = isinstance(record, SideMedia), isinstance(record, StaticMedia)
-        return record.level | SIDE * side | STATIC * static
+        return record.level | SIDE * record.side | STATIC * record.static
 
     return rows_of((order, r.step, r.epoch, r.time, flags(r)) for order, r in media)
 

@@ -17,6 +17,12 @@ from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.records import EVENTS, ArtifactName, Entry, Level
 from burn_telemetry._model.values import Value
 
+#: Format 2 had a type of its own for what is now a field.
+_OLDER_TYPES: dict[str, dict[str, Any]] = {
+    "side_media": {"type": "media", "side": True},
+    "static_media": {"type": "media", "static": True},
+}
+
 
 def event_fields(record: Entry, media: MediaStore | None = None) -> dict[str, Any]:
     """`media` is needed for a record that holds a logged value."""
@@ -45,6 +51,8 @@ def start_frame(info: RunIdentity, attempt: int, **more: Any) -> bytes:
 
 def parse_event(event: dict[str, Any], folder: RunFolder) -> Any:
     """The record, or None for an unknown type. A `Media` still holds its value's description."""
+    if event["type"] in _OLDER_TYPES:
+        event = event | _OLDER_TYPES[event["type"]]
     kind = EVENTS.get(event["type"])
     if kind is None:
         return None

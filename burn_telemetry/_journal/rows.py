@@ -35,7 +35,7 @@ from burn_telemetry._journal.frames import (
     Shape,
 )
 from burn_telemetry._journal.scan import Frames
-from burn_telemetry._model.records import Level, Scalars, ScalarTable, SideScalars
+from burn_telemetry._model.records import Level, Scalars, ScalarTable
 
 _CELLS_AT = LOOSE_HEAD.size
 _VALID_TYPE = np.isin(np.arange(256), list(b"dqQ"))
@@ -208,9 +208,9 @@ class Numbers:
         """`fields` are the counters, the names and the values of each row."""
         _, step, epoch, time, flags = self.rows.at(places)
         levels = map(_LEVELS.__getitem__, (flags & LEVEL).tolist())
-        kinds = [SideScalars if side else Scalars for side in (flags & SIDE).tolist()]
-        rows = zip(step.tolist(), epoch.tolist(), time.tolist(), levels, *fields, strict=True)
-        return list(map(tuple.__new__, kinds, rows))
+        clocks, sides = (step.tolist(), epoch.tolist(), time.tolist()), (flags & SIDE > 0).tolist()
+        rows = zip(*clocks, levels, *fields, sides, strict=True)
+        return list(map(tuple.__new__, [Scalars] * len(sides), rows))
 
 
 def _long_stretches(places: Array) -> list[slice]:

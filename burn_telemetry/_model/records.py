@@ -68,6 +68,8 @@ class Scalars(NamedTuple):
     counters: Mapping[str, Number]
     names: tuple[str, ...]
     values: tuple[Number, ...]
+    #: Whether the step is not the trainer's, but a child process's or an attached job's.
+    side: bool = False
 
 
 @event("media")
@@ -81,6 +83,10 @@ class Media(NamedTuple):
     counters: Mapping[str, Number]
     name: str
     value: Value
+    #: As in `Scalars`.
+    side: bool = False
+    #: Whether it holds at every step, so that no rewind or restart takes it off its curve.
+    static: bool = False
 
 
 @event("params")
@@ -164,7 +170,7 @@ Record = (
 )
 
 
-# The kinds below reach only a destination that asks for them.
+# The kinds below reach only a destination that names them in `also_takes`.
 
 
 class Retract(NamedTuple):
@@ -218,26 +224,6 @@ class ScalarTable(NamedTuple):
 def length_of(record: object) -> int:
     """How many records this one stands for."""
     return len(record.steps) if type(record) is ScalarTable else 1
-
-
-class SideScalars(Scalars):
-    """Numbers whose step is not the trainer's: a child process's, or an attached job's."""
-
-    __slots__ = ()
-
-
-@event("side_media")
-class SideMedia(Media):
-    """A value whose step is not the trainer's."""
-
-    __slots__ = ()
-
-
-@event("static_media")
-class StaticMedia(Media):
-    """A value that holds at every step. No rewind or restart takes it away."""
-
-    __slots__ = ()
 
 
 @event("configured")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from burn_telemetry._journal.blocks import SIDE, Part, Rows
-from burn_telemetry._model.records import EpochEnd, Media, Rollback, SideMedia, StaticMedia
+from burn_telemetry._model.records import EpochEnd, Media, Rollback
 
 #: Only this many of the latest ends of epochs are kept.
 EPOCH_ENDS = 1000
@@ -68,8 +68,8 @@ class Odometer:
     def _follow(self, attempt: int, record: Any) -> None:
         if isinstance(record, _LastRow):
             self.clocks[record.side] = [record.step, record.epoch]
-        elif isinstance(record, Media) and not isinstance(record, StaticMedia):
-            side = isinstance(record, SideMedia)
+        elif isinstance(record, Media) and not record.static:
+            side = record.side
             self.clocks[side] = [record.step, record.epoch]
             self._cover(attempt, side, record.step, record.step)
         elif isinstance(record, EpochEnd):

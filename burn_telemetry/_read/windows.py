@@ -11,7 +11,7 @@ import numpy as np
 
 from burn_telemetry._journal.blocks import LEVEL, SIDE, Array, Block, Cells, Part, Rows, exact
 from burn_telemetry._journal.reader import Reader
-from burn_telemetry._model.records import Level, Media, Scalars, SideScalars
+from burn_telemetry._model.records import Level, Media, Scalars
 from burn_telemetry._read.reach import names_by_rows
 from burn_telemetry._read.rule import FIRST_STEP, LAST_STEP, Arrivals, Cut, Rule, arrivals_in
 from burn_telemetry._read.stats import Stats, stats_of_block
@@ -109,9 +109,9 @@ class Window:
             for order, step, epoch, time, flags, counters, start, end in zip(
                 *clocks, self._counters(own), ends[:-1], ends[1:], strict=True
             ):
-                kind = SideScalars if flags & SIDE else Scalars
                 level, part = Level(flags & LEVEL), slice(start, end)
-                yield order, kind(step, epoch, time, level, counters, named[part], values[part])
+                numbers = named[part], values[part]
+                yield order, Scalars(step, epoch, time, level, counters, *numbers, flags & SIDE > 0)
 
     def _counters(self, rows: Array) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = [{} for _ in range(len(rows))]

@@ -32,8 +32,6 @@ from burn_telemetry._model.records import (
     Plan,
     Problem,
     Rollback,
-    SideMedia,
-    StaticMedia,
 )
 from burn_telemetry._model.values import Archetype, Number
 from burn_telemetry._run.spans import Spans
@@ -194,11 +192,11 @@ class Recorder:
             self.check_open()
             if static:
                 self.clock.meet(call.names)
-                self._store_later(self.clock.here(known_level, step, epoch), call, StaticMedia)
+                self._store_later(self.clock.here(known_level, step, epoch), call, static=True)
             else:
                 moment = self.clock.advance(step, epoch, known_level, call.names)
                 if call.transfer or self._backlog:
-                    self._store_later(moment, call, Media)
+                    self._store_later(moment, call)
                 elif shape := self.store(moment, *call.result(moment.step)):
                     self._learn(shape, data, level, counters)
         self.raise_failure()
@@ -220,7 +218,7 @@ class Recorder:
             if not self.closed:
                 self.clock.meet(call.names)
                 moment = self.clock.here(level, step, epoch)
-                self._store_later(moment, call, Media if step is None else SideMedia)
+                self._store_later(moment, call, side=step is not None)
 
     def log_params(self, mapping: Any) -> None:
         self.check_open()
@@ -256,7 +254,8 @@ class Recorder:
         moment: Moment,
         values: Mapping[str, Any],
         counters: Mapping[str, Number],
-        kind: type[Media] = Media,
+        side: bool = False,
+        static: bool = False,
     ) -> Shape | None:
         """Writes captured values now, and returns the shape of the numbers if they have one."""
         numbers = {n: v for n, v in values.items() if type(v) is float or type(v) is int}
@@ -265,16 +264,14 @@ class Recorder:
         for start in range(0, len(names), width):
             part = slice(start, start + width)
             row = (*cells[part], *counters.values())
-            shape = self.writer.append_numbers(
-                *moment, names[part], tuple(counters), row, kind is SideMedia
-            )
+            shape = self.writer.append_numbers(*moment, names[part], tuple(counters), row, side)
         if len(numbers) < len(values):
-            kind = SideMedia if kind is Media and self.writer.side else kind
+            side = not static and (side or self.writer.side)
             for name, value in values.items():
                 if name not in numbers:
-                    if kind is StaticMedia and isinstance(value, Archetype):
+                    if static and isinstance(value, Archetype):
                         value = dataclasses.replace(value, static=True)
-                    self._store_media(kind(*moment, counters, name, value))
+                    self._store_media(Media(*moment, counters, name, value, side, static))
         return shape
 
     def write(self, record: Entry) -> None:
@@ -328,10 +325,14 @@ class Recorder:
             if not self.closed:
                 self.write(record)
 
-    def _store_later(self, moment: Moment, call: Call, kind: type[Media]) -> None:
+    def _store_later(
+        self, moment: Moment, call: Call, *, side: bool = False, static: bool = False
+    ) -> None:
         if call.transfer or self._backlog:
             call.detach()
-        self.submit(lambda: self.store(moment, *call.result(moment.step), kind), call.transfer)
+        self.submit(
+            lambda: self.store(moment, *call.result(moment.step), side, static), call.transfer
+        )
 
     def _store_media(self, record: Media) -> None:
         name, value = record.name, record.value

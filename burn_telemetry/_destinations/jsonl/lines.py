@@ -62,7 +62,7 @@ class JsonLines:
         lines = []
         for record in records:
             if type(record) is Scalars:
-                step, epoch, time, level, counters, names, values = record
+                step, epoch, time, level, counters, names, values, _ = record
                 numbers: tuple[Any, ...] = (step, epoch, time, *counters.values(), *values)
                 if not isfinite(sum(numbers)):
                     numbers = tuple(map(strict_json, numbers))
@@ -80,6 +80,7 @@ class JsonLines:
         if isinstance(record, Media):
             kind = type(record.value).__name__.lower()
             fields.update(level=record.level.name.lower(), value=as_data(record.value))
+            del fields["side"], fields["static"]
             return {"type": kind, **fields}
         if isinstance(record, Artifact):
             fields["path"] = os.path.relpath(record.path, self._run.dir)

@@ -16,7 +16,7 @@ from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option, require_positive
 from burn_telemetry._model.records import length_of
 from burn_telemetry._model.values import Histogram, Text, Value
-from burn_telemetry.records import Alert, Record, Rewind, ScalarTable, SideScalars, Span, SpanTotals
+from burn_telemetry.records import Alert, Record, Rewind, ScalarTable, Span, SpanTotals
 
 if TYPE_CHECKING:
     from burn_telemetry._destinations.otel.exporter import Exporter
@@ -60,7 +60,7 @@ class OTel(Destination):
     heartbeat: float = option(15.0, "Seconds between points of run.heartbeat; 0 for none.")
 
     kinds: ClassVar[tuple[type[Value], ...]] = (Text, Histogram)
-    also_takes = (Alert, Rewind, ScalarTable, SideScalars, Span, SpanTotals)
+    also_takes = (Alert, Rewind, ScalarTable, Span, SpanTotals)
     follows_rewinds = False
     requires: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("opentelemetry.proto", "opentelemetry.sdk"), _EXTRA

@@ -24,7 +24,6 @@ from burn_telemetry.records import (
     Plan,
     Scalars,
     ScalarTable,
-    SideScalars,
     SpanTotals,
 )
 
@@ -129,7 +128,8 @@ class Batches:
             gauges.append(_run_gauge(names.NON_FINITE, stamp, [({"name": series}, step)]))
         at = len(steps) - 1
         for record in reversed(kept):
-            if type(record) is not SideScalars and steps[at] != _NO_STEP:
+            is_side = isinstance(record, Scalars) and record.side
+            if not is_side and steps[at] != _NO_STEP:
                 gauges += self._progress(int(stamps[at]), int(steps[at]), int(rows.epochs[at]))
                 break
             at -= length_of(record)

@@ -54,7 +54,7 @@ def _of_rows(rows: Sequence[Scalars]) -> ScalarColumns:
     # `zip(*rows)` would keep an iterator for each alive, and so wake the garbage collector.
     fields: list[Any] = list(chain.from_iterable(rows))
     width = len(Scalars._fields)
-    steps, epochs, times, _, counters, names, values = (fields[at::width] for at in range(width))
+    steps, epochs, times, _, counters, names, values = (fields[at::width] for at in range(7))
     clocks = np.array(steps, np.int64), np.array(epochs, np.int64), np.array(times, np.float64)
     return ScalarColumns(*clocks, *tags_and_bits(values), counters, names)
 

@@ -130,7 +130,7 @@ class EventWriter:
             if isinstance(point, Media):
                 self._media(point)
                 continue
-            step, _, logged, _, _, names, values = point
+            step, _, logged, _, _, names, values, _ = point
             for add, row, own in routes.get(names) or self._find_routes(names):
                 add(row.record(logged, step, [values[i] for i in own] if own else values))
         if unsorted := self._highest.note(points):
