@@ -105,7 +105,7 @@ def _advise_if_black(pixels: Any, call: Capturing) -> None:
 def _caption(image: Image) -> str | None:
     if image.caption is not None:
         return encodable(str(image.caption))
-    data = None if image.file else image.data
+    data: Any = None if image.file else image.data
     parts = data if is_list(data) else [data]
     captions = [str(p.caption) for p in parts if isinstance(p, Image) and p.caption is not None]
     return encodable(", ".join(captions)) or None
