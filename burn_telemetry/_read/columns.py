@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -261,7 +261,7 @@ class Columns:
                 known[key] = self.unresolved(name), self.points(name).curve
             series, curve = known[key]
             values = _joined([cells[1:] for cells in columns], [], True)
-            yield Series(**vars(series) | {"name": name, "value": values[curve]})
+            yield replace(series, name=name, value=values[curve])
 
     def points(self, name: str) -> Points:
         if name in self.borrowed:

@@ -61,3 +61,16 @@ def test_a_folder_without_a_run_says_where_one_is(tmp_path):
     bt.Run(dir="sweep/0").close()
     with pytest.raises(bt.TelemetryError, match=r"there is one in sweep/0"):
         bt.load("sweep")
+
+
+def test_a_frame_of_names_that_are_logged_together_keeps_each_curve_apart():
+    with bt.Run(dir="run") as run:
+        for step in range(4):
+            run.log({"a": step, "b": step / 2, "c": -step}, step, counters={"token": 10 * step})
+        run.rewind(2, "b")
+    frame = bt.load("run").to_frame()
+    assert frame[["name", "step", "value", "counters/token"]].values.tolist() == [
+        *(["a", step, step, 10 * step] for step in range(4)),
+        *(["b", step, step / 2, 10 * step] for step in range(2)),
+        *(["c", step, -step, 10 * step] for step in range(4)),
+    ]
