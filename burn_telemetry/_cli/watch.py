@@ -55,6 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-dir", type=Path, help="your app's config folder, for its own logger options"
     )
+    parser.add_argument(
+        "--trust", action="store_true", help="use the addresses and paths that the runs name"
+    )
     add_where(parser)
     parser.add_argument(
         "--json", action="store_true", help="print JSON: a list with --once, else a line each"
@@ -66,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     if not root.is_dir():
         raise TelemetryError(f"there is no folder {root}")
     destinations, stall_after = _compose(args)
-    watch = _Watch(destinations, Watchdog(args.requeue_wait, stall_after))
+    watch = _Watch(destinations, Watchdog(args.requeue_wait, stall_after), trust=args.trust)
     if args.once:
         troubles = watch.look(run_folders(root, args.where))
         print(json.dumps(troubles, indent=2) if args.json else _summary(troubles, watch.runs))
@@ -80,7 +83,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 class _Watch:
-    def __init__(self, destinations: Mapping[str, Destination], watchdog: Watchdog) -> None:
+    def __init__(
+        self, destinations: Mapping[str, Destination], watchdog: Watchdog, *, trust: bool = False
+    ) -> None:
+        self._trust = trust
         self.runs = 0
         self.undelivered = False
         self._watchdog = watchdog
@@ -113,7 +119,8 @@ class _Watch:
                 troubles.append(facts | news | {"new": incident.is_new})
         self.runs = len(states)
         if self._destinations:
-            sync = Sync(chosen=self._destinations)  # anew, so that a dead backend is tried again
+            # Made anew, so that a dead backend is tried again.
+            sync = Sync(chosen=self._destinations, trust=self._trust)
             for state in states:
                 self._deliver(sync, state.folder.path)
         return troubles
