@@ -30,7 +30,7 @@ _FACTS = ("digest", "size", "metadata", "reference", "abandoned")
 
 
 class RunReader:
-    """Reads one rank of a run again and again, each time only what is new."""
+    """Reads a run, or a rank other than 0, again and again, each time only what is new."""
 
     #: The latest reading.
     details: Details
@@ -43,11 +43,11 @@ class RunReader:
     def read(self, quiet: bool) -> list[Entry]:
         path = one_run(self._path)
         state = read_state(path, self._rank)
-        own = [segment for segment in state.segments if segment.rank == self._rank]
+        own = [segment for segment in state.segments if self._rank in (0, segment.rank)]
         is_first = (key := (path, state.info.id)) not in self._followers
         if is_first:
             self._followers = {
-                key: (ColumnsFollower(state.folder), Follower(state.folder, self._rank))
+                key: (ColumnsFollower(state.folder), Follower(state.folder, self._rank or None))
             }
         points, summaries = self._followers[key]
         ((columns, problems),) = map(points.read, track([own], "reading the run", quiet=quiet))
