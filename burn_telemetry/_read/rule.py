@@ -39,6 +39,9 @@ from burn_telemetry._read.reach import (
 )
 
 FIRST_STEP, LAST_STEP = -(1 << 63), (1 << 63) - 1
+#: Their runs keep the curves that they had: no stretch counts as trained again, and an attached
+#: point never takes the place of the run's own.
+_OLD_FORMATS = (1, 2)
 
 
 class Change(NamedTuple):
@@ -259,13 +262,13 @@ class Rule:
         return stretches
 
     def _may_lead(self, before: Reach) -> bool:
-        # A writer of format 1 put its own guess into the journal, as a `Rewind`.
-        return self._formats[self.attempt] != 1 and self._roles.leads(before)
+        return self._formats[self.attempt] not in _OLD_FORMATS and self._roles.leads(before)
 
     def _add_attached(self, attempt: int, part: Part, changed: _Changed) -> None:
         for _, record in part.events:
             if isinstance(record, Start):
                 self._own_then[attempt] = _own_order(record.attached)
+                self._formats[attempt] = record.format
         for names, rows in names_by_rows(part):
             step = rows.step
             low, high = int(step.min()), int(step.max())
@@ -381,8 +384,10 @@ class Rule:
         ours, theirs = _pairs_at_one_step(step[:own], step[own:])
         theirs += own
         # The times decide only between points that were logged while both jobs were open.
-        opened = [self._own_then.get(job, 0) for job in (order[theirs] >> ATTEMPT_BITS).tolist()]
+        jobs = (order[theirs] >> ATTEMPT_BITS).tolist()
+        opened = [self._own_then.get(job, 0) for job in jobs]
         ours_is_later = (order[ours] >= opened) & (rows.time[ours] > rows.time[theirs])
+        ours_is_later |= np.array([self._formats.get(job) in _OLD_FORMATS for job in jobs], bool)
         moments = [(number << ATTEMPT_BITS, found) for number, found in self._attached_then.items()]
         moments += [(cut.before, cut.attached) for cut in self._cuts if cut.before]
         for moment, journals in moments if len(ours) else ():

@@ -110,3 +110,16 @@ def test_what_format_3_added(folder):
     assert run.artifacts["model.txt"].read_text() == "weights"
     assert main(["verify", str(folder)]) == main(["sync", str(folder)]) == 0
     assert {name: jsonl.read(folder).points[name] for name in curves} == curves
+
+
+@pytest.mark.parametrize(("stored_as", "scores"), [(2, [(3, 0.9), (4, 0.1)]), (3, [(4, 0.2)])])
+def test_a_run_keeps_the_rule_of_its_format(stored_as, scores, monkeypatch):
+    monkeypatch.setattr("burn_telemetry._journal.events.FORMAT_VERSION", stored_as)
+    for status, scored in (("preempted", {3: 0.9}), ("finished", {4: 0.1})):
+        run = bt.Run(dir="run")
+        for step in range(8):
+            run.log({"loss": 1.0} | ({"acc": scored[step]} if step in scored else {}), step)
+        run.close(status)
+    with bt.attach("run") as run:
+        run.log({"acc": 0.2}, 4)
+    assert curve(bt.load("run"), "acc") == scores
