@@ -91,7 +91,7 @@ class Cleaning:
     def sizes(self) -> dict[str, int]:
         """The bytes of the run's folder, by kind."""
         folder = self._folder
-        outputs = {path for cursor in self._cursors for path in cursor.outputs.sizes()}
+        outputs = {path for cursor in self._cursors for path in cursor.progress.outputs.sizes()}
         places = [(folder.media, "media"), (folder.journal, "journal")]
         places += [(path, "outputs") for path in self._wandb_folders()]
         stored = {file for item in self._ledger.items.values() for file in self._files_of(item)}
@@ -169,8 +169,8 @@ class Cleaning:
             self.remarks.append("its journal is damaged, so its outputs may hold more, and stay")
             return
         for cursor in self._cursors:
-            changed = cursor.outputs.damaged()
-            for path, size in cursor.outputs.sizes().items():
+            changed = cursor.progress.outputs.damaged()
+            for path, size in cursor.progress.outputs.sizes().items():
                 if not (size and path.is_file() and path.is_relative_to(folder.path)):
                     continue
                 is_stored = any(map(path.is_relative_to, (folder.journal, folder.artifacts)))
@@ -208,7 +208,7 @@ class Cleaning:
         root = self._folder.path
         for path in self._wandb_folders():
             remove(path)
-        outputs = (path for cursor in self._cursors for path in cursor.outputs.sizes())
+        outputs = (path for cursor in self._cursors for path in cursor.progress.outputs.sizes())
         emptied = {root / "wandb", *(place for path in outputs for place in path.parents)}
         for place in sorted((p for p in emptied if root in p.parents), reverse=True):
             if self._is_within(place):
@@ -236,8 +236,8 @@ class Cleaning:
 
     def _is_ahead(self, cursor: Cursor) -> bool:
         """Whether it was given more than the journal now has, as after a lost node."""
-        journal = self._folder.segment(cursor.rank, cursor.position.attempt).path
-        return cursor.position.offset > (journal.stat().st_size if journal.exists() else 0)
+        journal = self._folder.segment(cursor.rank, cursor.progress.position.attempt).path
+        return cursor.progress.position.offset > (journal.stat().st_size if journal.exists() else 0)
 
     def _is_within(self, path: Path) -> bool:
         """Whether a path below the run's folder gets there without a link or a `..`."""

@@ -272,9 +272,9 @@ def _metrics(entry: Entry, names: list[str]) -> list[Column]:
 
 
 def _in_short(delivery: Delivery, live: bool) -> str:
-    if delivery.cursor.refusals:
+    if delivery.cursor.progress.refusals:
         return "refused records"
-    if delivery.cursor.trouble and not delivery.complete:
+    if delivery.cursor.progress.trouble and not delivery.complete:
         return "failing" if live else "behind"
     return delivery.describe(live)
 
@@ -295,8 +295,8 @@ def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
     for each in found:  # not in the table, which would cut a backend's reason
         if (words := each.describe(state.live)) != _in_short(each, state.live):
             lines.append(line(f"{each.cursor.key}: {words}", "yellow"))
-    if not state.live and not all(d.complete or d.cursor.transient for d in found):
-        again = " --retry-refused" * any(d.cursor.refusals for d in found)
+    if not state.live and not all(d.complete or d.cursor.recipe.transient for d in found):
+        again = " --retry-refused" * any(d.cursor.progress.refusals for d in found)
         command = f"burn-telemetry sync {shlex.quote(str(state.folder.path))}{again}"
         lines.append(line(f"To deliver the rest: {command}", "yellow"))
     return lines

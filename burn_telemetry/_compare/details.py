@@ -14,7 +14,7 @@ from burn_telemetry._compare.discovery import one_run
 from burn_telemetry._compare.entry import STATUSES, Entry
 from burn_telemetry._compare.lineage import lineage
 from burn_telemetry._compare.progress import track
-from burn_telemetry._delivery.backlog import deliveries
+from burn_telemetry._delivery.backlog import Delivery, deliveries
 from burn_telemetry._journal.ledger import Stored
 from burn_telemetry._model.notices import last_words
 from burn_telemetry._model.records import Rollback
@@ -86,14 +86,7 @@ class Details:
             "artifacts": {name: each["path"] for name, each in self.artifacts.items()},
             "artifact_facts": self.artifacts,
             "inputs": self.inputs(),
-            "destinations": [
-                {"key": d.cursor.key, "rank": d.cursor.rank, "complete": d.complete}
-                | {"backlog_bytes": d.behind, "journal_bytes": d.total, "closed": d.cursor.closed}
-                | {"state": d.describe(state.live), "trouble": d.cursor.trouble}
-                | {"refused": sum(refusal.count for refusal in d.cursor.refusals)}
-                | {"refusals": [_picked(r, "count", "reason", "part") for r in d.cursor.refusals]}
-                for d in deliveries(state)
-            ],
+            "destinations": [_delivery(each, state.live) for each in deliveries(state)],
         }
 
     @cached_property
@@ -187,6 +180,22 @@ def _is_score_of(item: Stored, time: float, attempt: int, rewinds: Sequence[Roll
         return False
     first, last = sorted((time, item.time))
     return not any(first < r.time < last and r.step <= (item.step or 0) for r in rewinds)
+
+
+def _delivery(delivery: Delivery, live: bool) -> dict[str, Any]:
+    cursor, progress = delivery.cursor, delivery.cursor.progress
+    return {
+        "key": cursor.key,
+        "rank": cursor.rank,
+        "complete": delivery.complete,
+        "backlog_bytes": delivery.behind,
+        "journal_bytes": delivery.total,
+        "closed": progress.closed,
+        "state": delivery.describe(live),
+        "trouble": progress.trouble,
+        "refused": progress.rejected,
+        "refusals": [_picked(each, "count", "reason", "part") for each in progress.refusals],
+    }
 
 
 def _picked(source: object, *names: str) -> dict[str, Any]:

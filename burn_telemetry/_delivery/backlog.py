@@ -20,14 +20,15 @@ class Delivery(NamedTuple):
     complete: bool
 
     def describe(self, live: bool) -> str:
-        cursor, refused = self.cursor, describe_refusals(self.cursor.refusals)
+        progress = self.cursor.progress
+        refused = describe_refusals(progress.refusals)
         if self.complete:
             return "complete"
-        if cursor.transient and not live:
+        if self.cursor.recipe.transient and not live:
             return "ended with its process"
-        if cursor.trouble:
-            words = f"{'failing' if live else 'stopped'}: {cursor.trouble}"
-        elif live or (cursor.closed and not self.behind and refused):
+        if progress.trouble:
+            words = f"{'failing' if live else 'stopped'}: {progress.trouble}"
+        elif live or (progress.closed and not self.behind and refused):
             words = "" if refused else "delivering"
         else:
             words = "behind" if self.behind else "lacks the final status"
@@ -40,13 +41,13 @@ def deliveries(state: RunState) -> list[Delivery]:
     for cursor in Cursor.stored(state.folder):
         sizes = {s.attempt: s.path.stat().st_size for s in state.segments if s.rank == cursor.rank}
         extra = {} if cursor.rank else attached
-        attempt = max(sizes, default=0)
-        behind = 0
-        if cursor.closed is None or not cursor.has(attempt, cursor.closed):
-            behind = backlog(sizes, cursor.position)
-            behind += sum(size - cursor.bookmark.attached.get(n, 0) for n, size in extra.items())
-        complete = cursor.has(attempt, state.status) and not cursor.refusals
-        found.append(Delivery(cursor, behind, sum(sizes.values()) + sum(extra.values()), complete))
+        progress, attempt, behind = cursor.progress, max(sizes, default=0), 0
+        if progress.closed is None or not cursor.has(attempt, progress.closed):
+            behind = backlog(sizes, progress.position) + cursor.behind_other_ranks()
+            behind += sum(size - progress.bookmark.attached.get(n, 0) for n, size in extra.items())
+        complete = cursor.has(attempt, state.status) and not progress.refusals
+        total = max(behind, sum(sizes.values()) + sum(extra.values()))
+        found.append(Delivery(cursor, behind, total, complete))
     return found
 
 
@@ -57,7 +58,7 @@ def damaged_output(state: RunState) -> list[str]:
     for cursor in [] if state.live else Cursor.stored(state.folder):
         if segment := cursor.cut_journal():
             found.append(cut_short(segment))
-        for path in cursor.outputs.damaged():
+        for path in cursor.progress.outputs.damaged():
             shown = path.relative_to(root) if path.is_relative_to(root) else path
             found.append(
                 f"{shown}, written by {cursor.key}, is missing or damaged; sync repairs it"

@@ -1,4 +1,4 @@
-"""Making the batches that one destination is given."""
+"""The batches that one destination is given: what is in them, and how large they are."""
 
 from __future__ import annotations
 
@@ -16,6 +16,32 @@ from burn_telemetry._model.records import Definition, Entry, Media, Params, Scal
 
 # Media are read into memory a batch at a time, and one video can be large.
 _MEDIA_BYTES = 32 << 20
+_SMALL, _LARGEST, _FASTEST_GROWTH = 2, 8192, 8
+
+
+class BatchSize:
+    """Keeps each batch well within `patience`, so that a slow destination is seen to make progress.
+
+    Only the time that grows with the batch counts against it. A distant server takes as long for
+    one record as for a thousand, and would never catch up on small batches.
+    """
+
+    def __init__(self, patience: float) -> None:
+        self.size = _SMALL
+        self._patience = max(patience, 0.1)
+        self._latency = 0.0
+
+    def note(self, count: int, took: float) -> None:
+        if count <= _SMALL:
+            self._latency = took
+        limit = max(self._patience, 2 * self._latency)
+        growth = min(
+            _FASTEST_GROWTH,
+            0.7 * limit / max(took, 1e-6),  # fits even if there was no latency in it
+            0.4 * (limit - self._latency) / max(took - self._latency, 1e-6),
+        )
+        size = int(count * growth) if growth < 1 else max(self.size, round(count * growth))
+        self.size = min(max(size, _SMALL), _LARGEST)
 
 
 class Batcher:
@@ -23,7 +49,7 @@ class Batcher:
 
     def __init__(self, run: RunInfo, selection: Selection, folder: RunFolder) -> None:
         #: The most records in a batch.
-        self.most = 8192
+        self.most = _LARGEST
         self._run, self._selection = run, selection
         self._media = MediaStore(folder)
         self._once = Once()

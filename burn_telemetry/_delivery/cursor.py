@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,43 +13,84 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from burn_telemetry._capture.redact import REDACTED, Redactor
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.bookmark import Bookmark, Position
 from burn_telemetry._delivery.outputs import Outputs
+from burn_telemetry._delivery.recipes import Recipe, describe, served_by
 from burn_telemetry._delivery.refusals import Refusal
-from burn_telemetry._delivery.targets import installed_class, target_of
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._journal.files import write_json
-from burn_telemetry._journal.frames import MALFORMED, json_payload
+from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder, Segment, names_in
-from burn_telemetry._journal.scan import FileSource, Scanner
-from burn_telemetry._model.options import option_values
 from burn_telemetry._read.ranks import RankNames
 
 
+class Progress:
+    """What one address of a destination has taken. Raises any of `MALFORMED` for bad `stored`."""
+
+    def __init__(self, folder: RunFolder, stored: Mapping[str, Any]) -> None:
+        self.bookmark = Bookmark.parse(stored)
+        #: The destination's own notes at the bookmark, and the files that it had written by then.
+        self.state: dict[str, Any] = dict(stored.get("state", {}))
+        self.outputs = Outputs(folder, stored)
+        self.refusals = list(map(Refusal.parse, stored.get("refusals", ())))
+        if not self.refusals and (count := int(stored.get("rejected", 0))):
+            self.refusals = [Refusal(Bookmark(), self.bookmark, count, "no reason was stored")]
+        #: The status it was closed with, if nothing has happened since.
+        self.closed: str | None = stored.get("closed")
+        #: False while it has only passed over records that it does not want.
+        self.took_any = bool(stored.get("took_any", self.position.offset))
+        #: `RunFolder.attached_sizes` and `other_rank_sizes` before its last round of delivery.
+        self.attached_sizes: Mapping[str, int] = stored.get("attached_sizes", {})
+        self.rank_sizes: Mapping[str, int] = stored.get("rank_sizes", {})
+        #: Why its latest call failed, unless one has worked since.
+        self.trouble: str | None = stored.get("trouble") and str(stored["trouble"])
+        #: Where the run's folder was when this was stored.
+        self.stored_in: str | None = stored.get("dir") and str(stored["dir"])
+
+    @property
+    def position(self) -> Position:
+        return self.bookmark.position
+
+    @property
+    def provisional(self) -> bool:
+        return bool(self.state.get("provisional"))
+
+    @property
+    def rejected(self) -> int:
+        return sum(refusal.count for refusal in self.refusals)
+
+    def stored(self, folder: RunFolder) -> dict[str, Any]:
+        return {
+            **asdict(self.bookmark),
+            **self.outputs.stored(),
+            "state": self.state,
+            "closed": self.closed,
+            "took_any": self.took_any,
+            "attached_sizes": self.attached_sizes,
+            "rank_sizes": self.rank_sizes,
+            "rejected": self.rejected,
+            "refusals": list(map(asdict, self.refusals)),
+            "trouble": self.trouble,
+            "dir": str(folder.path),
+        }
+
+
 class Cursor:
-    """One destination of one rank: what it is, and what it has taken.
+    """The file that holds the `recipe` and the `progress` of one destination of one rank.
 
     Progress is kept for each address the key has had, so a new address gets the whole run.
     """
 
     def __init__(self, folder: RunFolder, description: Mapping[str, Any]) -> None:
         self.folder = folder
-        self.key = str(description["key"])
-        self.rank = int(description["rank"])
-        self.target = str(description["target"])
-        self.options: dict[str, Any] = dict(description["options"])
-        #: What the job's unset options took from its environment and working folder.
-        self.ambient: dict[str, Any] = dict(description.get("ambient", {}))
-        self.address = str(description["address"])
-        self._description = description
-        self._name = f"{quote(self.key, safe='')}.r{self.rank}.json"
+        self.recipe = Recipe(description)
+        self.key, self.rank = self.recipe.key, int(description["rank"])
+        self.progress = Progress(folder, {})
         #: Whether its file has been read. One that could not be must not be replaced.
         self.loaded = False
         self.saved = True
-        self._files: tuple[dict[Path, int], Path] | None = None
-        self._edited = False
-        self._use({})
+        self._by_address: dict[str, Any] = {}
 
     @classmethod
     def of(
@@ -80,24 +120,8 @@ class Cursor:
         return self.folder.cursors / self._name
 
     @property
-    def position(self) -> Position:
-        return self.bookmark.position
-
-    @property
-    def transient(self) -> bool:
-        """Whether what it showed went with its process, so that `sync` leaves it alone."""
-        if "transient" in self._description:
-            return bool(self._description["transient"])
-        kind = installed_class(self.target)
-        return kind is not None and kind.ends_with_process
-
-    @property
-    def provisional(self) -> bool:
-        return bool(self.state.get("provisional"))
-
-    @property
-    def rejected(self) -> int:
-        return sum(refusal.count for refusal in self.refusals)
+    def _name(self) -> str:
+        return f"{quote(self.key, safe='')}.r{self.rank}.json"
 
     def load(self) -> Cursor:
         """One that is missing or damaged starts at the beginning. Raises `OSError`."""
@@ -109,40 +133,43 @@ class Cursor:
 
     def has(self, attempt: int, status: str) -> bool:
         """Whether it has all of a run whose last attempt and present status are these."""
+        progress = self.progress
         # A destination is closed only at the journals' ends, which may be torn records.
-        if self.closed != status or self.position.attempt != attempt:
+        if progress.closed != status or progress.position.attempt != attempt:
             return False
         if self.rank:
             return True
-        return self.attached_sizes == self.folder.attached_sizes() and not self.lacks_other_ranks()
+        has_attached = progress.attached_sizes == self.folder.attached_sizes()
+        return has_attached and not self.behind_other_ranks()
 
-    def lacks_other_ranks(self) -> bool:
-        """Whether a rank with names of its own has logged more since rank 0's last delivery."""
-        if self.options.get("ranks") == "all":
-            return False
-        sizes = other_rank_sizes(self.folder)
-        grown = {int(rank) for rank, size in sizes.items() if size != self.rank_sizes.get(rank)}
-        return bool(grown) and not grown.isdisjoint(RankNames(self.folder).look().values())
+    def behind_other_ranks(self) -> int:
+        """The bytes that ranks with names of their own have logged since rank 0 last closed it."""
+        if self.rank or self.recipe.options.get("ranks") == "all":
+            return 0
+        sizes, known = other_rank_sizes(self.folder), self.progress.rank_sizes
+        grown = {int(rank): max(0, size - known.get(rank, 0)) for rank, size in sizes.items()}
+        owners = set(RankNames(self.folder).look().values()) if any(grown.values()) else ()
+        return sum(grown.get(rank, 0) for rank in owners)
 
     def note_sizes(self) -> None:
         """For `has`. Call it on rank 0 before the round of delivery after which it closes."""
-        self.attached_sizes = self.folder.attached_sizes()
-        self.rank_sizes = other_rank_sizes(self.folder)
+        self.progress.attached_sizes = self.folder.attached_sizes()
+        self.progress.rank_sizes = other_rank_sizes(self.folder)
 
     def cut_journal(self) -> Segment | None:
         """The journal that it has reached, if that is now shorter than what was delivered."""
-        segment = self.folder.segment(self.rank, self.position.attempt)
+        attempt, offset = self.progress.position
+        segment = self.folder.segment(self.rank, attempt)
         try:
-            return segment if segment.path.stat().st_size < self.position.offset else None
+            return segment if segment.path.stat().st_size < offset else None
         except FileNotFoundError:  # reading the run names it as missing
             return None
 
     def commit(self, bookmark: Bookmark, run: RunInfo, closed: str | None = None) -> None:
-        self.bookmark = bookmark
-        self.state: dict[str, Any] = copy.deepcopy(run.state)
-        #: The status it was closed with, if nothing has happened since.
-        self.closed: str | None = closed
-        self._files, self._edited = (dict(run.files), run.dir), self._edited or run.files_edited
+        progress = self.progress
+        progress.bookmark, progress.closed = bookmark, closed
+        progress.state = copy.deepcopy(run.state)
+        progress.outputs.note(run.files, run.dir, edited=run.files_edited)
         run.files_edited = False
         self.save()
 
@@ -151,22 +178,10 @@ class Cursor:
         # A failing disk means at worst that some records are sent again, and shows in `saved`.
         with contextlib.suppress(OSError):
             folder = self.folder.now()
-            self.load().update_outputs(folder)
-            self._by_address[self.address] = {
-                **asdict(self.bookmark),
-                **self.outputs.stored(),
-                "state": self.state,
-                "closed": self.closed,
-                "took_any": self.took_any,
-                "attached_sizes": self.attached_sizes,
-                "rank_sizes": self.rank_sizes,
-                "rejected": self.rejected,
-                "refusals": list(map(asdict, self.refusals)),
-                "trouble": self.trouble,
-                "dir": str(folder.path),
-            }
-            path, stored = folder.cursors / self._name, {**self._description}
-            stored["progress"] = self._by_address
+            self.load().progress.outputs.update(folder.path)
+            self._by_address[self.recipe.address] = self.progress.stored(folder)
+            path = folder.cursors / self._name
+            stored = {**self.recipe.description, "progress": self._by_address}
             try:
                 write_json(path, stored)
             except FileNotFoundError:
@@ -174,60 +189,12 @@ class Cursor:
                 write_json(path, stored)
             self.saved = True
 
-    def update_outputs(self, folder: RunFolder) -> None:
-        """Brings the checksums up to the last commit. Raises `OSError`."""
-        if self._files is not None:
-            self.outputs.update(*self._files, folder.path, edited=self._edited)
-            self._files, self._edited = None, False
-
     def _use(self, by_address: Mapping[str, Any]) -> None:
         # A destination may have gained address options since. Unset, they change nothing.
-        same = (
-            kept for address, kept in by_address.items() if _stem(address) == _stem(self.address)
-        )
-        progress = by_address.get(self.address) or next(same, {})
-        bookmark, outputs = Bookmark.parse(progress), Outputs(self.folder, progress)
-        refusals = list(map(Refusal.parse, progress.get("refusals", ())))
-        if not refusals and (count := int(progress.get("rejected", 0))):
-            refusals = [Refusal(Bookmark(), bookmark, count, "no reason was stored")]
-        self.state = dict(progress.get("state", {}))
-        self.bookmark, self.outputs, self.refusals = bookmark, outputs, refusals
+        own = self.recipe.address
+        alike = [kept for address, kept in by_address.items() if _stem(address) == _stem(own)]
+        self.progress = Progress(self.folder, by_address.get(own) or (alike[0] if alike else {}))
         self._by_address = dict(by_address)
-        self.closed = progress.get("closed")
-        #: False while it has only passed over records that it does not want.
-        self.took_any = bool(progress.get("took_any", bookmark.position.offset))
-        #: `RunFolder.attached_sizes` at that time.
-        self.attached_sizes: Mapping[str, int] = progress.get("attached_sizes", {})
-        #: `other_rank_sizes` at that time.
-        self.rank_sizes: Mapping[str, int] = progress.get("rank_sizes", {})
-        #: Why its latest call failed, unless one has worked since.
-        self.trouble: str | None = progress.get("trouble") and str(progress["trouble"])
-        #: Where the run's folder was when this was stored.
-        self.stored_in: str | None = progress.get("dir") and str(progress["dir"])
-
-
-def describe(
-    destinations: Mapping[str, Destination], folder: RunFolder, redactor: Redactor
-) -> dict[str, dict[str, Any]]:
-    """By key, what `sync` needs to make each of them again."""
-    described: dict[str, dict[str, Any]] = {}
-    for key, destination in destinations.items():
-        options = option_values(destination)
-        # What `sync` recalled is stored as the job had it, so that the address stays the same.
-        ambient = {name: options[name] for name in destination._before_recall}
-        ambient |= destination.ambient_options(os.environ)
-        options |= destination._before_recall
-        for name, value in options.items():
-            if isinstance(value, Path) and value.is_relative_to(folder.path):
-                options[name] = value.relative_to(folder.path)  # so that the folder can be moved
-        options |= {name: REDACTED for name in destination.secret_options if options[name]}
-        options["level"] = getattr(destination.level, "name", destination.level)
-        options, target = redactor.config(options), target_of(type(destination))
-        address = json.dumps([target, *(options[name] for name in destination.address_options)])
-        described[key] = {"key": key, "target": target, "options": options, "address": address}
-        described[key]["ambient"] = redactor.config(ambient)
-        described[key]["transient"] = destination.ends_with_process
-    return described
 
 
 def other_rank_sizes(folder: RunFolder) -> dict[str, int]:
@@ -241,15 +208,6 @@ def other_rank_sizes(folder: RunFolder) -> dict[str, int]:
 
 def cut_short(segment: Segment) -> str:
     return f"{segment.label} is cut short: destinations were given records that it no longer has"
-
-
-def served_by(segment: Segment) -> dict[str, Any]:
-    """What `describe` gave for the destinations of the process that wrote `segment`."""
-    try:
-        (start,) = Scanner(FileSource(segment.path)).read(1, 16 << 10)
-        return dict(json_payload(start)["destinations"])
-    except MALFORMED:
-        return {}
 
 
 def damaged_cursors(folder: RunFolder) -> list[Path]:

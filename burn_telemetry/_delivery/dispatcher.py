@@ -19,10 +19,10 @@ from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.bookmark import Position, backlog
 from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._delivery.isolation import HelperLost
+from burn_telemetry._delivery.recipes import judges_its_options
 from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._delivery.sources import FolderSource
-from burn_telemetry._delivery.targets import judges_its_options
 from burn_telemetry._delivery.worker import Worker
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.held import HeldFolder
@@ -55,8 +55,8 @@ class _Activity:
         self._worker = worker
         self._most_cpu = _CPU_PER_PATIENCE * patience
         self._most_seconds = max(_LONGEST_COMPUTING, self._most_cpu)
-        self._error = worker.error
-        self._progressed = worker.progressed
+        self._error = worker.pulse.error
+        self._progressed = worker.pulse.progressed
         self._cpu_at_progress = self._cpu = worker.cpu_seconds()
         self._looked = self._began = time.monotonic()
         self._computed = -math.inf
@@ -64,11 +64,11 @@ class _Activity:
     def latest(self) -> float:
         """The monotonic time of the latest sign. Only what happens between calls to it is seen."""
         worker, now, cpu = self._worker, time.monotonic(), self._worker.cpu_seconds()
-        if worker.progressed != self._progressed:
-            self._progressed = self._began = worker.progressed
-            self._cpu_at_progress, self._error = cpu, worker.error
+        if worker.pulse.progressed != self._progressed:
+            self._progressed = self._began = worker.pulse.progressed
+            self._cpu_at_progress, self._error = cpu, worker.pulse.error
         # The try that was under way may finish. Later ones would compute only to fail again.
-        keeps_failing = worker.error is not None and worker.error is not self._error
+        keeps_failing = worker.pulse.error is not None and worker.pulse.error is not self._error
         within_limit = (
             cpu - self._cpu_at_progress < self._most_cpu and now - self._began < self._most_seconds
         )
@@ -136,16 +136,18 @@ class Dispatcher:
         rounds = {worker: worker.wake() for worker in workers}
 
         def awaited(worker: Worker) -> bool:
-            if worker.done or (worker.error and self._on_failure):  # which is about to be raised
+            if worker.done or (
+                worker.pulse.error and self._on_failure
+            ):  # which is about to be raised
                 return False
-            return worker.delivered < end or worker.answered < rounds[worker]
+            return worker.pulse.delivered < end or worker.answered < rounds[worker]
 
         self._wait(
             lambda: list(filter(awaited, workers)),
             limit=math.inf if timeout is None else timeout,
             patience=lambda _: self._patience if timeout is None else math.inf,
         )
-        return all(worker.delivered >= end for worker in workers)
+        return all(worker.pulse.delivered >= end for worker in workers)
 
     def finish(self, status: str, error: str | None, ended: float | None) -> None:
         """Says that the journal is complete."""
@@ -160,20 +162,23 @@ class Dispatcher:
         finally:
             for worker in self._unfinished():
                 worker.abandon()
-            short = [worker for worker in self.workers if worker.cursor.closed is None]
+            short = [worker for worker in self.workers if worker.cursor.progress.closed is None]
             for worker in self.workers:
-                if worker not in short or worker.reached:
-                    _unreached.pop(worker.cursor.address, None)
+                if worker not in short or worker.pulse.reached:
+                    _unreached.pop(worker.cursor.recipe.address, None)
                 elif worker.run.sweep and not self._was_unreached(worker):
-                    _unreached[worker.cursor.address] = (time.monotonic(), not worker.error)
+                    _unreached[worker.cursor.recipe.address] = (
+                        time.monotonic(),
+                        not worker.pulse.error,
+                    )
             if short and advise:
                 self._advise(short)
         # Give those that were only waiting to retry a moment to let go of their files.
         deadline = time.monotonic() + 0.2
         for worker in self.workers:
-            if worker.busy_since is None:
+            if worker.pulse.busy_since is None:
                 worker.join(max(0.0, deadline - time.monotonic()))
-            if advise and (refused := describe_refusals(worker.cursor.refusals)):
+            if advise and (refused := describe_refusals(worker.cursor.progress.refusals)):
                 command = self._command([worker], "--retry-refused")
                 warn_of_loss(f"{worker.key} {refused}. To send them again, run: {command}")
         self._folder.release()
@@ -195,39 +200,39 @@ class Dispatcher:
         """By key, why each destination has stopped or has long made no progress."""
         found = {}
         for worker in self.workers:
-            error, trouble = worker.error, worker.cursor.trouble
+            error, trouble = worker.pulse.error, worker.cursor.progress.trouble
             for_good = worker.done or getattr(error, "retry_after", None) == math.inf
-            if error and (for_good or time.monotonic() - worker.progressed > _HUNG_AFTER):
+            if error and (for_good or time.monotonic() - worker.pulse.progressed > _HUNG_AFTER):
                 found[worker.key] = trouble or "it keeps failing"
             elif self._silent_for(worker) > _HUNG_AFTER:
                 found[worker.key] = f"no answer for {_HUNG_AFTER:.0f} s"
         return found
 
     def shortfall(self, worker: Worker) -> str:
-        cause = "it kept failing" if worker.error else "it did not finish in time"
-        share = self._share(worker, worker.cursor.position)
+        cause = "it kept failing" if worker.pulse.error else "it did not finish in time"
+        share = self._share(worker, worker.cursor.progress.position)
         if share == "100%":
             return f"{cause}, and has not confirmed the end of the run"
         return f"{cause}, with {share} of the run delivered"
 
     def _silent_for(self, worker: Worker) -> float:
         """Seconds for which the call under way has shown no sign of life; 0 between calls."""
-        since, sign = worker.busy_since, self._activity[worker].latest()
+        since, sign = worker.pulse.busy_since, self._activity[worker].latest()
         return 0.0 if since is None else time.monotonic() - max(since, sign)
 
     def _patience_at_close(self, worker: Worker) -> float:
         """A sweep does not wait out a backend that is down, job after job. `sync` has the rest."""
-        if worker.run.sweep is None or worker.reached:
+        if worker.run.sweep is None or worker.pulse.reached:
             return self._patience
         if not self._was_unreached(worker):
-            return self._patience / 5 if worker.error else self._patience
-        if worker.error:
+            return self._patience / 5 if worker.pulse.error else self._patience
+        if worker.pulse.error:
             return 0.0
-        hung = _unreached[worker.cursor.address][1]
+        hung = _unreached[worker.cursor.recipe.address][1]
         return min(self._patience, _WAIT_FOR_THE_HUNG) if hung else self._patience
 
     def _was_unreached(self, worker: Worker) -> bool:
-        since, _ = _unreached.get(worker.cursor.address, (-math.inf, False))
+        since, _ = _unreached.get(worker.cursor.recipe.address, (-math.inf, False))
         return time.monotonic() - since < _UNREACHED_FOR
 
     def _unfinished(self) -> list[Worker]:
@@ -272,12 +277,16 @@ class Dispatcher:
         except OSError:
             return "an unknown share"
         total, behind = sum(sizes.values()) - sum(map(len, start)), backlog(sizes, position)
-        if behind and position == worker.cursor.position and not worker.cursor.took_any:
+        if (
+            behind
+            and position == worker.cursor.progress.position
+            and not worker.cursor.progress.took_any
+        ):
             return "0%"
         return f"{max(0, 100 - math.ceil(100 * behind / max(1, total)))}%"
 
     def _show(self, workers: list[Worker]) -> None:
-        shares = ", ".join(f"{w.key} {self._share(w, w.written)}" for w in workers)
+        shares = ", ".join(f"{w.key} {self._share(w, w.pulse.written)}" for w in workers)
         with contextlib.suppress(OSError, ValueError, RuntimeError):  # stderr is closed or busy
             print(printable(f"burn-telemetry: delivering: {shares}"), file=sys.stderr, flush=True)
 
@@ -293,9 +302,10 @@ class Dispatcher:
         trust = False
         with contextlib.suppress(OSError):  # the disk is failing; sync will ask for it if need be
             trust = any(
-                not judges_its_options(worker.cursor.target) or _needs_trust_elsewhere(worker, path)
+                not judges_its_options(worker.cursor.recipe.target)
+                or _needs_trust_elsewhere(worker, path)
                 for worker in workers
-                if not worker.cursor.transient
+                if not worker.cursor.recipe.transient
             )
         return shlex.join(["burn-telemetry", "sync", str(path), *flags, *["--trust"] * trust])
 
@@ -320,7 +330,7 @@ class Dispatcher:
 def _needs_trust_elsewhere(worker: Worker, run_dir: Path) -> bool:
     """Whether `sync` would ask for it in a shell that lacks the job's variables and folder."""
     destination = worker.destination
-    if worker.cursor.ambient:
+    if worker.cursor.recipe.ambient:
         with contextlib.suppress(ConfigError):  # an address lost its secret: `sync` asks for that
-            destination = dataclasses.replace(destination, **worker.cursor.ambient)
+            destination = dataclasses.replace(destination, **worker.cursor.recipe.ambient)
     return bool(destination.needs_trust(run_dir))

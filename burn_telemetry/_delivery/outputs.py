@@ -25,6 +25,7 @@ class Outputs:
         self._files = {str(name): (int(size), int(checksum)) for name, (size, checksum) in files}
         #: Each file's modification time when its checksum was last brought up to date.
         self._times: dict[str, int] = dict(stored.get("file_times", {}))
+        self._noted: tuple[dict[Path, int], Path, bool] | None = None
         self._writer: int | None = stored.get("writer")
 
     def stored(self) -> dict[str, Any]:
@@ -38,11 +39,19 @@ class Outputs:
         """Whether there are files, and all are in the run's own folder."""
         return bool(self._files) and not self._outside()
 
-    def update(self, sizes: Mapping[Path, int], root: Path, now: Path, *, edited: bool) -> None:
-        """Reads back what is new in each file, or all of it if it was `edited` or has shrunk.
+    def note(self, sizes: Mapping[Path, int], root: Path, *, edited: bool) -> None:
+        """Takes the delivered sizes of files that were named while the run was at `root`."""
+        was_edited = self._noted is not None and self._noted[2]
+        self._noted = dict(sizes), root, edited or was_edited
 
-        The run was at `root` when the files were named, and is at `now`.
+    def update(self, now: Path) -> None:
+        """Brings the checksums up to the last `note`, with the run at `now`. Raises `OSError`.
+
+        It reads back what is new in each file, or all of it if it was edited or has shrunk.
         """
+        if self._noted is None:
+            return
+        sizes, root, edited = self._noted
         files = {}
         for path, size in sizes.items():
             name = str(path.relative_to(root) if path.is_relative_to(root) else path)
@@ -54,6 +63,7 @@ class Outputs:
         self._times = {name: _modified(now / name) for name in files}
         if self._writer is None and self._outside():
             self._writer = self._stamp
+        self._noted = None
 
     def damaged(self, *, quickly: bool = False) -> list[Path]:
         """The files that are missing or changed. Raises `OSError` if it cannot tell.

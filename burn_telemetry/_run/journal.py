@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from burn_telemetry._capture.redact import Redactor
-from burn_telemetry._delivery.cursor import describe
+from burn_telemetry._delivery.recipes import describe
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.child_logs import Merger
 from burn_telemetry._journal.events import start_frame

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from burn_telemetry._delivery.batch_size import BatchSize
+from burn_telemetry._delivery.batcher import BatchSize
 
 PATIENCE = 10.0
 

@@ -9,7 +9,7 @@ import types
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._delivery import worker
+from burn_telemetry._delivery import calls, rounds
 from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._journal.reader import Reader
 from tests.probes import Probe, needs_paths, notices, raising, wait_for
@@ -213,12 +213,12 @@ def test_a_folder_that_is_moved_is_followed():
 def test_passing_over_records_is_progress_only_if_it_takes_time(monkeypatch, slow):
     """Or one skipped record would give a mute backend a second `close_timeout`."""
     clock, progress = itertools.count(time.monotonic(), slow), []
-    monkeypatch.setattr(worker, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr(rounds, "time", types.SimpleNamespace(monotonic=clock.__next__))
     monkeypatch.setattr(Selection, "apply", lambda _, entries: [])
     with bt.Run([Probe()], dir="run", close_timeout=120) as run:
         assert run.flush(120)
         with monkeypatch.context() as patch:
-            patch.setattr(worker.Worker, "_progress", lambda _: progress.append(True))
+            patch.setattr(calls.Pulse, "note_progress", lambda _: progress.append(True))
             train(run)
             assert run.flush(120)
         assert bool(progress) == slow

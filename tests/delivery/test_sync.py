@@ -11,7 +11,7 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
-from burn_telemetry._delivery.cursor import Cursor
+from burn_telemetry._delivery.recipes import Recipe
 from burn_telemetry._delivery.sync.exclusive import exclusive
 from burn_telemetry._delivery.sync.rebuild import rebuild
 from burn_telemetry._journal.layout import RunFolder
@@ -236,7 +236,7 @@ def test_what_children_logged_before_the_kill_is_not_lost():
 def test_a_secret_goes_only_to_an_address_that_the_user_names():
     def stored(**options):
         fields = {"key": "otel", "rank": 0, "target": "burn_telemetry.OTel", "address": ""}
-        return Cursor(Path("cursor.json"), {**fields, "options": options, "progress": {}})
+        return Recipe({**fields, "options": options})
 
     # Nothing is sent: the destination is only made.
     cursor = stored(endpoint="http://127.0.0.1:1", protocol="grpc")

@@ -143,7 +143,9 @@ def trained(steps):
 def closed_as(run_dir, key, rank=0):
     """The status that a destination was closed with."""
     cursors = Cursor.stored(RunFolder(Path(run_dir)))
-    return {(cursor.key, cursor.rank): cursor.closed for cursor in cursors}.get((key, rank))
+    return {(cursor.key, cursor.rank): cursor.progress.closed for cursor in cursors}.get(
+        (key, rank)
+    )
 
 
 def checkpoints():

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from burn_telemetry._delivery.cursor import Cursor, damaged_cursors, served_by
+from burn_telemetry._delivery.cursor import Cursor, damaged_cursors
 from burn_telemetry._delivery.dispatcher import Dispatcher
+from burn_telemetry._delivery.recipes import served_by
 from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._delivery.secrets import options_redactor
 from burn_telemetry._delivery.sync.exclusive import exclusive
@@ -134,7 +135,7 @@ class Sync:
             behind, info, sources, patience=self.patience, redactor=options_redactor(behind)
         )
         for worker in dispatcher.workers:
-            worker.trusts_file_times = quickly
+            worker.reopener.trusts_file_times = quickly
         dispatcher.finish(state.status, state.error, state.ended)
         dispatcher.start(resend=self.retry_refused)
         short = dispatcher.close(advise=False)
@@ -144,36 +145,37 @@ class Sync:
             if key in short:
                 problem = "; ".join(filter(None, [dispatcher.shortfall(worker), problem]))
                 if self.chosen is None:
-                    lost = lost_secrets(stored[key], self.changes.get(key, {}))
-                    problem += "".join(f"; {advice_on_secret(stored[key], n)}" for n in lost)
+                    lost = lost_secrets(stored[key].recipe, self.changes.get(key, {}))
+                    problem += "".join(f"; {advice_on_secret(stored[key].recipe, n)}" for n in lost)
             yield Outcome(key, info.rank, problem)
 
     def _if_needed(
         self, key: str, state: RunState, stored: Cursor | None, quickly: bool
     ) -> tuple[Destination, Cursor] | None:
         if self.chosen is not None:
-            destination = recall_for_chosen(self.chosen[key], stored, state.folder.path, self.trust)
+            recipe = stored.recipe if stored else None
+            destination = recall_for_chosen(self.chosen[key], recipe, state.folder.path, self.trust)
         else:
             assert stored is not None
             changes = self.changes.get(key, {})
-            unsettled = changes or stored.provisional
-            if stored.transient or not (unsettled or self._lacks(stored, state, quickly)):
+            unsettled = changes or stored.progress.provisional
+            if stored.recipe.transient or not (unsettled or self._lacks(stored, state, quickly)):
                 return None
-            destination = rebuild(stored, state.folder.path, changes, self.trust)
+            destination = rebuild(stored.recipe, state.folder.path, changes, self.trust)
         redactor = options_redactor({key: destination})
         cursor = Cursor.of(state.folder, state.info.rank, key, destination, redactor).load()
-        improves = cursor.provisional and destination.needs_resync(cursor.state)
+        improves = cursor.progress.provisional and destination.needs_resync(cursor.progress.state)
         return (destination, cursor) if improves or self._lacks(cursor, state, quickly) else None
 
     def _lacks(self, cursor: Cursor, state: RunState, quickly: bool) -> bool:
         """Whether it needs more. Raises `ConfigError` if all it lacks is what it has refused."""
         if state.live or not cursor.has(state.segments[-1].attempt, state.status):
             return True
-        if cursor.outputs.damaged(quickly=quickly):
+        if cursor.progress.outputs.damaged(quickly=quickly):
             return True
-        if cursor.refusals and not self.retry_refused:
+        if cursor.progress.refusals and not self.retry_refused:
             raise ConfigError(_refused(cursor))
-        return bool(cursor.refusals)
+        return bool(cursor.progress.refusals)
 
     def _check(
         self, state: RunState, destination: Destination, cursor: Cursor, twin: Twin | None
@@ -191,9 +193,9 @@ def _for_rank(destinations: Mapping[str, Destination], rank: int) -> list[str]:
 
 
 def _stays_within(state: RunState, destination: Destination, cursor: Cursor) -> bool:
-    return cursor.outputs.within_run and not destination.needs_trust(state.folder.path)
+    return cursor.progress.outputs.within_run and not destination.needs_trust(state.folder.path)
 
 
 def _refused(cursor: Cursor) -> str | None:
-    refused = describe_refusals(cursor.refusals)
+    refused = describe_refusals(cursor.progress.refusals)
     return f"{refused}: to send them again, add --retry-refused" if refused else None

@@ -77,4 +77,4 @@ def _deliver(
 def _is_delivered(folder: RunFolder, rank: int, destinations: Mapping[str, Destination]) -> bool:
     size = other_rank_sizes(folder).get(str(rank))
     cursors = (c for c in Cursor.stored(folder) if not c.rank and c.key in destinations)
-    return all(cursor.rank_sizes.get(str(rank)) == size for cursor in cursors)
+    return all(cursor.progress.rank_sizes.get(str(rank)) == size for cursor in cursors)

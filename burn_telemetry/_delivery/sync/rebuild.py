@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._capture.redact import REDACTED, Redactor
-from burn_telemetry._delivery.cursor import Cursor
-from burn_telemetry._delivery.targets import judges_its_options, target_of
+from burn_telemetry._delivery.recipes import Recipe, judges_its_options, target_of
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import ConfigError
@@ -25,18 +24,18 @@ class Untrusted(ConfigError):
         super().__init__(f"{reason}. If the run is yours or you trust it, add --trust")
 
 
-def rebuild(cursor: Cursor, run_dir: Path, changes: Mapping[str, Any], trust: bool) -> Destination:
-    """The destination that `cursor` belongs to, with the user's `changes` to its options."""
-    if not trust and not judges_its_options(cursor.target):
-        raise Untrusted(f"it would import {cursor.target}, which the run's folder names")
-    kind = _load(cursor.target)
+def rebuild(recipe: Recipe, run_dir: Path, changes: Mapping[str, Any], trust: bool) -> Destination:
+    """The destination that `recipe` describes, with the user's `changes` to its options."""
+    if not trust and not judges_its_options(recipe.target):
+        raise Untrusted(f"it would import {recipe.target}, which the run's folder names")
+    kind = _load(recipe.target)
     types = option_types(kind)
     if unknown := [name for name in changes if name not in types]:
         raise ConfigError(f"it has no option {unknown[0]!r}: use one of {', '.join(types)}")
-    stored = {n: v for n, v in cursor.options.items() if n in types and n not in changes}
-    for name in lost_secrets(cursor, changes):
+    stored = {n: v for n, v in recipe.options.items() if n in types and n not in changes}
+    for name in lost_secrets(recipe, changes):
         if name in kind.address_options:
-            raise ConfigError(advice_on_secret(cursor, name))
+            raise ConfigError(advice_on_secret(recipe, name))
         stored.pop(name, None)
     for name, value in stored.items():
         if isinstance(value, str) and Path in typing.get_args(types[name]):
@@ -44,31 +43,31 @@ def rebuild(cursor: Cursor, run_dir: Path, changes: Mapping[str, Any], trust: bo
     if not trust:
         _check_trust(kind(**stored), stored, changes, run_dir)
     destination = kind(**stored, **changes)
-    ambient = {name: value for name, value in cursor.ambient.items() if name not in changes}
-    return _recall(destination, cursor, ambient, changes, run_dir, trust)
+    ambient = {name: value for name, value in recipe.ambient.items() if name not in changes}
+    return _recall(destination, recipe, ambient, changes, run_dir, trust)
 
 
 def recall_for_chosen(
-    chosen: Destination, cursor: Cursor | None, run_dir: Path, trust: bool
+    chosen: Destination, recipe: Recipe | None, run_dir: Path, trust: bool
 ) -> Destination:
     """A copy of a destination that the user named, for a run that may have had it before.
 
     Where the user's options and variables are silent, it goes where the job's went.
     """
-    if cursor is None or not cursor.ambient or cursor.target != target_of(type(chosen)):
+    if recipe is None or not recipe.ambient or recipe.target != target_of(type(chosen)):
         return dataclasses.replace(chosen)
     defaults = chosen.ambient_options({})
     said = {n: v for n, v in chosen.ambient_options(os.environ).items() if v != defaults.get(n)}
-    if any(cursor.ambient.get(n, said[n]) != said[n] for n in chosen.address_options if n in said):
+    if any(recipe.ambient.get(n, said[n]) != said[n] for n in chosen.address_options if n in said):
         return dataclasses.replace(chosen, **said)  # another address, which gets the whole run
     given = {name: value for name, value in option_values(chosen).items() if value}
-    ambient = {name: value for name, value in cursor.ambient.items() if name not in given}
-    return _recall(dataclasses.replace(chosen), cursor, ambient, given, run_dir, trust)
+    ambient = {name: value for name, value in recipe.ambient.items() if name not in given}
+    return _recall(dataclasses.replace(chosen), recipe, ambient, given, run_dir, trust)
 
 
 def _recall(
     destination: Destination,
-    cursor: Cursor,
+    recipe: Recipe,
     ambient: Mapping[str, Any],
     given: Mapping[str, Any],
     run_dir: Path,
@@ -86,7 +85,7 @@ def _recall(
     readdressed = given.keys() & _free_text_addresses(type(destination))
     for name, value in recalled.items():
         if name in destination.address_options and REDACTED in repr(value) and not readdressed:
-            raise ConfigError(advice_on_secret(cursor, name))
+            raise ConfigError(advice_on_secret(recipe, name))
     recalled = {name: value for name, value in recalled.items() if REDACTED not in repr(value)}
     if not recalled:
         return destination
@@ -118,15 +117,15 @@ def _free_text_addresses(kind: type[Destination]) -> list[str]:
     return [name for name in kind.address_options if types[name] in texts]
 
 
-def lost_secrets(cursor: Cursor, changes: Mapping[str, Any]) -> list[str]:
+def lost_secrets(recipe: Recipe, changes: Mapping[str, Any]) -> list[str]:
     """The options whose secrets were left out when they were stored, and are not given again."""
-    return [n for n, v in cursor.options.items() if n not in changes and REDACTED in repr(v)]
+    return [n for n, v in recipe.options.items() if n not in changes and REDACTED in repr(v)]
 
 
-def advice_on_secret(cursor: Cursor, name: str) -> str:
+def advice_on_secret(recipe: Recipe, name: str) -> str:
     return (
         f"its {name} held a secret, which is never stored: give it again, as in "
-        f"'logger.{cursor.key}.{name}=...'"
+        f"'logger.{recipe.key}.{name}=...'"
     )
 
 

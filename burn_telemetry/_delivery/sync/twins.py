@@ -31,7 +31,8 @@ class Twins:
         here, lengths = state.folder.path.resolve(), self._lengths[state.info.id]
         self._add(here)
         found = set(lengths)
-        for origin in {Path(cursor.stored_in) for cursor in cursors if cursor.stored_in} - found:
+        origins = filter(None, (cursor.progress.stored_in for cursor in cursors))
+        for origin in set(map(Path, origins)) - found:
             self._add(origin)
         # The folder that it was copied from is no part of this sync, and matters only if longer.
         for origin in lengths.keys() - found:
