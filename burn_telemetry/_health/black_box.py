@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._process import system
 
@@ -96,7 +97,7 @@ def read(segment: Segment) -> Reading | None:
     """None if there is none, as in an older run, or it is damaged."""
     for _ in range(_READ_TRIES):  # a read can fall into the middle of a write
         try:
-            with open(path_of(segment), "rb") as file:
+            with fetched.open_file(path_of(segment)) as file:
                 return _parse(file.read(_LARGEST))
         except OSError:
             return None

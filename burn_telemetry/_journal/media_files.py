@@ -22,6 +22,7 @@ from zlib import crc32
 import numpy as np
 
 from burn_telemetry._capture.kinds.kind import INLINE, Location, Shrink
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._process import system
 
@@ -115,8 +116,8 @@ class MediaFiles:
 
     def read(self, name: str, at: int = 0, size: int | None = None, crc: int | None = None) -> Any:
         try:
-            with self._path(name).open("rb") as file:
-                left = os.fstat(file.fileno()).st_size - at
+            with fetched.open_file(self._path(name)) as file:
+                left = file.seek(0, os.SEEK_END) - at
                 data = bytearray(max(0, left if size is None else min(left, size)))
                 file.seek(max(at, 0))
                 count = file.readinto(data)

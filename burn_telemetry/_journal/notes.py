@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.events import event_fields, parse_event
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder, create_numbered, numbered
@@ -11,8 +12,10 @@ from burn_telemetry._model.records import Entry, Problem
 
 
 def add_note(folder: RunFolder, record: Entry) -> None:
-    """Raises `OSError` if it cannot be stored."""
-    create_numbered(folder.notes, "json", event_fields(record))
+    """Raises `OSError` if it cannot be stored, or `FetchError` for a run at a URL."""
+    fields, origin = event_fields(record), fetched.origin_of(folder.path)
+    if not (origin and origin.add_note(folder.path, fields)):
+        create_numbered(folder.notes, "json", fields)
 
 
 def read_notes(folder: RunFolder) -> list[Entry]:

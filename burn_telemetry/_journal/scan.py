@@ -10,6 +10,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.frames import (
     CHECKSUM,
     HEAD,
@@ -48,7 +49,7 @@ class FileSource:
         return self.path.stat().st_size
 
     def read(self, offset: int, size: int) -> bytes:
-        with self.path.open("rb") as file:
+        with fetched.open_file(self.path) as file:
             file.seek(offset)
             return file.read(size)
 

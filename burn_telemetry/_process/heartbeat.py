@@ -17,6 +17,8 @@ from burn_telemetry._model.notices import last_words
 HEARTBEAT_INTERVAL = 10.0
 # A writer on another machine counts as gone after this long without a heartbeat.
 HEARTBEAT_TIMEOUT = 90.0
+#: Set in the cached copy of a heartbeat, which must not age while the rest of the run is fetched.
+ALIVE_WHEN_FETCHED = "alive_when_fetched"
 _FILE_SIZE = 4096
 # As JSON a character takes up to 12 bytes.
 _LONGEST_ERROR = 120
@@ -68,6 +70,8 @@ def is_local(process: dict[str, Any]) -> bool:
 
 
 def is_alive(process: dict[str, Any]) -> bool:
+    if process.get(ALIVE_WHEN_FETCHED) is True:
+        return True
     if is_local(process):
         mark = birth(process["pid"])
         stored = process.get("birth")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os.path import realpath
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.blocks import object_array
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.alerts import distinct
@@ -44,6 +45,32 @@ def unknown_name(name: str, names: Iterable[str]) -> str:
     return f"nothing is logged as {name!r}; the names are: {listed or 'none'}"
 
 
+class _FetchedPaths(Mapping[str, Path]):
+    """Local paths by name. A file is downloaded only when its path is asked for."""
+
+    def __init__(self, paths: dict[str, Path]) -> None:
+        self._paths = paths
+
+    def __getitem__(self, name: str) -> Path:
+        return fetched.local(self._paths[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._paths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __repr__(self) -> str:
+        return repr({name: fetched.shown(path) for name, path in self._paths.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process could not fetch them."""
+        return dict, (list(self.items()),)
+
+
 class History:
     """A run as it was when it was read. `bt.load` and `Memory.history` make one."""
 
@@ -60,7 +87,8 @@ class History:
         labels = _state.labels if _state else labels_of(run, ())
         self.name = labels.name
         self.id = run.id
-        self.dir = run.dir
+        #: Its folder as a `Path`, or its URL as a string.
+        self.dir: Any = fetched.url_or_path(run.dir)
         self.status = status
         #: The traceback or cause of a run that did not finish.
         self.error = error
@@ -77,8 +105,11 @@ class History:
         self.params = columns.params
         self.definitions = columns.definitions
         ledger = columns.facts.ledger(RunFolder(run.dir), run.rank, stored=_state is not None)
-        #: Artifact or alias to its stored file or folder.
-        self.artifacts = {n: Path(realpath(path)) for n, path in ledger.paths(run.rank).items()}
+        paths = {name: Path(realpath(path)) for name, path in ledger.paths(run.rank).items()}
+        #: Artifact or alias to its stored file or folder, which is fetched if it is elsewhere.
+        self.artifacts: Mapping[str, Path] = (
+            _FetchedPaths(paths) if fetched.origin_of(run.dir) else paths
+        )
         #: Damage found while reading; everything intact around it is here.
         self.problems = list(problems)
         #: The names that rank 0 never logged, each with the rank whose curve stands for it.
