@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -152,7 +153,7 @@ class HydraJob:
         self.sweep = facts["sweep"] and SweepJob(*facts["sweep"])
 
     def saved(self, pins: list[Pin]) -> SavedJob:
-        redactor, sweep = redactor_for(self.config), self.sweep
+        redactor, sweep = self._redactor, self.sweep
         return SavedJob(
             self.settings_digest(),
             self.fingerprints(),
@@ -222,19 +223,22 @@ class HydraJob:
             # A folder named after the clock may be shared with a sweep of the same second.
             clocked = sweep and sweep_notes(config)["clocked"] and sweep.id
             self._digests = fingerprint(shared, where, clocked), shared
-            place = sweep and [sweep.job, redactor_for(config).config(sweep.values), clocked]
+            place = sweep and [sweep.job, self._redactor.config(sweep.values), clocked]
             self._kind = fingerprint(self._own_settings()[1], where and where[0], place)
         return self._digests
 
     def settings_digest(self) -> str:
         return fingerprint(self._own_settings())
 
+    @functools.cached_property
+    def _redactor(self) -> Redactor:
+        return redactor_for(self.config)
+
     def _own_settings(self) -> list[Any]:
         """As they were before the job's function could change or resolve its config."""
         if self._settings is None:
             self._settings = settings_of(self.config)
-            redactor = Redactor(redact_rules(self.config))
-            self._interpolations = interpolations_in(self._settings[0], redactor)
+            self._interpolations = interpolations_in(self._settings[0], self._redactor)
         return self._settings
 
     def interpolations(self) -> Interpolations:
@@ -250,7 +254,7 @@ class HydraJob:
         if sweep is not None and "telemetry.id" not in sweep.values:
             # By its values, as another launch may give the same job another number.
             repeat = notes(self.config).get("sweep", {}).get("repeats", {}).get(sweep.job, 0)
-            values = redactor_for(self.config).config(sweep.values)
+            values = self._redactor.config(sweep.values)
             given = f"{given}-{fingerprint(values, repeat)[:8]}"
         return f"{given}-start{self.started}" if self.started else given
 

@@ -36,6 +36,8 @@ _COMMON_KEYS: tuple[str, ...] = (
     "resume",
 )
 _COMMON_KEYS += ("metrics", "objective", "save_code", "strict")
+#: Options that are taken for ours wherever they stand; `level` only with one of our levels.
+_OURS_ALONE = {"level", "include", "exclude", "redact"}
 
 
 class Target(NamedTuple):
@@ -222,7 +224,8 @@ def _refuse_misplaced(config: DictConfig, targets: Targets) -> None:
     homes = _homes(targets)
     telemetry = get(config, "telemetry")
     at_top = composition_of(config).get("set_by_loggers", ())
-    for key, home in homes.items():
+    for key in homes.keys() & _OURS_ALONE:
+        home = homes[key]
         places = [(key, config)] if key in at_top else []
         if not home.startswith("telemetry."):
             places.append((f"telemetry.{key}", telemetry))
@@ -244,7 +247,7 @@ def _is_only_ours(key: str, value: Any) -> bool:
     """Whether an app is unlikely to have such a setting of its own, as it has `level: INFO`."""
     if key == "level":
         return str(value).strip().upper() in Level.__members__
-    return key in ("include", "exclude", "redact") and value is not None
+    return key in _OURS_ALONE and value is not None
 
 
 def _misplaced(where: str, home: str) -> str:

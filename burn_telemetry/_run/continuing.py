@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -153,7 +154,7 @@ class Search:
         if self.launch.job and not (same_config and not same_config.changes):
             with contextlib.suppress(OSError):  # `Agreement` has warned of that folder
                 others = map(self._compared, _places(self._runs_of_job()))
-                found += [each for each in others if each and each.requeued]
+                found += [each for each in others if each and each.requeued and self._is_here(each)]
         found.sort(key=lambda each: (len(each.changes), each.state.status in COMPLETE))
         for each in found:
             if self.resume == "always" or self._fits(each):
@@ -162,6 +163,16 @@ class Search:
             elif each.state.status not in COMPLETE:
                 self._left = self._left or each
         return None
+
+    def _is_here(self, found: Candidate) -> bool:
+        """A folder that the user chose tells trainings apart, unless the machine explains it."""
+        stored = found.state.info.dir
+        if not self.fixed_dir or self.folder is None or self.folder in (stored, stored.parent):
+            return True
+        pair = str(stored), str(self.folder)
+        return differences.are_alike(pair, found.setup, self.setup) or (
+            found.state.status not in COMPLETE and differences.is_about_machine("", pair)
+        )
 
     def _in_folder(self) -> RunAttempt | None:
         always = self.resume == "always"
@@ -175,8 +186,8 @@ class Search:
             if not (stored.get("bystander") and found.state.status in COMPLETE):
                 return self._continue(found, if_complete=always or found.requeued)
         state = attempts.main_run(self.folder, self.fingerprint, self.start) if always else None
-        found = state and self._compared({"dir": state.info.dir})
-        return self._continue(found, if_complete=True) if found else None
+        latest = self._compared({"dir": state.info.dir}) if state else None
+        return self._continue(latest, if_complete=True) if latest else None
 
     def _is_of_this_job(self, found: Candidate, stored: Mapping[str, Any]) -> bool:
         same_kind = self.setup.kind and self.setup.kind == found.setup.kind
@@ -249,7 +260,10 @@ class Search:
 
     def _runs_of_job(self) -> Path:
         key = f"runs {self.launch.job} {self.setup.kind or self.fingerprint}"
-        return shared_folder(self.shared_dir, key)
+        # The job may work in a scratch folder that is new at each start.
+        submitted = os.environ.get("SLURM_SUBMIT_DIR", "")
+        root = Path(submitted) if os.access(submitted, os.W_OK) else self.shared_dir
+        return shared_folder(root, key)
 
     def _id_folders(self) -> list[Path]:
         """Word of an id is left where the job is started, and beside the run's folder."""

@@ -53,7 +53,8 @@ _RESUMING = re.compile(
 
 def differences(old: Setup, new: Setup) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each setting that differs, checkpoints included."""
-    found, resolved = {}, set()
+    found: dict[str, tuple[Any, Any]] = {}
+    resolved: set[str] = set()
     if old.config is not None and new.config is not None:
         for key in {**old.config, **new.config}:
             pair = old.config.get(key), new.config.get(key)

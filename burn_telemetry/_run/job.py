@@ -69,7 +69,7 @@ class Job:
             if isinstance(noted, str):
                 return noted
             earlier = self._search(folder, resume).find()
-            self._borrowed = earlier and earlier.name
+            self._borrowed = earlier.name if earlier else None
             return earlier.name if earlier else fresh_name()
 
         if self._name is None:

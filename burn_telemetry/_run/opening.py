@@ -98,7 +98,8 @@ def open_run(
         root = folder or Path("runs").absolute()
         job = Job(fingerprint(settings.name, config), root, meeting=f"name {settings.name}")
         job.setup, job.cwd = Setup(kind=fingerprint(settings.name)), Path().absolute()
-        job.launch = sort_out(job.launch, fingerprint(job.fingerprint, str(root)))
+        job.fixed_dir = bool(folder or settings.name)  # else it is named after the clock
+        job.launch = sort_out(job.launch, fingerprint(job.fingerprint, str(root), settings.id))
     job.id = settings.id
     job.setup = dataclasses.replace(
         job.setup, config=setups.settings_in(config), written=redactor.config(job.setup.written)

@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -60,8 +60,9 @@ class Setup:
         host = platform.node()
         names = [host, host.partition(".")[0], *map(os.environ.get, _LOCAL_VARIABLES)]
         local = sorted({name for name in names if name and len(name) > 2}, key=len, reverse=True)
-        now = {"time": time.time(), "pid": os.getpid(), "local": local}
-        return Setup(**vars(self) | now | {"job": job or "", "restart": restart})
+        return replace(
+            self, job=job or "", restart=restart, time=time.time(), pid=os.getpid(), local=local
+        )
 
 
 def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:

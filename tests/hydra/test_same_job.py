@@ -13,6 +13,7 @@ from burn_telemetry._journal.room import REMOVED
 from burn_telemetry._read.state import read_state
 from tests.hydra.conftest import CONFIG
 from tests.hydra.test_harmless import register  # noqa: F401
+from tests.reliability.test_rank_layouts import task, together
 
 CLOCKED = "hydra.run.dir=runs/${now:%H%M%S%f}"
 
@@ -162,3 +163,12 @@ def test_a_job_that_was_cleaned_away_is_not_run_again(app):
 def test_the_recipe_leaves_out_what_only_served_to_finish_the_sweep(app):
     app.launch("lr=1,2", "telemetry.skip_finished=true", "telemetry.id=grid")
     assert bt.load_sweep("out").summary("loss").attrs["recipe"] == "lr=1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("key", "runs"), [("seed", 2), ("global_rank", 1)])
+def test_tasks_of_srun_that_read_a_setting_from_their_number_are_runs_of_their_own(app, key, runs):
+    program = app.script("bt.start(cfg).log({'loss': 1.0})")
+    words = [program, f"++{key}=${{oc.env:SLURM_PROCID}}", "hydra.run.dir=out"]
+    together(*((words, {"env": task(number, 2)}) for number in range(2)))
+    assert len(bt.load_sweep("out").runs) == runs
