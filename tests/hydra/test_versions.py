@@ -38,8 +38,8 @@ def passed(interpreter, requirements, *tests, extras="", borrows=False):
 
 
 def test_a_sample_on_hydra_1_4():
-    chosen = "multiprocessing or whitelist or again_in_its or study"
-    assert passed(sys.executable, ["hydra-1.4.txt"], HERE, "-k", chosen) >= 4
+    chosen = "multiprocessing or whitelist or again_in_its or study or own_keys_are_the_same"
+    assert passed(sys.executable, ["hydra-1.4.txt"], HERE, "-k", chosen) >= 5
 
 
 @pytest.mark.matrix
