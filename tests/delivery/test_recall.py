@@ -9,8 +9,12 @@ from pathlib import Path
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._cli.main import main
+from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._delivery.sync.catch_up import Sync
+from burn_telemetry._delivery.sync.rebuild import Untrusted, recall_for_chosen
+from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry.records import Scalars
 from tests.destinations.otel.runs import CURVE, assert_complete, start, stored_bytes, whole_run
 from tests.destinations.otel.servers import HttpServer, Reply
@@ -145,14 +149,30 @@ def test_the_advice_has_trust_if_another_shell_would_need_it(servers, monkeypatc
     assert notices(caplog)[-1].endswith("--trust")
 
 
-def test_wandb_reads_its_settings_as_the_sdk_does(tmp_path):
+def test_wandb_reads_its_settings_as_the_sdk_does(monkeypatch):
+    monkeypatch.setenv("NETRC", "none")
     for folder, text in (("home", "entity = mine\nproject = old"), ("wandb", "project = here")):
         Path(folder).mkdir()
         Path(folder, "settings").write_text(f"[default]\n{text}\nmode = dryrun\n")
-    shell = {"WANDB_CONFIG_DIR": "home", "NETRC": str(tmp_path / "none"), "WANDB_TAGS": "a, b"}
+    shell = {"WANDB_CONFIG_DIR": "home", "WANDB_TAGS": "a, b"}
     found = {"entity": "mine", "project": "here", "mode": "offline", "tags": ["b", "a"]}
     assert bt.Wandb(tags=["b"]).ambient_options(shell) == found
 
-    shell |= {"WANDB_ENTITY": "team", "WANDB_MODE": "online", "WANDB_API_KEY": "k" * 40}
+    shell |= {"WANDB_ENTITY": "team", "WANDB_MODE": "online"}
+    monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
     found = {"entity": "team", "base_url": "https://api.wandb.ai", "tags": ["a", "b"]}
     assert bt.Wandb(project="typed").ambient_options(shell) == found
+
+
+def test_a_wandb_key_alone_neither_redirects_a_run_nor_goes_to_the_jobs_server(
+    servers, monkeypatch
+):
+    folder = RunFolder(Path("run"))
+    monkeypatch.setenv("WANDB_BASE_URL", servers[0].endpoint)
+    cursor = Cursor.of(folder, 0, "wandb", bt.Wandb(), Redactor())
+    monkeypatch.delenv("WANDB_BASE_URL")
+    monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
+    with pytest.raises(Untrusted, match="would send your W&B key"):
+        recall_for_chosen(bt.Wandb(), cursor, folder.path, trust=False)
+    trusted = recall_for_chosen(bt.Wandb(), cursor, folder.path, trust=True)
+    assert trusted.base_url == servers[0].endpoint

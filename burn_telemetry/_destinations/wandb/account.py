@@ -65,8 +65,10 @@ def ambient_settings(environ: Mapping[str, str]) -> dict[str, str]:
         found["mode"] = _OLD_MODES.get(found["mode"], found["mode"])
     if "base_url" in found:
         found["base_url"] = found["base_url"].rstrip("/")
-    elif environ.get("WANDB_API_KEY") or _key_in_netrc(environ, _PUBLIC_SERVER):
-        found["base_url"] = _PUBLIC_SERVER  # a job without a key has not chosen a server yet
+    elif os.environ.get("WANDB_API_KEY") or _key_in_netrc(_PUBLIC_SERVER):
+        # A job without a key has not chosen a server yet. The key is not looked up in `environ`,
+        # since `sync` would then take having one for an order to use this server.
+        found["base_url"] = _PUBLIC_SERVER
     return found
 
 
@@ -209,12 +211,12 @@ def api_key(server: str | None = None) -> str | None:
 def _documented_key(server: str) -> str | None:
     if settings().api_key or settings().identity_token_file:
         return settings().api_key or ""
-    return _key_in_netrc(os.environ, server)
+    return _key_in_netrc(server)
 
 
-def _key_in_netrc(environ: Mapping[str, str], server: str) -> str | None:
+def _key_in_netrc(server: str) -> str | None:
     try:
-        logins = netrc.netrc(os.path.expanduser(environ.get("NETRC", "~/.netrc")))
+        logins = netrc.netrc(os.path.expanduser(os.environ.get("NETRC", "~/.netrc")))
     except (OSError, ValueError, netrc.NetrcParseError):
         return None
     login = logins.authenticators(urlsplit(server).netloc)
