@@ -26,6 +26,7 @@ from burn_telemetry._journal.frames import (
 )
 from burn_telemetry._journal.layout import RunFolder, Segment, names_in
 from burn_telemetry._journal.notes import add_note
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._journal.scan import FileSource, Scanner
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.notices import warn_of_loss
@@ -35,7 +36,6 @@ from burn_telemetry._process.heartbeat import birth, machine
 # Copying this much takes a few microseconds, which is all that `log` may have to wait.
 _CHUNK = 32 << 10
 _DONE = -1
-_TRIES = 3
 # Empty files beside a child's log. A closing run renames the offer, and the child removes it once
 # it has stored what it held in memory. The last is there while the child's meters hold values.
 _OFFER, _ASKED, _METERS = ".offer", ".asked", ".meters"
@@ -138,24 +138,25 @@ class Merger:
         """Takes the rest. A child that logs later finds its file gone, and says so."""
         with contextlib.suppress(OSError):  # what a child then keeps is reported below
             self._ask_children(min(timeout, _ANSWER_TIMEOUT))
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                for path in _inbox(self._folder, self._segment, ".journal"):
-                    with contextlib.suppress(FileNotFoundError):  # another thread had it
-                        self._copy(path.rename(path.with_suffix(".last.journal")), complete=True)
-                for marker in _inbox(self._folder, self._segment, ".failing"):
-                    self._report(f"{_child(marker)} could not write its log: records are missing")
-                    marker.unlink()
-                for marker in _inbox(self._folder, self._segment, _METERS):
-                    self._report(f"{_child(marker)} never reported what it last fed its meters")
-                    marker.unlink(missing_ok=True)
-                for rest in _inbox(self._folder, self._segment, (".draft", _OFFER, _ASKED)):
-                    remove(rest)
-                break
-            except OSError as error:
-                if not tries_left and self.expected:
-                    self._report(f"destinations lack what children logged last: {error}")
+        try:
+            retried(self._empty_inbox)
+        except OSError as error:
+            if self.expected:
+                self._report(f"destinations lack what children logged last: {error}")
         self._closed = True
+
+    def _empty_inbox(self) -> None:
+        for path in _inbox(self._folder, self._segment, ".journal"):
+            with contextlib.suppress(FileNotFoundError):  # another thread had it
+                self._copy(path.rename(path.with_suffix(".last.journal")), complete=True)
+        for marker in _inbox(self._folder, self._segment, ".failing"):
+            self._report(f"{_child(marker)} could not write its log: records are missing")
+            marker.unlink()
+        for marker in _inbox(self._folder, self._segment, _METERS):
+            self._report(f"{_child(marker)} never reported what it last fed its meters")
+            marker.unlink(missing_ok=True)
+        for rest in _inbox(self._folder, self._segment, (".draft", _OFFER, _ASKED)):
+            remove(rest)
 
     def _ask_children(self, timeout: float) -> None:
         deadline, asked = time.monotonic() + timeout, []
@@ -214,19 +215,21 @@ def orphans(folder: RunFolder, segment: Segment) -> list[bytes]:
 
 def adopt_orphans(folder: RunFolder, segment: Segment) -> None:
     """Moves them into a journal whose writer was killed, and removes its half-copied artifacts."""
-    for _ in range(_TRIES):
-        with contextlib.suppress(OSError):  # it may be repeated, and readers still find them
-            if rest := orphans(folder, segment):
-                scanner = Scanner(FileSource(segment.path))
-                for _ in scanner:
-                    pass
-                if not scanner.tail_is_damaged():
-                    os.truncate(segment.path, scanner.offset)
-                with segment.path.open("ab") as file:
-                    file.writelines(rest)
-            for path in _inbox(folder, segment):
-                remove(path)
-            return
+
+    def adopt() -> None:
+        if rest := orphans(folder, segment):
+            scanner = Scanner(FileSource(segment.path))
+            for _ in scanner:
+                pass
+            if not scanner.tail_is_damaged():
+                os.truncate(segment.path, scanner.offset)
+            with segment.path.open("ab") as file:
+                file.writelines(rest)
+        for path in _inbox(folder, segment):
+            remove(path)
+
+    with contextlib.suppress(OSError):  # it may be repeated, and readers still find them
+        retried(adopt)
 
 
 def new_draft(folder: RunFolder, segment: Segment) -> Path:

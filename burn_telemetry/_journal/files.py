@@ -9,17 +9,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal.drafts import create_bytes, replacing
 from burn_telemetry._process.system import open_descriptor
-
-
-def _draft(path: Path, data: bytes) -> Path:
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        draft.write_bytes(data)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-    return draft
 
 
 def write_json(path: Path, data: Any) -> None:
@@ -28,31 +19,13 @@ def write_json(path: Path, data: Any) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Replaces `path` in one step."""
-    draft = _draft(path, data)
-    try:
-        os.replace(draft, path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
+    with replacing(path) as draft:
+        draft.write_bytes(data)
 
 
 def create_json(path: Path, data: Any) -> bool:
     """Creates `path` unless it exists. Of several processes, exactly one gets True."""
-    draft = _draft(path, json.dumps(data).encode())
-    try:
-        # A hard link appears whole, and is atomic on NFS, where locks may not work.
-        os.link(draft, path)
-    except FileExistsError:
-        return False
-    except OSError:
-        try:
-            with path.open("xb") as file:
-                file.write(draft.read_bytes())
-        except FileExistsError:
-            return False
-    finally:
-        draft.unlink(missing_ok=True)
-    return True
+    return create_bytes(path, json.dumps(data).encode())
 
 
 def read_json(path: Path) -> dict[str, Any] | None:

@@ -8,7 +8,6 @@ read for one rank only.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -18,12 +17,11 @@ from heapq import merge
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal.claims import claim_turn
 from burn_telemetry._journal.events import event_fields, parse_event
-from burn_telemetry._journal.files import create_json, read_json
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._journal.ledger import Author, Ledger
-from burn_telemetry._process.heartbeat import is_alive, this_process
 from burn_telemetry._process.system import flush_to_disk
 
 #: The records of one process, in the order written.
@@ -124,17 +122,8 @@ class LedgerFiles:
         """The name of the claim's file, or None while another process has one."""
         stem = self.ledger.folder.replaced_artifact(name)
         stem.parent.mkdir(exist_ok=True)
-        # The claim of a killed process is stepped over, since removing it could race with a third.
-        for number in itertools.count():
-            path = stem.with_suffix(f".{number}.claim")
-            if create_json(path, this_process() | {"token": self._token}):
-                break
-            holder = read_json(path)
-            if holder and holder.get("token") == self._token:
-                break
-            if is_alive(holder) if holder else not path.exists():
-                return None
-        return path.name
+        path = claim_turn(lambda number: stem.with_suffix(f".{number}.claim"), self._token)
+        return path.name if path else None
 
     def _write(self) -> None:
         if not self._unwritten:

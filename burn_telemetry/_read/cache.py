@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from burn_telemetry._journal.drafts import replacing
 from burn_telemetry._journal.scan import JournalSource
 
 #: The cache is cut to this many bytes, the files that were used longest ago first.
@@ -22,7 +24,7 @@ _SUFFIX = ".bt-cache"
 _SMALLEST = 4096
 
 #: The bytes in a sample of a journal: for a cache that may meet a copy of it, and for others.
-LARGE_SAMPLE, _SAMPLE = 32 << 10, 4 << 10
+LARGE_SAMPLE, _SAMPLE = 8 << 10, 4 << 10
 _PIECE = 1 << 20
 
 _unchecked_bytes: float = float("inf")
@@ -126,19 +128,14 @@ def store(path: Path | None, pieces: Iterable[Any]) -> None:
     global _unchecked_bytes
     if path is None:
         return
-    draft = path.with_name(f"draft-{os.urandom(8).hex()}{_SUFFIX}")
-    try:
+    with contextlib.suppress(OSError):  # without a cache, reading is only slower
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        with replacing(path) as draft, draft.open("wb") as file:
             file.writelines(pieces)
             _unchecked_bytes += max(file.tell(), _SMALLEST)
-        os.replace(draft, path)
         if _unchecked_bytes > LIMIT // 16:
             _unchecked_bytes = 0
             _trim(path.parent)
-    except OSError:
-        with contextlib.suppress(OSError):  # without a cache, reading is only slower
-            draft.unlink()
 
 
 def note_use(path: Path) -> None:
@@ -148,7 +145,10 @@ def note_use(path: Path) -> None:
 
 def _trim(folder: Path) -> None:
     with os.scandir(folder) as entries:
-        files = [(entry.stat(), entry.path) for entry in entries if entry.name.endswith(_SUFFIX)]
+        ours = re.compile(
+            rf"{re.escape(_SUFFIX)}(\.[0-9a-f]{{12}})?$"
+        )  # also a killed reader's draft
+        files = [(entry.stat(), entry.path) for entry in entries if ours.search(entry.name)]
     room = LIMIT - LIMIT // 16
     for facts, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
         room -= max(facts.st_size, _SMALLEST)

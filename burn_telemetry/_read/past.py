@@ -7,13 +7,12 @@ from functools import cached_property
 
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import EpochEnd
 from burn_telemetry._read.journals import could_not_read
 from burn_telemetry._read.odometer import EPOCH_ENDS
 from burn_telemetry._read.tally import Tally, freshest, sources_of
-
-_TRIES = 3
 
 
 class Past:
@@ -50,13 +49,11 @@ class Past:
         return [[epoch, last] for epoch, last in lasts.items()] or self._epoch_ends
 
     def _read(self) -> Tally:
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                return self._catch_up()
-            except OSError as error:
-                if not tries_left:
-                    problem = could_not_read(f"the earlier part of {self._folder.path}", error)
-                    warn(f"{problem}. Without step=, counting starts at 0 again.")
+        try:
+            return retried(self._catch_up)
+        except OSError as error:
+            problem = could_not_read(f"the earlier part of {self._folder.path}", error)
+            warn(f"{problem}. Without step=, counting starts at 0 again.")
         return Tally(self._folder, self._earlier[0].rank)
 
     def _catch_up(self) -> Tally:

@@ -7,6 +7,7 @@ from pathlib import Path
 from burn_telemetry._journal.child_logs import adopt_orphans
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.layout import Segment, names_in
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._journal.scan import FileSource, JournalSource
 from burn_telemetry._process.heartbeat import is_local
 from burn_telemetry._read.facts import Facts
@@ -15,7 +16,6 @@ from burn_telemetry._read.state import ending_of
 from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.journal import OpenJournal
 from burn_telemetry._run.redoing import Redoing
-from burn_telemetry._run.retrying import retried
 
 
 class EarlierAttempts:

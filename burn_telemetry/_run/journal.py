@@ -16,6 +16,7 @@ from burn_telemetry._journal.events import start_frame
 from burn_telemetry._journal.held import HeldFolder
 from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
 from burn_telemetry._journal.media import MediaStore
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._journal.writer import Writer
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once, warn_of_loss
@@ -27,7 +28,6 @@ from burn_telemetry._read.state import END_WINDOW
 from burn_telemetry._run.attempts import store_identity
 from burn_telemetry._run.recorder import Recorder
 from burn_telemetry._run.redoing import other_journals
-from burn_telemetry._run.retrying import retried
 
 # As JSON a character takes up to 12 bytes.
 _LONGEST_ERROR = END_WINDOW // 12 - 100

@@ -9,9 +9,9 @@ from typing import Any
 
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.notices import Once, warn
 from burn_telemetry._read.state import ending_of, latest, overall
-from burn_telemetry._run.retrying import retried
 
 # How long rank zero, once finished, waits to hear how the others end.
 _TIMEOUT = 2.0

@@ -12,12 +12,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from burn_telemetry._journal.claims import create_first
 from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process import ranks
 from burn_telemetry._process.ranks import Launch
 from burn_telemetry._run.rendezvous import shared_folder
-from burn_telemetry._run.retrying import create_first, retried
 
 # How long a task waits for word from task 0. After that it takes rank 0 itself.
 _WAIT_FOR_TASK_ZERO = 30.0
