@@ -15,7 +15,7 @@ from burn_telemetry._compare.points import known_clock
 from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.ranking import Ranking, provisional_budget
 from burn_telemetry._compare.statistics import t_quantile
-from burn_telemetry._compare.tables import Table, key_title
+from burn_telemetry._compare.tables import key_title
 from burn_telemetry._compare.thinning import thin
 from burn_telemetry._compare.wording import counted, listed
 from burn_telemetry._journal.blocks import Array
@@ -58,9 +58,10 @@ class Curves(NamedTuple):
     #: What was left out, and why.
     notes: list[str]
 
-    def table(self) -> Table:
+    def table(self) -> dict[str, Any]:
         """A row for each point of each line, with NumPy arrays for the numbers."""
-        bands, table = [line.band for line in self.lines], {}
+        bands = [line.band for line in self.lines]
+        table: dict[str, Any] = {}
         taken = (self.clock, *_NUMBERS)
         for key in self.keys:
             cells = (line.values.get(key) for line in self.lines)

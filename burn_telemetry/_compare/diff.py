@@ -6,11 +6,12 @@ import difflib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._compare.entry import Entry, code_facts
-from burn_telemetry._compare.keys import differences, is_about_logging, text_of
+from burn_telemetry._compare.keys import is_about_logging, text_of
 from burn_telemetry._journal.code import SavedFile, committed_files, read_code
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.identity import RunIdentity
@@ -25,23 +26,65 @@ _MOST_FILES = 50
 _MOST_LINES = 10_000
 
 
+class Setting(NamedTuple):
+    value: Any
+    #: Two runs agree on a key if these are equal.
+    identity: str
+
+
 def diff(entries: Sequence[Entry]) -> Diff:
     """The sections are `config`, `logging`, `code` and `packages`."""
+    every = list(map(settings_of, entries))
+    return {name: _differing([own[name] for own in every]) for name in every[0]} if every else {}
+
+
+def settings_of(entry: Entry) -> dict[str, dict[str, Setting]]:
+    """By section, all that a run is compared by."""
     # Read anew, as entries do without the environment, which is most of a run's weight.
-    infos = [read_state(entry.dir).info for entry in entries if entry.dir]
-    configs, keys = [entry.config for entry in entries], differences(entries)
-    logging = [key for key in keys if is_about_logging(key, configs)]
-
-    def picked(config: Mapping[str, Any], wanted: bool) -> dict[str, Any]:
-        return {k: config[k] for k in keys if k in config and (k in logging) == wanted}
-
-    sources = _differing([logging_sources(info) for info in infos])
-    return {
-        "config": [picked(config, False) for config in configs],
-        "logging": [own | picked(c, True) for own, c in zip(sources, configs, strict=True)],
-        "code": _differing([code_of(info) for info in infos]),
-        "packages": _differing([packages_of(info.environment) for info in infos]),
+    info = read_state(Path(str(entry.path))).info
+    config, logging = dict[str, Any](), dict[str, Any]()
+    for group, option in info.choices.items():
+        if re.match(r"(logger|telemetry|hydra)\b", group):
+            logging[f"choice {group}"] = option
+        else:
+            config[f"choice {group}" if group in entry.config else group] = option
+    for key, value in entry.config.items():
+        (logging if is_about_logging(key, [entry.config]) else config)[key] = value
+    sections = {
+        "config": config,
+        "logging": logging,
+        "code": code_of(info),
+        "packages": packages_of(info.environment),
     }
+    found = {
+        name: {key: Setting(value, _identity(value)) for key, value in values.items()}
+        for name, values in sections.items()
+    }
+    # A file is the same if its content is, whichever commit or version of a package it came with.
+    sources = logging_sources(info)
+    for file in info.logging.get("files", ()):
+        key = f"file {file.get('name')}"
+        found["logging"][key] = Setting(sources[key], file.get("digest") or sources[key])
+    return found
+
+
+def shown(value: Any) -> str:
+    """A value in a table of differences, where the text '1' must not look like the number."""
+    looks_typed = isinstance(value, str) and re.fullmatch(r"[-+.\de]*\d|true|false|null|", value)
+    return f"'{value}'" if looks_typed else text_of(value)
+
+
+def _identity(value: Any) -> str:
+    """The same for values that are equal, as 0 and 0.0 are."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: plain(each) for key, each in item.items()}
+        if isinstance(item, list | tuple):
+            return list(map(plain, item))
+        return int(item) if isinstance(item, float) and item.is_integer() else item
+
+    return text_of([plain(value)])
 
 
 def logging_sources(info: RunIdentity) -> dict[str, str]:
@@ -123,7 +166,7 @@ def _text(path: str, saved: Mapping[str, SavedFile], base: Mapping[str, bytes]) 
     return None if b"\0" in content or len(lines) > _MOST_LINES else lines
 
 
-def _differing(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _differing(rows: Sequence[Mapping[str, Setting]]) -> list[dict[str, Any]]:
     keys = dict.fromkeys(key for row in rows for key in row)
-    differ = [key for key in keys if len({text_of([row.get(key)]) for row in rows}) > 1]
-    return [{key: row[key] for key in differ if key in row} for row in rows]
+    differ = [k for k in keys if len({row[k].identity if k in row else None for row in rows}) > 1]
+    return [{key: row[key].value for key in differ if key in row} for row in rows]

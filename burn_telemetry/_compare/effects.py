@@ -56,11 +56,10 @@ class Effects(NamedTuple):
     def table(self) -> dict[str, list[Any]]:
         """A row for each value of each key."""
         titles = ("key", "share", "value", "mean", "n")
-        rows = [
-            (effect.key, effect.share, *level)
-            for effect in self.effects
-            for level in effect.values or [(None, None, None)]
-        ]
+        rows: list[tuple[Any, ...]] = []
+        for effect in self.effects:
+            levels: list[tuple[Any, ...]] = [*effect.values] or [(None, None, None)]
+            rows += [(effect.key, effect.share, *level) for level in levels]
         return {title: [row[index] for row in rows] for index, title in enumerate(titles)}
 
 
@@ -127,7 +126,7 @@ def _levels(cells: Sequence[Any]) -> list[Any]:
     is_numeric = all(type(cell) in (int, float) and cell == cell for cell in cells)
     if not is_numeric or len(set(cells)) <= max(_RANGES, len(cells) // 2):
         return list(cells)
-    names = {}
+    names: dict[Any, str] = {}
     ordered = sorted(set(cells))
     for part in np.array_split(np.arange(len(ordered)), min(_RANGES, len(ordered) // 2)):
         first, last = (number(ordered[index], digits=4) for index in (part[0], part[-1]))

@@ -10,7 +10,8 @@ import numpy as np
 
 from burn_telemetry._compare.bands import Curves, Line
 from burn_telemetry._compare.entry import Entry
-from burn_telemetry._compare.keys import rounded, text_of
+from burn_telemetry._compare.keys import text_of
+from burn_telemetry._compare.short_names import short_keys, short_values
 from burn_telemetry._compare.thinning import thin
 from burn_telemetry._compare.wording import format_of, unit_of
 from burn_telemetry._model.errors import TelemetryError
@@ -33,7 +34,6 @@ _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 _LONGEST_LEGEND = len(_COLORS) * len(_DASHES)
 # The characters that fit across a panel in a legend, and how many of them a line's sample takes.
 _LEGEND_WIDTH, _SAMPLE_WIDTH = 64, 8
-_LONGEST_VALUE = 40
 _POINTS_A_LINE, _FEW_POINTS = 4000, 12
 _TIME_UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -69,7 +69,8 @@ def draw(
     x_label, x_unit = _x_axis(curves)
     keys = _telling_keys(curves)
     handles = []
-    for line, (color, dashes) in zip(curves.lines, _pens(curves.lines, keys), strict=True):
+    looks = zip(curves.lines, _labels(curves.lines, keys), _pens(curves.lines, keys), strict=True)
+    for line, label, (color, dashes) in looks:
         x, mean, std, _ = line.band
         low, high = line.band.interval() if band == "ci" else (mean - std, mean + std)
         kept = thin(mean, _POINTS_A_LINE)[0]
@@ -81,7 +82,7 @@ def draw(
             linewidth=1.4 if len(kept) < 500 else 0.9,
             marker="o" if len(kept) <= _FEW_POINTS else "",
             markersize=3,
-            label=_label(line, keys) or curves.metric,
+            label=label or curves.metric,
         )
         if np.isfinite(std).any():
             kept = np.union1d(*(thin(edge, _POINTS_A_LINE // 2)[0] for edge in (low, high)))
@@ -165,17 +166,14 @@ def _telling_keys(curves: Curves) -> list[str]:
     return keys
 
 
-def _label(line: Line, keys: Sequence[str]) -> str:
-    values = rounded({key: line.values[key] for key in keys if key in line.values})
-    leaves = [key.rpartition(".")[2] for key in keys]
-    parts = []
-    for key, value in values.items():
-        text, leaf = text_of(value), key.rpartition(".")[2]
-        if len(text) > _LONGEST_VALUE:
-            text = f"{text[: _LONGEST_VALUE // 2]}…{text[-_LONGEST_VALUE // 2 :]}"
-        name = leaf if leaves.count(leaf) == 1 else key
-        parts.append(text if name in ("run", "name") else f"{name}={text}")
-    return printable(", ".join(parts))
+def _labels(lines: Sequence[Line], keys: Sequence[str]) -> list[str]:
+    parts: list[list[str]] = [[] for _ in lines]
+    for key, title in short_keys(keys).items():
+        texts = short_values([line.values.get(key) for line in lines])
+        for own, line, text in zip(parts, lines, texts, strict=True):
+            if key in line.values:
+                own.append(text if title in ("run", "name") else f"{title}={text}")
+    return [printable(", ".join(own)) for own in parts]
 
 
 def _pens(lines: Sequence[Line], keys: Sequence[str]) -> list[tuple[str, Any]]:

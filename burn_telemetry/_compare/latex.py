@@ -47,7 +47,7 @@ def escaped(text: str) -> str:
 def _character(sign: str) -> str:
     if sign in _ESCAPES or sign.isascii() or sign in _LETTERS:
         return _ESCAPES.get(sign, sign)
-    letter, *marks = unicodedata.normalize("NFD", sign)
+    letter, *marks = list(unicodedata.normalize("NFD", sign))
     if ord(sign) < 0x180 and letter.isascii() and marks and marks[0] in _ACCENTS:
         return sign
     return f"{{[}}U+{ord(sign):04X}{{]}}"

@@ -96,13 +96,13 @@ def render(
     else:
         end = f"got to {ranking.budget}" if ranking.budget else "finished"
         lines.append(line(f"No run is ranked: none has {end} with a value."))
-    for title, is_short in (
+    for heading, is_short in (
         (f"Not ranked, as short of {ranking.budget}", True),
         ("Not ranked", False),
     ):
         if runs := [run for run in ranking.unranked if run.is_short == is_short]:
             table = terminal.table(_unranked_columns(ranking, runs[:top]))
-            lines += [line(), line(title, "bold"), *_limited(table, len(runs))]
+            lines += [line(), line(heading, "bold"), *_limited(table, len(runs))]
     lines += damage(entries)
     if remarks := remarks_on(ranking, verdict):
         lines += [line(), *(line(text, "yellow") for text in remarks)]

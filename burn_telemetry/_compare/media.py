@@ -37,7 +37,7 @@ def write_media(
     run_folders, logged = SweepNames(), dict[str, None]()
     try:
         for number, (entry, each) in enumerate(track(sources(entries, rank), "writing media")):
-            columns, name_folders = columns_of(entry, each), SweepNames()
+            columns, name_folders = columns_of(entry, each if rank else None), SweepNames()
             own = run_folders.unique(entry.name + f",rank={each}" * bool(rank), number)
             logged |= dict.fromkeys(names := columns.names(all=all))
             for index, name in enumerate(n for n in names if _is_chosen(n, patterns)):

@@ -115,7 +115,7 @@ def _tell_of_job(runs: Sequence[Entry], note: JobNote) -> None:
     error = None
     if len(runs) < len(note.runs):
         error = "one of its runs is gone"
-    elif note.status != "finished" and not any(run.completed for run in runs):
+    elif note.status not in ("finished", "unknown") and not any(run.completed for run in runs):
         error = note.status + (f": {last_words(note.error)}" if note.error else "")
     noted = set(map(str, note.runs))
     for run in runs if error else ():

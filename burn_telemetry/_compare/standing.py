@@ -110,7 +110,7 @@ def _hold_against(budget: Budget, standing: Standing, names: Sequence[str]) -> N
     if entry.diverged:
         at = entry.diverged[1]
         at = at if budget.clock == "step" else entry.read(names, budget.clock).diverged_at
-        if not at > budget.limit:
+        if at is None or not at > budget.limit:
             standing.cause = entry.cause
             return
     # A run without the metric may be the parent of those that have it, and must not hold them back.

@@ -31,19 +31,23 @@ def thin(values: Array, most: int) -> tuple[Array, Array]:
     extremes = [starts + lows.argmin(axis=1), starts + highs.argmax(axis=1)]
     kept = np.unique(np.concatenate([starts, [count - 1], *extremes]).clip(max=count - 1))
 
-    jumps = _sharpest_jumps(stretches, finite, (most - len(kept)) // 2)
+    jumps = _sharpest_jumps(stretches, finite, count, (most - len(kept)) // 2)
     jumps = jumps[jumps < count]
     kept = np.union1d(kept, np.concatenate([jumps - 1, jumps]))
     return kept, (kept % width == 0) | (kept == count - 1)
 
 
-def _sharpest_jumps(stretches: Array, finite: Array, most: int) -> Array:
+def _sharpest_jumps(stretches: Array, finite: Array, count: int, most: int) -> Array:
     """The indices of the points that differ most, for their stretch, from the point before."""
     flat, is_finite = stretches.ravel(), finite.ravel()
     with np.errstate(all="ignore"):
         jumps = np.abs(np.diff(flat, prepend=flat[0])).reshape(stretches.shape)
         jumps[~np.isfinite(jumps)] = 0
-        usual = jumps.mean(axis=1)
+        # The last stretch is padded with copies of its end, which would make its noise look sharp.
+        lengths = np.minimum(
+            stretches.shape[1], count - np.arange(0, flat.size, stretches.shape[1])
+        )
+        usual = jumps.sum(axis=1) / lengths
         found = np.flatnonzero(jumps > _SPIKE * usual[:, None])
         sharpness = jumps.ravel()[found] / usual[found // stretches.shape[1]]
     turns = np.flatnonzero(is_finite[1:] != is_finite[:-1]) + 1

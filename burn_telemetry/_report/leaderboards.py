@@ -2,65 +2,74 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from burn_telemetry._capture.kinds.kind import clipped
 from burn_telemetry._compare.criterion import metric_names
 from burn_telemetry._compare.entry import Entry
-from burn_telemetry._compare.keys import differences, is_about_logging, rounded, text_of
+from burn_telemetry._compare.keys import differences, is_about_logging, is_seed, rounded, text_of
 from burn_telemetry._compare.leaderboard import ranked_columns, remarks_on, score_title
 from burn_telemetry._compare.ranking import Group, Ranking
+from burn_telemetry._compare.short_names import names_of_groups, short_keys
 from burn_telemetry._compare.standing import Standing
 from burn_telemetry._compare.verdict import verdict_of
 from burn_telemetry._compare.wording import format_of
 from burn_telemetry._model.formatting import clock, number
+from burn_telemetry._report.trouble import status_of
 
 _KEYS_SHOWN, _MOST_KEYS, _MOST_METRICS = 12, 200, 100
 _LONGEST_CELL = 1000
 
 Cell = tuple[Any, str]
+#: What names each run in the page's address.
+Keys = Mapping[Entry, str]
 
 
-def key_of(entry: Entry) -> str:
-    """What names a run in the page's address. It stays the same as the sweep goes on."""
-    if entry.id:
-        return f"{entry.id} {entry.where}" if entry.copies else entry.id
-    return f"{entry.sweep.id} {entry.sweep.job}" if entry.sweep else entry.where
+def keys_of(entries: Sequence[Entry]) -> Keys:
+    """They stay the same as the sweep goes on: a job's first run has the key that the job had."""
+    keys: dict[Entry, str] = {}
+    taken = set()
+    for entry in sorted(entries, key=lambda entry: entry.started or math.inf):
+        job = entry.sweep and f"{entry.sweep.id} {entry.sweep.job}"
+        choices = (job, entry.id, f"{entry.id or job} {entry.where}", f"{job} {len(keys)}")
+        keys[entry] = next(key for key in choices if key and key not in taken)
+        taken.add(keys[entry])
+    return keys
 
 
-def rankings(given: Ranking) -> list[dict[str, Any]]:
+def rankings(given: Ranking, keys: Keys) -> list[dict[str, Any]]:
     """Run by run, as it was asked for, and over each key, so that a reader can choose.
 
     All are worked out here, by the code of `compare`. The page averages no score.
     """
     # `--over` reads a key as part of an override, and so cannot name one with these signs.
-    keys = [key for key in given.keys[:_KEYS_SHOWN] if re.fullmatch(r"[^\s+~,=][^,=]*(?<!\s)", key)]
-    choices = [[], given.over, *([key] for key in keys)]
+    named = [key for key in given.keys if re.fullmatch(r"[^\s+~,=][^,=]*(?<!\s)", key)]
+    offered = sorted(named, key=lambda key: not is_seed(key))[:_KEYS_SHOWN]
     found = []
-    for over in dict.fromkeys(map(tuple, choices if given.ranked else [given.over])):
+    for over in dict.fromkeys(map(tuple, [[], given.over, *([key] for key in offered)])):
         if list(over) == given.over:
             found.append(given)
-            continue
-        ranking = given.averaged_over(over)
-        if not over or any(group.planned > 1 for group in ranking.groups):
-            found.append(ranking)
-    return list(map(_ranking, found))
+        elif given.criterion:
+            ranking = given.averaged_over(over)
+            settings = {text_of(ranking.shared(job)) for job in ranking.contenders}
+            if not over or len(settings) < len(ranking.contenders) or ranking.of_children:
+                found.append(ranking)
+    return [_ranking(ranking, keys) for ranking in found]
 
 
-def _ranking(ranking: Ranking) -> dict[str, Any]:
-    verdict = verdict_of(ranking)
-    columns = [c for c in ranked_columns(ranking, None) if any(c.cells)] if ranking.groups else []
-    groups = [
-        {
-            "name": group.name,
-            "members": [key_of(member.entry) for member in group.members],
-            "samples": _samples(group),
-            "cells": [column.cells[index] for column in columns],
-        }
-        for index, group in enumerate(ranking.groups)
-    ]
+def _ranking(ranking: Ranking, keys: Keys) -> dict[str, Any]:
+    verdict, groups = verdict_of(ranking), ranking.groups
+    columns = [c for c in ranked_columns(ranking, None) if any(c.cells)] if groups else []
+    settings = [column for column in columns if column.title in ranking.keys and not column.numeric]
+    if len(settings) > 1:  # they would push the score and `n` out of view
+        scores = [column for column in columns if column not in settings]
+        sizes = [column for column in scores if column.title in ("n", "")]
+        columns = [*scores[:2], *sizes, *settings, *(c for c in scores[2:] if c not in sizes)]
+    titles = short_keys([column.title for column in settings])
+    labels = names_of_groups([group.name for group in groups], [group.values for group in groups])
     label, _, name = verdict.outcome.partition(": ")
     return {
         "over": ", ".join(ranking.over),
@@ -68,15 +77,24 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
         "verdict": name
         and {"label": label, "name": name, "recipe": verdict.recipe, **_score(ranking)},
         "notices": list(filter(None, [verdict.lead, *remarks_on(ranking, verdict)])),
-        "columns": [column.title or "flagged" for column in columns],
-        "groups": groups,
+        "columns": [titles.get(column.title, column.title) or "flagged" for column in columns],
+        "groups": [
+            {
+                "id": group.name,
+                "name": labels[index],
+                "members": [keys[member.entry] for member in group.members],
+                "samples": _samples(group, keys),
+                "cells": [column.cells[index] for column in columns],
+            }
+            for index, group in enumerate(groups)
+        ],
     }
 
 
-def _samples(group: Group) -> list[list[str]]:
+def _samples(group: Group, keys: Keys) -> list[list[str]]:
     """The runs of each curve that goes into the group's band. A job's children make one curve."""
-    jobs = [[key_of(run.entry) for run in job.counted] for job in group.jobs]
-    return [[key] for keys in jobs for key in keys] if group.of_children else jobs
+    jobs = [[keys[run.entry] for run in job.counted] for job in group.jobs]
+    return [[key] for own in jobs for key in own] if group.of_children else jobs
 
 
 def _score(ranking: Ranking) -> dict[str, str]:
@@ -106,7 +124,14 @@ class RunTable:
 
     def columns(self) -> list[dict[str, Any]]:
         fields = ("id", "title", "kind", "shown")
-        return [dict(zip(fields, column, strict=True)) for column in self._columns()]
+        specs = {f"value{index or ''}": spec for index, spec in enumerate(self._score_specs)}
+        specs |= {f"last:{name}": spec for name, spec in self._specs.items()}
+        units = {name: "%" for name, spec in specs.items() if str(spec).endswith("%")}
+        units["duration"] = "s"
+        return [
+            dict(zip(fields, column, strict=True), unit=units.get(column[0]))
+            for column in self._columns()
+        ]
 
     def _columns(self) -> Iterator[tuple[str, str, str, bool]]:
         ranking = self._ranking
@@ -115,16 +140,17 @@ class RunTable:
         for index in range(len(ranking.criteria)):
             yield f"value{index or ''}", score_title(ranking, index), "score", True
         yield "status", "status", "fact", True
-        for key in self._keys:
-            yield f"key:{key}", key, "key", key in ranking.keys[:_KEYS_SHOWN]
+        shown = {*ranking.keys[:_KEYS_SHOWN], *filter(is_seed, ranking.keys)}
+        for key, title in short_keys(self._keys).items():
+            yield f"key:{key}", title, "key", key in shown
         for place, name in enumerate(self._specs):
             yield f"last:{name}", f"last {name}", "metric", place < (1 if ranking.criteria else 3)
         for name in ("steps", "duration", "tags", "note", "commit", "host", "folder"):
             yield name, name, "fact", name in ("steps", "duration")
 
-    def cells(self, standing: Standing) -> dict[str, Cell]:
+    def cells(self, standing: Standing, label: str) -> dict[str, Cell]:
         entry = standing.entry
-        texts = {"name": entry.name, "status": entry.status, "tags": ", ".join(entry.tags)}
+        texts = {"name": label, "status": status_of(entry), "tags": ", ".join(entry.tags)}
         texts |= {"note": entry.note or "", "commit": entry.code or "", "host": entry.host or ""}
         texts["folder"] = entry.where
         cells: dict[str, Cell] = {name: (text, text) for name, text in texts.items()}

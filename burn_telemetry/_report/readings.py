@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from burn_telemetry._compare.diff import code_of, logging_sources
+from burn_telemetry._compare.diff import Setting, settings_of, shown
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import numbers_of
-from burn_telemetry._compare.keys import is_about_logging, text_of
 from burn_telemetry._compare.points import extent_of
 from burn_telemetry._health.diagnosis import Diagnosis, diagnose
 from burn_telemetry._model.records import Alert
 from burn_telemetry._read.history import History
 from burn_telemetry._read.journals import ColumnsFollower
-from burn_telemetry._read.state import RunState, read_state
+from burn_telemetry._read.state import RunState
 from burn_telemetry._report import curves
 from burn_telemetry._report.gallery import Reel, reels_of
 from burn_telemetry._report.trouble import marks_of
 
 _LONGEST_VALUE = 4000
+_SECTIONS = {"config": "Config", "logging": "Logging config", "code": "Code"}
 
 
 class RunReading:
@@ -29,7 +29,7 @@ class RunReading:
         self.reels: dict[str, Reel] = {}
         self.marks: list[dict[str, Any]] = []
         self.alerts: list[Alert] = []
-        self.details: dict[str, dict[str, str]] = {}
+        self.details: dict[str, dict[str, list[str]]] = {}
         #: Damage that only a whole read shows.
         self.problems: list[str] = []
         self._read_for: object = None
@@ -53,7 +53,7 @@ class RunReading:
             self.reels[name].reuse(earlier[name])
         self.alerts = History(state.info, state.status, columns, _state=state).alerts
         self.marks = marks_of(entry, columns, self.alerts)
-        self.details = _details(entry, state)
+        self.details = _details(entry)
 
     def diagnosis(self, state: RunState) -> Diagnosis:
         """It reads every rank whole, so a live run is diagnosed again only after an alert."""
@@ -63,18 +63,23 @@ class RunReading:
         return self._diagnosis[1]
 
 
-def _details(entry: Entry, state: RunState) -> dict[str, dict[str, str]]:
-    info = read_state(state.folder.path).info  # an entry does without the environment
-    logging = {k: v for k, v in entry.config.items() if is_about_logging(k, [entry.config])}
+def _details(entry: Entry) -> dict[str, dict[str, list[str]]]:
+    """Each value's text, and after it what it is compared by unless the text says it."""
+    sections = settings_of(entry)
     return {
-        "Config": _texts({k: v for k, v in entry.config.items() if k not in logging}),
-        "Logging config": _texts(logging_sources(info) | logging),
-        "Code": _texts(code_of(info)),
+        title: {key: _texts(setting) for key, setting in sections[name].items()}
+        for name, title in _SECTIONS.items()
     }
 
 
-def _texts(values: Mapping[str, Any]) -> dict[str, str]:
-    return {key: _bounded(text_of(value)) for key, value in values.items()}
+def _texts(setting: Setting) -> list[str]:
+    text = shown(setting.value)
+    identity = setting.identity.removeprefix("[").removesuffix("]")
+    return (
+        [_bounded(text)]
+        if identity in (text, f'"{text}"')
+        else [_bounded(text), _bounded(identity)]
+    )
 
 
 def _bounded(text: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from burn_telemetry._compare.entry import Entry
-from burn_telemetry._compare.standing import Standing
 from burn_telemetry._delivery.backlog import deliveries
 from burn_telemetry._health.diagnosis import Diagnosis, RankReport
 from burn_telemetry._model.definitions import matches
@@ -18,18 +17,25 @@ _LONGEST_EVIDENCE = 4000
 _MOST_MARKS, _MOST_ROWS, _MOST_RANKS, _MOST_PHASES = 1000, 100, 64, 12
 
 
-def is_troubled(entry: Entry, alerts: Sequence[Alert]) -> bool:
-    broke_off = entry.status not in ("finished", "unknown", "running", "pruned", "not_started")
+def status_of(entry: Entry) -> str:
+    """The word on its chip."""
+    return "diverged" if entry.diverged and entry.ran_to_its_end else entry.status
+
+
+def is_troubled(entry: Entry, alerts: Sequence[Alert], is_queued: bool) -> bool:
+    """A job `is_queued` while others of its sweep are running, and may well start yet."""
+    is_well = entry.status in ("finished", "unknown", "running", "pruned")
+    is_waiting = entry.status == "not_started" and is_queued and not entry.error
     is_stuck = entry.status == "running" and any(a.kind in ("stall", "died") for a in alerts)
+    broke_off = not (is_well or is_waiting)
     return bool(broke_off or is_stuck or entry.diverged or entry.damage or entry.job_trouble)
 
 
-def trouble_of(standing: Standing, diagnosis: Diagnosis | None) -> dict[str, str]:
-    entry = standing.entry
-    cause = diagnosis.cause if diagnosis else None
-    causes = list(dict.fromkeys(filter(None, (cause, standing.cause or entry.cause))))
-    causes = causes or ["damaged, and the rest was read"]
-    parts = ["\n".join([*causes[1:], *(diagnosis.evidence if diagnosis else ())])]
+def trouble_of(entry: Entry, diagnosis: Diagnosis | None) -> dict[str, str]:
+    """The cause that `why` gives, that of `ls` where it says more, and the evidence."""
+    listed = None if entry.status == "running" else entry.cause
+    cause = (diagnosis and diagnosis.cause) or listed or "damaged, and the rest was read"
+    parts = ["\n".join(diagnosis.evidence if diagnosis else ())]
     parts += ["\n".join(entry.all_problems[:10]), _end_of(entry.error or "")]
     for rank in diagnosis.ranks if diagnosis else ():
         if diagnosis and rank.rank == diagnosis.rank and entry.status != "finished":
@@ -37,7 +43,8 @@ def trouble_of(standing: Standing, diagnosis: Diagnosis | None) -> dict[str, str
             for title, text in (("Stack", stack), ("Last output", _end_of(rank.output))):
                 parts.append(text and f"{title} of rank {rank.rank}:\n{text}")
     evidence = "\n\n".join(filter(None, map(str.strip, parts)))
-    return {"cause": causes[0], "evidence": "" if evidence == causes[0] else evidence}
+    also = listed if listed and listed not in cause else ""
+    return {"cause": cause, "also": also, "evidence": "" if evidence in (cause, also) else evidence}
 
 
 def _end_of(text: str) -> str:

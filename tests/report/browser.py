@@ -4,6 +4,10 @@ import csv
 from pathlib import Path
 
 from burn_telemetry._cli.main import main
+from burn_telemetry._cli.viewing import replacing
+from burn_telemetry._compare.discovery import Finder
+from burn_telemetry._compare.ranking import rank
+from burn_telemetry._report.page import Page
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
@@ -11,6 +15,27 @@ PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobil
 def write_report(*words, path="mailed/page.html"):
     assert main(["report", *map(str, words), "-o", str(path)]) == 0
     return Path(path).absolute()
+
+
+class Watcher:
+    """Writes the page as `report --watch` does, but only when it is told to."""
+
+    def __init__(self, *roots):
+        self.finder, self.page, self.count = Finder(*roots, follows=True), Page(), 0
+        self.path = Path("live.html").absolute()
+
+    def write(self):
+        self.count += 1
+        ranking = rank(self.finder.read(quiet=True), guess=True)
+        with replacing(self.path) as draft:
+            draft.write_text(self.page.render(ranking, f"version {self.count}", 0.1), "utf-8")
+        return self.path
+
+    def show(self, reader):
+        """Returns once the reader's page has drawn the runs as they are now."""
+        self.write()
+        reader.page.wait_for_selector(f"h1:text-is('version {self.count}')")
+        reader.settled()
 
 
 class Reader:

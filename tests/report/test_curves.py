@@ -199,7 +199,7 @@ def test_restarts_rewinds_alerts_and_nans_are_marked(report):
     reader = report("r")
     marks = {40: "attempt 1 began", 80: "rewound", 120: "alert: the loader is slow", 150: "NaN"}
     for step, text in marks.items():
-        assert reader.hover("val/loss", step, 1) == f"one\n{text} at step {step}"
+        assert reader.hover("val/loss", step, 1).endswith(f"\n{text} at step {step}")
     assert reader.texts("#legend .sign") == ["▶ restart", "◀ rewind", "◆ alert", "✖ non-finite"]
     assert re.search(r"val/loss.* step 150", reader.text("#failures summary"))
     assert "diverged" in reader.column("status")[0]

@@ -88,7 +88,7 @@ def test_the_page_says_what_it_left_out(report, monkeypatch):
 
 def test_bad_runs_are_listed_with_their_cause(report, sweep):
     reader = report(sweep)
-    assert reader.texts("#failures .status") == ["failed", "killed", "preempted"]
+    assert reader.texts("#failures .status") == ["failed", "killed", "preempted", "not started"]
     assert "FloatingPointError: the loss exploded" in reader.text("#failures summary")
     assert "Traceback (most recent call last)" in reader.text("#failures pre")
 

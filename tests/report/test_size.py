@@ -40,6 +40,13 @@ def test_thinning_keeps_every_spike_however_close_they_are(spikes, slope):
     assert set(apart) <= set(thin(values, 400)[0])
 
 
+def test_the_noise_of_a_short_last_stretch_does_not_outrank_a_spike():
+    for count in range(4100, 4200, 7):
+        values = np.random.default_rng(count).normal(np.linspace(2000, 0, count))
+        values[2300] += 30
+        assert 2300 in thin(values, 40)[0]
+
+
 def test_the_step_at_which_a_curve_turns_nan_for_good_is_kept():
     values = np.ones(100_000)
     values[::7] = values[76_543:] = np.nan

@@ -1,16 +1,24 @@
 // One metric's chart: reading its points and zooming, by mouse, finger or keyboard.
 
-import { el, replace } from "./dom.js";
+import { el, update } from "./dom.js";
 import { saveData, savePicture } from "./download.js";
-import { figureOf, MARGIN } from "./figure.js";
+import { figureOf, marginOf } from "./figure.js";
 import { sceneOf } from "./scene.js";
-import { setZoom } from "./view.js";
+import { setZoom, view } from "./view.js";
 
 const FLAG_REACH = 9;
 
 /** @param {[number, number]} range @param {number} factor @param {number} centre */
 export function zoomBy([left, right], factor, centre = (left + right) / 2) {
   setZoom([centre - (centre - left) * factor, centre + (right - centre) * factor]);
+}
+
+/** @type {{axis: string, x: number} | null} */
+let tapped = null;
+
+/** Where a chart was last tapped, if that lies within `range`. @param {[number, number]} range */
+export function lastTapped([left, right]) {
+  return tapped?.axis === view.axis && left <= tapped.x && tapped.x <= right ? tapped.x : undefined;
 }
 
 export class Chart {
@@ -57,7 +65,7 @@ export class Chart {
     const title = el("h3", {}, metric.name, metric.unit && el("small", {}, metric.unit));
     this.element = el(
       "figure",
-      { "data-metric": metric.name },
+      { "data-metric": metric.name, "data-key": metric.name },
       el("figcaption", {}, title, this.saving),
       this.area,
       this.notes,
@@ -67,32 +75,41 @@ export class Chart {
 
   /** @param {import("./selection.js").Selected} selected */
   async draw(selected) {
-    this.drawnFor = selected;
+    const before = this.cursor && this.scene.lines[this.cursor.line];
+    const reading = this.cursor && before && { name: before.name, x: before.x[this.cursor.at] };
+    [this.drawnFor, this.cursor] = [selected, null];
     this.scene = sceneOf(selected, this.metric);
     const { lines, notes } = this.scene;
     this.element.classList.toggle("empty", !lines.length);
-    replace(this.notes, notes.join(" "));
+    update(this.notes, notes.join(" "));
     const { data, layout } = figureOf(this.scene, this.metric);
     const size = { width: this.area.clientWidth, height: this.area.clientHeight };
-    await Plotly.react(this.plot, data, { ...layout, ...size }, { staticPlot: true });
-    const { cursor } = this;
-    this.read(cursor && cursor.at < lines[cursor.line]?.x.length ? cursor : null);
+    const drawing = Plotly.react(this.plot, data, { ...layout, ...size }, { staticPlot: true });
+    // With this, the chart can shrink to the width of the paper.
+    for (const layer of this.plot.querySelectorAll(".main-svg"))
+      layer.setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
+    await drawing;
+    // New data may have put the lines in another order, and the reader stays on the same point.
+    const line = lines.findIndex(({ name }) => name === reading?.name);
+    const at = line < 0 ? -1 : Array.from(lines[line].x).indexOf(reading?.x ?? Number.NaN);
+    this.read(at < 0 ? null : { line, at });
   }
 
   /** A function from values to pixels in the chart's area. */
   projection() {
-    const { x: across, y: up, log } = this.scene;
-    const width = (this.area.clientWidth - MARGIN.l - MARGIN.r) / (across[1] - across[0]);
-    const height = (this.area.clientHeight - MARGIN.t - MARGIN.b) / (up[1] - up[0]);
+    const [{ x: across, y: up, log }, margin] = [this.scene, marginOf(this.scene, this.metric)];
+    const width = (this.area.clientWidth - margin.l - margin.r) / (across[1] - across[0]);
+    const height = (this.area.clientHeight - margin.t - margin.b) / (up[1] - up[0]);
     return (/** @type {number} */ x, /** @type {number} */ y) => ({
-      left: MARGIN.l + (x - across[0]) * width,
-      top: MARGIN.t + (up[1] - (log ? Math.log10(y) : y)) * height,
+      left: margin.l + (x - across[0]) * width,
+      top: margin.t + (up[1] - (log ? Math.log10(y) : y)) * height,
     });
   }
 
   /** @param {number} pixel */
   valueAt(pixel) {
-    const share = (pixel - MARGIN.l) / (this.area.clientWidth - MARGIN.l - MARGIN.r);
+    const margin = marginOf(this.scene, this.metric);
+    const share = (pixel - margin.l) / (this.area.clientWidth - margin.l - margin.r);
     const [left, right] = this.scene.x;
     return left + (right - left) * Math.min(Math.max(share, 0), 1);
   }
@@ -112,9 +129,7 @@ export class Chart {
     this.cursor = cursor;
     if (!cursor) return this.tell("", null);
     const [line, at, project] = [this.scene.lines[cursor.line], cursor.at, this.projection()];
-    const marks = this.scene.flags.filter(
-      (flag) => flag.y === line.y[at] && flag.text.startsWith(`${line.name}\n`),
-    );
+    const marks = this.scene.flags.filter((flag) => flag.at === at && flag.text.startsWith(`${line.name}\n`));
     const texts = [line.name, line.read(at), ...marks.map(({ text }) => text.slice(line.name.length + 1))];
     this.tell(texts.join("\n"), project(line.x[at], line.y[at]));
   }
@@ -127,8 +142,6 @@ export class Chart {
       const place = project(x, y);
       return first <= x && x <= last ? Math.hypot(place.left - left, place.top - top) : Infinity;
     };
-    const flag = this.scene.flags.find(({ x, y }) => distance(x, y) < FLAG_REACH);
-    if (flag) return this.tell(flag.text, project(flag.x, flag.y));
     let [least, nearest] = [Infinity, this.cursor];
     this.scene.lines.forEach(({ x, y, quiet }, line) => {
       for (let at = 0; at < x.length; at++) {
@@ -137,6 +150,13 @@ export class Chart {
       }
     });
     this.read(nearest);
+    // A mark is told of together with the point beneath it, which may be the very spike that it is about.
+    const marks = this.scene.flags.filter(({ x, y }) => distance(x, y) < FLAG_REACH);
+    if (!marks.length) return;
+    const told = [this.tip.textContent ?? "", ...marks.map(({ text }) => text)].flatMap((text) =>
+      text.split("\n"),
+    );
+    this.tip.textContent = [...new Set(told)].join("\n");
   }
 
   /** Goes `lines` curves and `points` points on, and pans if that leaves the zoom. @param {number} lines @param {number} points */
@@ -196,10 +216,13 @@ export class Chart {
     area.onkeydown = (event) => this.press(event);
     area.onblur = () => this.read(null);
     area.ondblclick = () => setZoom(null);
-    area.onclick = readAt; // a tap
+    area.onclick = (event) => {
+      tapped = { axis: view.axis, x: this.valueAt(leftOf(event)) };
+      readAt(event);
+    };
     area.onpointerleave = (event) => event.pointerType === "touch" || this.read(null);
     area.onpointerdown = (event) => {
-      if (event.pointerType === "touch" || event.button) return; // a swipe scrolls the page
+      if (event.button || !event.isPrimary) return;
       this.dragFrom = leftOf(event);
       area.setPointerCapture(event.pointerId);
     };
@@ -209,10 +232,15 @@ export class Chart {
       span.hidden = false;
       Object.assign(span.style, { left: `${from}px`, width: `${to - from}px` });
     };
+    // The browser takes over when a finger moves up or down, and scrolls the page.
+    area.onpointercancel = () => {
+      [this.dragFrom, span.hidden] = [null, true];
+    };
     area.onpointerup = (event) => {
       const [from, to] = [this.dragFrom ?? leftOf(event), leftOf(event)].sort((a, b) => a - b);
       [this.dragFrom, span.hidden] = [null, true];
-      if (to - from > 4) setZoom([this.valueAt(from), this.valueAt(to)]);
+      if (to - from > (event.pointerType === "touch" ? 16 : 4))
+        setZoom([this.valueAt(from), this.valueAt(to)]);
     };
   }
 }

@@ -1,7 +1,7 @@
 // The section of curves: its controls, legend and groups of charts. A chart is drawn once it is in sight.
 
-import { Chart, zoomBy } from "./chart.js";
-import { byId, el, field, offer, replace, swatch, themed } from "./dom.js";
+import { Chart, lastTapped, zoomBy } from "./chart.js";
+import { byId, el, field, kept, offer, swatch, themed, update } from "./dom.js";
 import { SYMBOLS } from "./figure.js";
 import { fold } from "./fold.js";
 import { axisTitle } from "./scene.js";
@@ -24,7 +24,7 @@ function chartGrid(metrics) {
     const chart = charts.get(metric.name) ?? new Chart(metric);
     if (!charts.has(metric.name)) sight.observe(chart.element);
     charts.set(metric.name, chart);
-    return chart.element;
+    return kept(chart.element);
   });
   return el("div", { class: "charts" }, ...elements);
 }
@@ -36,16 +36,13 @@ function showCharts(report) {
     words.every((word) => name.toLowerCase().includes(word)),
   );
   const root = byId("charts");
-  const arrangement = JSON.stringify([metrics.map(({ name }) => name), view.toggled, view.metrics]);
-  if (root.dataset.arrangement === arrangement) return;
-  root.dataset.arrangement = arrangement;
   if (!metrics.length) {
     const why = report.metrics.length
       ? `No metric's name holds “${view.metrics}”.`
       : "No run has logged a number.";
-    return replace(root, el("p", { class: "note" }, why));
+    return update(root, el("p", { class: "note" }, why));
   }
-  if (metrics.length <= UNGROUPED) return replace(root, chartGrid(metrics));
+  if (metrics.length <= UNGROUPED) return update(root, chartGrid(metrics));
   /** @type {Map<string, Metric[]>} */
   const groups = new Map();
   for (const metric of metrics) {
@@ -54,10 +51,11 @@ function showCharts(report) {
   }
   const folds = [...groups].map(([prefix, some], at) => {
     const title = [el("strong", {}, prefix), counted(some.length, "metric")];
+    // Each search has folds of its own, so that one that was closed before hides no result.
     const isOpen = at === 0 || (at < 3 && some.length <= UNGROUPED) || view.metrics !== "";
-    return fold(`metrics ${prefix}`, isOpen, title, () => [chartGrid(some)]);
+    return fold(`metrics ${prefix} ${view.metrics}`, isOpen, title, () => [chartGrid(some)]);
   });
-  replace(root, ...folds);
+  update(root, ...folds);
 }
 
 /** @param {import("./selection.js").Selected} selected */
@@ -69,10 +67,10 @@ function showLegend({ report, drawn, loose, groups, pens, ranking }) {
   const kinds = new Set(drawn.flatMap((run) => run.marks.map(({ kind }) => kind)));
   const curves = drawn.flatMap((run) => [...(report.curves.get(run.id)?.values() ?? [])]);
   if (curves.some(({ fields }) => !fields.value.every(Number.isFinite))) kinds.add("non-finite");
-  replace(
+  update(
     byId("legend"),
     ...groups.map((group) => entry(pens.get(group), `${group.name} (n=${group.members.length})`)),
-    ...loose.map((run) => entry(pens.get(run.id), run.name)),
+    ...loose.map((run) => entry(pens.get(run.id), run.label)),
     grey > 0 &&
       entry(
         { color: themed("faint"), dash: "solid" },
@@ -105,11 +103,11 @@ export function showCurves(selected) {
   showCharts(report);
 }
 
-/** Zooms all charts around the middle of the first one that is drawn. @param {number} factor */
+/** Zooms all charts around the point that was last tapped, or else their middle. @param {number} factor */
 export function zoomAll(factor) {
   const drawn = [...charts.values()].find(({ scene, element }) => element.isConnected && scene.lines.length);
   const range = zoomRange() ?? drawn?.scene.x;
-  if (range) zoomBy(range, factor);
+  if (range) zoomBy(range, factor, lastTapped(range));
 }
 
 /** A chart that is in sight, or is the first, and does not yet show `selected`. @param {object} selected */
@@ -120,4 +118,11 @@ export function staleChart(selected) {
     const { top, bottom } = element.getBoundingClientRect();
     return element === first || (bottom > -NEAR && top < innerHeight + NEAR);
   });
+}
+
+/** For printing, which waits for nothing: plotly has drawn by the time that its call returns. @param {import("./selection.js").Selected} selected */
+export function drawAll(selected) {
+  for (const chart of charts.values()) {
+    if (chart.element.isConnected && chart.drawnFor !== selected) chart.draw(selected);
+  }
 }

@@ -3,17 +3,25 @@
 /** @typedef {Node | string | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | null | ((event: any) => void)>} Attributes */
 
+/** The handlers that each element was made with. @type {WeakMap<Element, Record<string, unknown>>} */
+const handlers = new WeakMap();
+/** The elements that placeholders stand for. @type {WeakMap<Node, Element>} */
+const originals = new WeakMap();
+
 /**
  * @template {Element} E
  * @param {E} node @param {Attributes} attributes @param {Child[]} children
  */
 function fill(node, attributes, children) {
+  /** @type {Record<string, unknown>} */
+  const own = {};
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name.slice("on".length), value);
+    if (typeof value === "function") own[name] = value;
     else if (value !== false && value !== null) node.setAttribute(name, value === true ? "" : `${value}`);
   }
+  handlers.set(node, own);
   for (const child of children) if (child) node.append(child);
-  return node;
+  return Object.assign(node, own);
 }
 
 /**
@@ -39,29 +47,99 @@ export function field(id) {
   return /** @type {HTMLInputElement} */ (byId(id));
 }
 
+/** Stands for an element that its owner keeps and updates, without taking it from its place. @param {Element} original */
+export function kept(original) {
+  const placeholder = el("template");
+  originals.set(placeholder, original);
+  return placeholder;
+}
+
 /**
- * Replaces the children. Focus returns to the element with the same `data-key`.
+ * Makes the children of `parent` look like `children`, and leaves every element in place that can stay.
+ * So a redraw takes no focus, caret, scroll position or half-made click from the reader.
+ *
+ * An element stays if a new one has its tag and `data-key`; those without a key are paired in order.
+ * One with `data-fixed` stays as it is, like a video that is playing.
  * @param {Element} parent @param {Child[]} children
  */
-export function replace(parent, ...children) {
-  const active = document.activeElement;
-  const key = parent.contains(active) ? active?.getAttribute("data-key") : null;
-  parent.replaceChildren(...children.flatMap((child) => child || []));
-  if (key) {
-    const twin = parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
-    if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
+export function update(parent, ...children) {
+  const kindOf = (/** @type {Node} */ node) =>
+    `${node.nodeName} ${node instanceof Element ? (node.getAttribute("data-key") ?? "") : ""}`;
+  /** @type {Map<string, ChildNode[]>} */
+  const spare = new Map();
+  for (const node of [...parent.childNodes].reverse()) {
+    if (!spare.has(kindOf(node))) spare.set(kindOf(node), []);
+    spare.get(kindOf(node))?.push(node);
+  }
+  const wanted = children.flatMap((child) => {
+    if (!child) return [];
+    const fresh = typeof child === "string" ? document.createTextNode(child) : child;
+    const old = originals.has(fresh) ? undefined : spare.get(kindOf(fresh))?.pop();
+    return old ? adapt(old, fresh) : withOriginals(fresh);
+  });
+  const staying = new Set(wanted);
+  for (const node of [...parent.childNodes]) if (!staying.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else move(node, parent, next);
   }
 }
 
-/** @param {string} id @param {[string, string][]} choices @param {string} value */
+/** @param {Node} fresh */
+function withOriginals(fresh) {
+  const placeholders = fresh instanceof Element ? fresh.querySelectorAll("template") : [];
+  for (const each of placeholders) each.replaceWith(originals.get(each) ?? "");
+  return originals.get(fresh) ?? fresh;
+}
+
+/** Makes `old` like `fresh`, which has the same tag. @param {Node} old @param {Node} fresh */
+function adapt(old, fresh) {
+  if (!(old instanceof Element && fresh instanceof Element)) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return old;
+  }
+  if (old.hasAttribute("data-fixed")) return old;
+  const isBeingTyped =
+    old.matches("[type=text]:focus") && old.getAttribute("value") === fresh.getAttribute("value");
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  for (const name of Object.keys(handlers.get(old) ?? {})) Object.assign(old, { [name]: null });
+  handlers.set(old, handlers.get(fresh) ?? {});
+  Object.assign(old, handlers.get(fresh));
+  if (old instanceof HTMLInputElement && fresh instanceof HTMLInputElement) {
+    old.checked = fresh.checked;
+    if (!isBeingTyped && old.value !== fresh.value) {
+      old.value = fresh.value;
+      old.setCustomValidity("");
+    }
+  }
+  update(old, ...fresh.childNodes);
+  return old;
+}
+
+/** A browser takes the focus and the scroll positions from what is moved. @param {Node} node @param {Element} parent @param {Node | null} next */
+function move(node, parent, next) {
+  const focused = node.contains(document.activeElement) ? document.activeElement : null;
+  const boxes =
+    node.isConnected && node instanceof Element ? node.querySelectorAll("pre, .scroll, .gallery") : [];
+  const places = [...boxes].map((box) => ({ box, top: box.scrollTop, left: box.scrollLeft }));
+  parent.insertBefore(node, next);
+  for (const { box, top, left } of places) box.scrollTo(left, top);
+  if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+}
+
+/** @param {string} id @param {[string, string][]} choices @param {string | null} value Null leaves the reader's. */
 export function offer(id, choices, value) {
   const select = field(id);
   const offered = JSON.stringify(choices);
   if (select.dataset.offered !== offered) {
-    replace(select, ...choices.map(([key, title]) => el("option", { value: key }, title)));
+    update(select, ...choices.map(([key, title]) => el("option", { value: key, "data-key": key }, title)));
     select.dataset.offered = offered;
   }
-  select.value = value;
+  if (value !== null && select.value !== value) select.value = value;
 }
 
 /** @param {Table} table */
@@ -69,7 +147,8 @@ export function plainTable({ title, columns, rows }) {
   const head = el("tr", {}, ...columns.map((name) => el("th", { scope: "col" }, name)));
   const body = rows.map((row) => el("tr", {}, ...row.map((cell) => el("td", {}, cell))));
   const table = el("table", {}, el("thead", {}, head), el("tbody", {}, ...body));
-  return el("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": title }, table);
+  const attributes = { class: "scroll", tabindex: 0, role: "group", "aria-label": title, "data-key": title };
+  return el("div", attributes, table);
 }
 
 /** A run's name, which may break after its commas. @param {string} name */
@@ -77,13 +156,19 @@ export function breakable(name) {
   return name.split(/(?<=,)/).flatMap((part) => [part, el("wbr")]);
 }
 
-/** @param {string} status @param {string} prefix */
-export function statusChip(status, prefix = "") {
-  return el("span", { class: `status ${status}` }, prefix + status.replace("_", " "));
+/** One that `isBad` is red whatever its word. @param {string} status */
+export function statusChip(status, prefix = "", isBad = false) {
+  return el("span", { class: `status ${status}${isBad ? " bad" : ""}` }, prefix + status.replace("_", " "));
 }
 
-/** @param {Pen} pen */
-export function swatch({ color, dash }) {
+/** The chip of a run, which is not green if the run is in trouble. @param {Run} run */
+export function chipOf({ status, trouble }) {
+  return statusChip(status, "", trouble !== null && ["finished", "running"].includes(status));
+}
+
+/** Without a pen it only takes up the room, so that nothing moves when one comes. @param {Pen | undefined} pen */
+export function swatch(pen) {
+  const { color, dash } = pen ?? { color: "transparent", dash: "solid" };
   const style = dash === "solid" ? "solid" : dash === "dot" ? "dotted" : "dashed";
   return el("i", { class: "swatch", style: `border-top: 3px ${style} ${color}` });
 }

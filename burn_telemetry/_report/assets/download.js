@@ -1,7 +1,7 @@
 // A chart as a picture, and as data.
 
 import { el } from "./dom.js";
-import { figureOf } from "./figure.js";
+import { figureOf, legendHeight } from "./figure.js";
 import { axisTitle } from "./scene.js";
 import { view } from "./view.js";
 
@@ -12,7 +12,7 @@ function save(address, metric, ending) {
 
 /** @param {Scene} scene @param {Metric} metric @param {"svg" | "png"} format */
 export async function savePicture(scene, metric, format) {
-  const options = { format, width: 860, height: 440, scale: format === "png" ? 3 : 1 };
+  const options = { format, width: 860, height: 440 + legendHeight(scene), scale: format === "png" ? 3 : 1 };
   save(await Plotly.toImage(figureOf(scene, metric, true), options), metric, format);
 }
 

@@ -5,8 +5,7 @@ import { axisTitle } from "./scene.js";
 import { COLORS } from "./selection.js";
 import { view } from "./view.js";
 
-/** Fixed, so that a pointer's place can be turned into values without asking plotly. */
-export const MARGIN = { l: 54, r: 12, t: 8, b: 38 };
+const CHARACTER_WIDTH = 6.6;
 /** @type {Record<Flag["kind"], {symbol: string, sign: string}>} */
 export const SYMBOLS = {
   restart: { symbol: "triangle-right", sign: "▶" },
@@ -15,6 +14,30 @@ export const SYMBOLS = {
   "non-finite": { symbol: "x", sign: "✖" },
 };
 const FEW_POINTS = 12;
+const LEGEND_BELOW = {
+  x: 0.02,
+  xref: "container",
+  xanchor: "left",
+  y: 0,
+  yref: "container",
+  yanchor: "bottom",
+  maxheight: 1,
+};
+
+/**
+ * Worked out here, so that a pointer's place can be turned into values without asking plotly.
+ * The left one has room for the longest label that the y axis can get.
+ * @param {Scene} scene @param {Metric} metric
+ */
+export function marginOf({ y, log }, { percent }) {
+  const [low, high] = y.map((end) => (log ? 10 ** end : end) * (percent ? 100 : 1));
+  const first = Math.floor(Math.log10(Math.max(Math.abs(low), Math.abs(high))));
+  const last = Math.floor(Math.log10(log && high > 10 * low ? low : (high - low) / 10));
+  const hasExponent = first >= 5 || first <= -4;
+  const digits = hasExponent ? first - last + 7 : Math.max(first, 0) + 2 + Math.max(-last, 0);
+  const characters = Math.min(log && high > 10 * low ? 9 : 24, digits + Number(low < 0) + Number(percent));
+  return { l: Math.max(54, Math.ceil(CHARACTER_WIDTH * characters + 8) || 0), r: 12, t: 8, b: 38 };
+}
 
 /** plotly reads tags and entities in its labels. @param {string} text */
 function inert(text) {
@@ -44,7 +67,8 @@ function traces({ lines, flags, log, y: [bottom] }, ink) {
     opacity: color === themed("faint") ? 0.75 : 0.35,
     showlegend: false,
   }));
-  const bands = lines.flatMap(({ x, y, spread, pen }) => {
+  const bands = lines.flatMap((line) => {
+    const [{ x, y, spread }, pen] = [line.smooth ?? line, line.pen];
     if (!spread) return [];
     const finite = spread.flatMap((_, at) => (Number.isFinite(y[at]) ? at : []));
     const edge = (/** @type {number} */ sign) =>
@@ -96,6 +120,13 @@ function onPaper(color) {
   return themed(`light-${names.find((name) => themed(name) === color)}`);
 }
 
+/** The room that the legend of a saved picture takes below the chart. 0 if it is narrow enough to stand beside it. @param {Scene} scene */
+export function legendHeight({ lines }) {
+  const names = lines.filter((line) => !line.quiet).map((line) => line.name);
+  const fitsBeside = names.length <= 18 && names.every((name) => name.length <= 26);
+  return fitsBeside ? 0 : 19 * names.length + 24;
+}
+
 /** With `paper`, it is light whatever the theme, and carries its own title and legend. @param {Scene} scene @param {Metric} metric */
 export function figureOf(scene, metric, paper = false) {
   const ink = paper ? onPaper : String;
@@ -104,11 +135,12 @@ export function figureOf(scene, metric, paper = false) {
     zeroline: false,
     exponentformat: "e",
     minexponent: 5,
-    automargin: paper,
+    automargin: paper && !legendHeight(scene),
   };
   const title = metric.unit ? `${metric.name} (${metric.unit})` : metric.name;
+  const below = paper ? legendHeight(scene) : 0;
   const layout = {
-    margin: paper ? { l: 70, r: 20, t: 20, b: 50 } : MARGIN,
+    margin: paper ? { l: 70, r: 20, t: 20, b: 50 + below } : marginOf(scene, metric),
     paper_bgcolor: ink(themed("card")),
     plot_bgcolor: ink(themed("card")),
     font: {
@@ -117,7 +149,7 @@ export function figureOf(scene, metric, paper = false) {
       family: "Helvetica, Arial, sans-serif",
     },
     showlegend: paper,
-    legend: { traceorder: "reversed", font: { size: 12 } },
+    legend: { traceorder: "reversed", font: { size: 12 }, ...(below ? LEGEND_BELOW : {}) },
     xaxis: {
       ...axis,
       type: "linear",
@@ -130,6 +162,7 @@ export function figureOf(scene, metric, paper = false) {
       ...axis,
       type: scene.log ? "log" : "linear",
       range: [...scene.y],
+      automargin: paper,
       minorloglabels: "complete",
       tickformat: metric.percent ? ".3~%" : "",
       title: { text: paper ? inert(title) : "" },

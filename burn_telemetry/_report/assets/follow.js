@@ -7,6 +7,7 @@ import { el } from "./dom.js";
 
 const FEED = "?feed=";
 const LONGEST_WAIT = 30_000;
+const LONGEST_SILENCE = 150;
 
 /** In the hidden frame: hands the data over and returns true. @param {Payload} payload */
 export function handOver(payload) {
@@ -32,16 +33,26 @@ function readAgain() {
   });
 }
 
-/** Calls `update` with each new version, until the sweep has ended. @param {Payload} first @param {(payload: Payload) => Promise<void>} update */
-export async function follow(first, update) {
-  let known = first;
+/** When this page last got a new version, by the reader's clock, which may differ from the watcher's. */
+let renewedAt = 0;
+
+/** Whether the watcher, which writes at least once a minute, has died without a word. @param {Payload} payload */
+export function isAbandoned({ written, interval }) {
+  return Date.now() / 1000 - Math.max(written, renewedAt) > LONGEST_SILENCE + 3 * (interval ?? 0);
+}
+
+/** Calls `renew` with each new version until the watcher ends, and `redraw` if that falls silent. @param {Payload} first @param {(payload: Payload) => Promise<void>} renew @param {() => Promise<void>} redraw */
+export async function follow(first, renew, redraw) {
+  let [known, wasAbandoned] = [first, isAbandoned(first)];
   while (known.interval !== null) {
     const seconds = Math.max(known.interval, 0.5);
     await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-    const payload = document.hidden ? null : await readAgain();
+    if (document.hidden) continue;
+    const payload = await readAgain();
     if (payload && payload.stamp !== known.stamp) {
-      known = payload;
-      await update(payload);
-    }
+      [known, renewedAt] = [payload, Date.now() / 1000];
+      await renew(payload);
+    } else if (isAbandoned(known) && !wasAbandoned) await redraw();
+    wasAbandoned = isAbandoned(known);
   }
 }

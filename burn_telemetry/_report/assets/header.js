@@ -1,6 +1,7 @@
 // The title, the verdict, and the leaderboard of groups.
 
-import { byId, el, offer, plainTable, replace, statusChip, swatch } from "./dom.js";
+import { byId, el, offer, plainTable, statusChip, swatch, update } from "./dom.js";
+import { isAbandoned } from "./follow.js";
 import { counted } from "./text.js";
 
 const MOST_GROUPS = 200;
@@ -8,6 +9,15 @@ const MOST_GROUPS = 200;
 /** @param {string} label @param {Node} value */
 function fact(label, value) {
   return el("div", {}, el("small", {}, label), value);
+}
+
+/** Whether "running" holds now, or held when the file was written. @param {Report} report */
+function freshness({ payload, runs }) {
+  if (payload.interval !== null && !isAbandoned(payload))
+    return statusChip("running", "following a sweep that is ");
+  if (payload.interval === null && !runs.some(({ status }) => status === "running")) return null;
+  const time = new Date(1000 * payload.written).toLocaleString();
+  return el("span", { class: "status stale" }, `as of ${time}, and not kept up to date`);
 }
 
 /** @param {import("./selection.js").Selected} selected */
@@ -18,27 +28,27 @@ export function showHeader({ report, ranking }) {
   for (const { status } of report.runs) counts.set(status, (counts.get(status) ?? 0) + 1);
   const troubled = report.runs.filter((run) => run.trouble).length;
   const toTrouble = () => byId("trouble-title").focus();
-  replace(
+  update(
     byId("census"),
     ...[...counts].map(([status, count]) => statusChip(status, `${count} `)),
     troubled > 0 && el("button", { class: "status failed", onclick: toTrouble }, `${troubled} in trouble`),
-    report.payload.interval !== null && statusChip("running", "following a sweep that is "),
+    freshness(report),
   );
   const { verdict, notices } = ranking;
   byId("winner").hidden = !verdict;
   if (verdict) {
-    replace(
+    update(
       byId("winner"),
       fact(verdict.label, el("strong", {}, verdict.name)),
       fact(verdict.measure, el("strong", { class: "score" }, verdict.score)),
       verdict.recipe && fact("Reproduce with", el("code", {}, verdict.recipe)),
     );
   }
-  replace(byId("notices"), ...notices.map((text) => el("li", {}, text)));
+  update(byId("notices"), ...notices.map((text) => el("li", {}, text)));
 }
 
 /** @param {import("./selection.js").Selected} selected */
-export function showGroups({ report, ranking, groups, pens }) {
+export function showGroups({ report, ranking, listedGroups, pens }) {
   byId("heading").textContent = ranking.heading;
   offer(
     "over",
@@ -48,14 +58,13 @@ export function showGroups({ report, ranking, groups, pens }) {
   byId("over-label").hidden = report.rankings.length < 2;
   byId("groups").hidden = !ranking.over;
   if (!ranking.over) return;
-  const listed = groups.slice(0, MOST_GROUPS);
+  const listed = listedGroups.slice(0, MOST_GROUPS);
   const table = plainTable({ title: "Groups", columns: ranking.columns, rows: listed.map((g) => g.cells) });
   table.querySelectorAll("tbody tr").forEach((row, at) => {
-    const pen = pens.get(listed[at]);
-    if (pen) row.firstElementChild?.prepend(swatch(pen));
+    row.firstElementChild?.prepend(swatch(pens.get(listed[at])));
   });
   const note =
     `${listed.length} of ${counted(ranking.groups.length, "group")}. Each counts all of its ranked ` +
-    "runs, as compare does: filters and ticks choose groups, and change no mean.";
-  replace(byId("groups"), table, el("p", { class: "note" }, note));
+    "runs, as compare does: filters choose groups, and change no mean.";
+  update(byId("groups"), table, el("p", { class: "note" }, note));
 }

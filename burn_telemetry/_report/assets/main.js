@@ -1,9 +1,9 @@
 // Starting the page, and redrawing it when the view, the data or the window changes.
 
-import { showCurves, staleChart, zoomAll } from "./curves.js";
+import { drawAll, showCurves, staleChart, zoomAll } from "./curves.js";
 import { showDifferences } from "./differences.js";
 import { byId, field } from "./dom.js";
-import { showFilters, startFilter } from "./filters.js";
+import { showFilters } from "./filters.js";
 import { follow, handOver } from "./follow.js";
 import { showGroups, showHeader } from "./header.js";
 import { showMedia } from "./media.js";
@@ -30,8 +30,8 @@ const SECTIONS = [
 async function start(payload) {
   readAddress();
   let [report] = await Promise.all([unpack(payload), loadCharting()]);
-  let selected = select(report);
-  let [isStale, isBusy] = [true, false];
+  let selected = select(report, true);
+  let [isStale, isNewView, isBusy] = [true, true, false];
 
   // One loop does all drawing, a chart at a time, so that input is answered in between.
   async function draw() {
@@ -42,7 +42,7 @@ async function start(payload) {
       for (;;) {
         await new Promise((resolve) => setTimeout(resolve));
         if (isStale) {
-          [selected, isStale] = [select(report), false];
+          [selected, isStale, isNewView] = [select(report, isNewView), false, false];
           for (const show of SECTIONS) show(selected);
         }
         const chart = staleChart(selected);
@@ -59,9 +59,12 @@ async function start(payload) {
     return draw();
   }
 
+  function changeView() {
+    isNewView = true;
+    redraw();
+  }
+
   field("search").oninput = () => change({ search: field("search").value, page: 0 });
-  field("add-filter").onchange = () =>
-    field("add-filter").value && startFilter(report, field("add-filter").value);
   field("over").onchange = () => change({ over: field("over").value });
   field("axis").onchange = () => change({ axis: field("axis").value });
   field("log").onchange = () => change({ log: field("log").checked });
@@ -70,11 +73,12 @@ async function start(payload) {
   byId("zoom-in").onclick = () => zoomAll(0.5);
   byId("zoom-out").onclick = () => zoomAll(2);
   byId("zoom-reset").onclick = () => setZoom(null);
-  viewChanges.addEventListener("change", redraw);
+  viewChanges.addEventListener("change", changeView);
+  addEventListener("beforeprint", () => drawAll(selected));
   viewChanges.addEventListener("sight", draw);
   addEventListener("hashchange", () => {
     readAddress();
-    redraw();
+    changeView();
   });
   let width = innerWidth; // a phone's height changes as it scrolls
   addEventListener("resize", () => {
@@ -85,10 +89,11 @@ async function start(payload) {
 
   byId("page").hidden = false;
   await draw();
-  await follow(payload, async (next) => {
+  const renew = async (/** @type {Payload} */ next) => {
     report = await unpack(next);
     await redraw();
-  });
+  };
+  await follow(payload, renew, redraw);
 }
 
 const firstPayload = ownPayload();

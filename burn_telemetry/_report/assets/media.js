@@ -1,16 +1,16 @@
 // Media of the chosen runs side by side, with a slider over the steps.
 
-import { breakable, byId, el, plainTable, replace, svg, swatch } from "./dom.js";
+import { breakable, byId, el, plainTable, svg, swatch, update } from "./dom.js";
 import { counted, exact, rounded } from "./text.js";
 import { change, view } from "./view.js";
 
 const MOST_SIDE_BY_SIDE = 24;
 const UNASKED = 4;
 
-/** The elements of each name, which stay so that a slider can be dragged. @type {Map<string, ReturnType<typeof reelElements>>} */
-const reels = new Map();
+/** By name and run, the values at the step that the reader chose. A growing run has room for ever fewer of its steps. @type {Map<string, Shown>} */
+const held = new Map();
 
-/** @param {NonNullable<Shown["histogram"]>} histogram @param {string} label */
+/** @param {NonNullable<Preview["histogram"]>} histogram @param {string} label */
 function histogramOf({ counts, edges }, label) {
   if (!counts.length) return el("p", { class: "note" }, "No value was finite.");
   const [low, high, tallest] = [edges[0], edges[edges.length - 1], Math.max(...counts, 1)];
@@ -30,7 +30,7 @@ function histogramOf({ counts, edges }, label) {
   return el("div", { class: "histogram" }, picture, ends);
 }
 
-/** @param {NonNullable<Shown["table"]>} table @param {string} label */
+/** @param {NonNullable<Preview["table"]>} table @param {string} label */
 function tableOf({ columns, rows }, label) {
   const texts = rows.map((row) => row.map((cell) => (typeof cell === "string" ? cell : "")));
   const element = plainTable({ title: label, columns, rows: texts });
@@ -44,12 +44,24 @@ function tableOf({ columns, rows }, label) {
   return element;
 }
 
-/** @param {Omit<Shown, "step">} shown @param {string} label @returns {Element} */
-function mediaElement({ image, video, movie, audio, text, table, histogram }, label) {
+/** @param {string} source @param {string} label */
+function enlarge(source, label) {
+  const dialog = /** @type {HTMLDialogElement} */ (byId("enlarged"));
+  const picture = el("img", { src: source, alt: label });
+  dialog.replaceChildren(el("button", {}, "Close"), el("p", {}, label), el("div", { tabindex: 0 }, picture));
+  // The picture itself switches between the window's size and its own, which a phone can pan.
+  dialog.onclick = ({ target }) => (target === picture ? picture.classList.toggle("whole") : dialog.close());
+  dialog.onclose = () => dialog.replaceChildren();
+  dialog.showModal();
+}
+
+/** @param {Preview} preview @param {string} label @param {string | null} large @returns {Element} */
+function mediaElement({ image, video, movie, audio, text, table, histogram }, label, large = null) {
   if (movie) return el("video", { src: movie, controls: true, loop: true, "aria-label": label });
   if (image) {
     const picture = el("img", { src: image, alt: label });
-    if (!video) return picture;
+    const onclick = () => enlarge(large ?? image, label);
+    if (!video) return el("button", { class: "picture", "aria-label": `enlarge ${label}`, onclick }, picture);
     const button = el("button", { "aria-label": `play ${label}`, "aria-pressed": "false" }, "Play");
     button.onclick = () => {
       const plays = button.ariaPressed === "false";
@@ -64,72 +76,112 @@ function mediaElement({ image, video, movie, audio, text, table, histogram }, la
   return histogram ? histogramOf(histogram, label) : el("pre", { tabindex: 0 }, text);
 }
 
-/** @param {string} name */
-function reelElements(name) {
-  const slider = el("input", { type: "range", min: 0, "aria-label": `step of ${name}` });
-  const [step, note, row] = [
-    el("output"),
-    el("small"),
-    el("div", { class: "gallery", tabindex: 0, role: "group", "aria-label": name }),
-  ];
-  const head = el("div", { class: "controls" }, el("h3", {}, name), slider, step, note);
-  return { slider, step, note, row, root: el("div", { class: "reel", "data-name": name }, head, row) };
+/** One run's values at a step. @param {string} name @param {Run} run @param {Shown} shown @param {Pen | undefined} pen @param {number} asked */
+function figuresOf(name, run, { step, values, large, leftOut, digest }, pen, asked) {
+  return values.map((value, at) => {
+    const place =
+      values.length + leftOut > 1 && !value.text
+        ? ` (${leftOut + at + 1} of ${leftOut + values.length})`
+        : "";
+    const lines = [
+      `step ${exact(step)}${place}`,
+      step !== asked && `It logged none at step ${exact(asked)}.`,
+      leftOut > 0 && at === 0 && `The first ${exact(leftOut)} at this step are left out.`,
+      value.caption,
+    ];
+    // While its key is the same, what is playing or scrolled inside stays as it is.
+    const body = el(
+      "div",
+      { "data-key": `${digest} ${Boolean(large[at])}`, "data-fixed": true },
+      mediaElement(value, `${name} of ${run.label}`, large[at]),
+    );
+    const caption = el(
+      "figcaption",
+      {},
+      el("b", {}, pen && swatch(pen), ...breakable(run.label)),
+      lines.filter(Boolean).join("\n"),
+    );
+    const isWide = Boolean(value.table ?? value.text ?? value.audio ?? large[at]);
+    return el("figure", { class: isWide && "wide", "data-key": `${run.id} ${at}` }, body, caption);
+  });
 }
 
 /** @param {Reel} reel @param {Run[]} runs @param {Map<string | Group, Pen>} pens */
-function showReel({ name, runs: logged }, runs, pens) {
-  const elements = reels.get(name) ?? reelElements(name);
-  reels.set(name, elements);
-  const { slider, row, root } = elements;
-  const having = runs.flatMap((run) =>
-    logged[run.id] ? { run, logged: 0, shown: [], ...logged[run.id] } : [],
-  );
-  const steps = [...new Set(having.flatMap(({ shown }) => shown.map(({ step }) => step)))].sort(
+function reelElement({ name, runs: logged }, runs, pens) {
+  const wanted = new Map(view.steps).get(name);
+  const having = runs.flatMap((run) => {
+    const own = logged[run.id];
+    if (!own) return [];
+    const [key, last] = [JSON.stringify([name, run.id]), own.shown.at(-1)?.step ?? Infinity];
+    const chosen = [...own.shown, held.get(key)].find(
+      (each) => each && each.step === wanted && wanted <= last,
+    );
+    if (chosen) held.set(key, chosen);
+    const shown = [...new Set([...own.shown, ...(chosen ? [chosen] : [])])].sort((a, b) => a.step - b.step);
+    return { run, logged: own.logged, shown, missing: own.missing.filter((step) => step !== chosen?.step) };
+  });
+  // The slider passes over a step that the file lacks for one of these runs, so that it pairs equal steps.
+  const present = having.filter(({ shown }) => shown.length);
+  const every = [...new Set(present.flatMap(({ shown }) => shown.map(({ step }) => step)))].sort(
     (a, b) => a - b,
   );
-  const wanted = new Map(view.steps).get(name) ?? Infinity;
+  const paired = every.filter(
+    (step) => step === wanted || !present.some(({ missing }) => missing.includes(step)),
+  );
+  const steps = paired.length ? paired : every;
+  const shared = steps.filter((step) =>
+    present.every(({ shown }) => shown.some((each) => each.step === step)),
+  );
   const index = Math.max(
     0,
-    steps.findLastIndex((step) => step <= wanted),
+    steps.findLastIndex((step) => step <= (wanted ?? shared.at(-1) ?? Infinity)),
   );
-  Object.assign(slider, { max: steps.length - 1, value: index, hidden: steps.length < 2 });
-  slider.ariaValueText = elements.step.textContent = steps.length ? `step ${exact(steps[index])}` : "";
-  slider.oninput = () => change({ steps: [...new Map(view.steps).set(name, steps[slider.valueAsNumber])] });
-  const [all, kept] = [
-    having.reduce((sum, each) => sum + each.logged, 0),
-    having.flatMap((each) => each.shown).length,
-  ];
-  elements.note.textContent =
-    kept < all ? `${exact(all - kept)} of these runs' ${counted(all, "step")} are left out for size` : "";
+  const step = steps[index];
 
-  const picks = having.map(({ run, shown }) => ({
-    run,
-    any: shown.length > 0,
-    pick: shown.findLast(({ step }) => step <= steps[index]),
-  }));
-  // Making the row again would stop what is playing.
-  const content = JSON.stringify(
-    picks.map(({ run, pick }) => [run.id, pick?.step, pick?.caption, pens.get(run.id)]),
-  );
-  if (row.dataset.content === content) return root;
-  row.dataset.content = content;
-  const figures = picks.map(({ run, any, pick }) => {
-    const pen = pens.get(run.id);
-    const about = pick && `step ${exact(pick.step)}\n${pick.caption}`;
-    const absent = any
-      ? "The file holds none up to this step."
-      : "Left out for size: make a report of fewer runs.";
-    const body = pick ? mediaElement(pick, `${name} of ${run.name}`) : el("p", { class: "note" }, absent);
-    const caption = el("figcaption", {}, el("b", {}, pen && swatch(pen), ...breakable(run.name)), about);
-    return el(
-      "figure",
-      { class: Boolean(pick?.table ?? pick?.text ?? pick?.audio) && "wide" },
-      body,
-      caption,
-    );
+  const figures = having.flatMap(({ run, shown, missing }) => {
+    const pick = missing.includes(step) ? undefined : shown.findLast((each) => each.step <= step);
+    if (pick) return figuresOf(name, run, pick, pens.get(run.id), step);
+    const absent =
+      shown.length && !missing.includes(step)
+        ? "The file holds none up to this step."
+        : "Left out for size: make a report of fewer runs.";
+    const caption = el("figcaption", {}, el("b", {}, ...breakable(run.label)));
+    return el("figure", { "data-key": run.id }, el("p", { class: "note" }, absent), caption);
   });
-  replace(row, ...figures, !figures.length && el("p", { class: "note" }, "None of these runs logged it."));
-  return root;
+  const told = steps.length ? `step ${exact(step)}` : "";
+  const slider = el("input", {
+    type: "range",
+    min: 0,
+    max: Math.max(0, steps.length - 1),
+    value: index,
+    hidden: steps.length < 2,
+    "aria-label": `step of ${name}`,
+    "aria-valuetext": told,
+    oninput: ({ target }) =>
+      change({ steps: [...new Map(view.steps).set(name, steps[target.valueAsNumber])] }),
+  });
+  const all = having.reduce((sum, each) => sum + each.logged, 0);
+  const lacking = all - having.flatMap((each) => each.shown).length;
+  const note =
+    lacking > 0 ? `${exact(lacking)} of these runs' ${counted(all, "step")} are left out for size` : "";
+  return el(
+    "div",
+    { class: "reel", "data-name": name, "data-key": name },
+    el(
+      "div",
+      { class: "controls" },
+      el("h3", {}, name),
+      slider,
+      el("output", {}, told),
+      el("small", {}, note),
+    ),
+    el(
+      "div",
+      { class: "gallery", tabindex: 0, role: "group", "aria-label": name },
+      ...figures,
+      !figures.length && el("p", { class: "note" }, "None of these runs logged it."),
+    ),
+  );
 }
 
 /** @param {import("./selection.js").Selected} selected */
@@ -142,8 +194,5 @@ export function showMedia({ report, leading, ticked, pens }) {
     : "The leading runs: tick others";
   byId("media-note").textContent =
     whose + (reelsLeftOut ? `. ${counted(reelsLeftOut, "more name")} left out for size` : "");
-  const roots = all.map((reel) => showReel(reel, runs, pens));
-  const parent = byId("media");
-  if (roots.length !== parent.children.length || roots.some((root, at) => root !== parent.children[at]))
-    replace(parent, ...roots);
+  update(byId("media"), ...all.map((reel) => reelElement(reel, runs, pens)));
 }

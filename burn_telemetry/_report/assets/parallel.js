@@ -1,8 +1,8 @@
 // Parallel coordinates. A brush on an axis is the table's filter on that column.
 
-import { byId, el, replace, svg, themed } from "./dom.js";
-import { FEW_VALUES, isRange } from "./filters.js";
-import { valuesOf } from "./selection.js";
+import { byId, el, svg, themed, update } from "./dom.js";
+import { allowed, FEW_VALUES, isRange } from "./filters.js";
+import { numberIn, valuesOf } from "./selection.js";
 import { counted, distinguish, rounded } from "./text.js";
 import { filterOf, setFilter, toggle } from "./view.js";
 
@@ -25,8 +25,7 @@ function valueAxis(runs, column, room) {
   const places = new Map(texts.map((text, at) => [text, 1 - (at + 0.5) / texts.length]));
   const [labels, half] = [distinguish(texts, room), 0.5 / texts.length];
   const at = (/** @type {string} */ text) => places.get(text) ?? 0;
-  const picked = filterOf(column.id);
-  const before = picked && "values" in picked ? picked.values : [];
+  const before = allowed(filterOf(column.id), texts);
   return {
     column,
     place: (run) => at(run.cells[column.id]?.[1] ?? ""),
@@ -39,15 +38,15 @@ function valueAxis(runs, column, room) {
       .filter((_, index) => index % Math.ceil(texts.length / FEW_VALUES) === 0),
     brush: (from, to) => ({ values: texts.filter((text) => from <= at(text) && at(text) <= to) }),
     spans: (filter) =>
-      "values" in filter
-        ? filter.values.filter((t) => places.has(t)).map((t) => [at(t) - half / 2, at(t) + half / 2])
-        : [],
+      allowed(filter, texts)
+        .filter((text) => places.has(text))
+        .map((text) => [at(text) - half / 2, at(text) + half / 2]),
   };
 }
 
 /** @param {Run[]} runs @param {Column} column @returns {Axis} */
 function rangeAxis(runs, column) {
-  const numbers = runs.map((run) => run.cells[column.id]?.[0]).filter((v) => typeof v === "number");
+  const numbers = runs.map((run) => numberIn(run, column)).filter((v) => v !== undefined);
   numbers.sort((a, b) => a - b);
   const [low, middle, high] = [numbers[0], numbers[numbers.length >> 1], numbers[numbers.length - 1]];
   // Values that were drawn on a log scale have their median near the geometric mean.
@@ -65,12 +64,12 @@ function rangeAxis(runs, column) {
   return {
     column,
     place: (run) => {
-      const value = run.cells[column.id]?.[0];
+      const value = numberIn(run, column);
       return typeof value === "number" ? at(value) : undefined;
     },
     ticks: (width ? [0.05, 0.275, 0.5, 0.725, 0.95] : [0.5]).map((place) => ({
       place,
-      label: rounded(valueAt(place), 3),
+      label: rounded(valueAt(place), 3) + (column.unit ?? ""),
       filter: brush(place - 0.1125, place + 0.1125),
     })),
     brush,
@@ -89,25 +88,31 @@ function axisElement({ column, ticks, brush, spans }) {
   const marks = (filter ? spans(filter) : []).map((span) =>
     el("i", { class: "brush", style: brushStyle(...span) }),
   );
-  const track = el("div", { class: "track" }, ...marks);
-  const placeOf = (/** @type {PointerEvent} */ event) => {
-    const box = track.getBoundingClientRect();
-    return Math.min(Math.max((event.clientY - box.top) / box.height, 0), 1);
-  };
-  track.onpointerdown = (down) => {
+  /** @param {PointerEvent} down */
+  const onpointerdown = (down) => {
     if (down.pointerType === "touch") return; // a swipe scrolls the page, and the labels can be tapped
     down.preventDefault();
-    track.setPointerCapture(down.pointerId);
-    const preview = track.appendChild(el("i", { class: "brush" }));
+    const track = /** @type {HTMLElement} */ (down.currentTarget);
+    const preview = track.querySelector(".preview");
+    const placeOf = (/** @type {PointerEvent} */ event) => {
+      const box = track.getBoundingClientRect();
+      return Math.min(Math.max((event.clientY - box.top) / box.height, 0), 1);
+    };
     /** @param {PointerEvent} event @returns {[number, number]} */
     const span = (event) => [
       Math.min(placeOf(down), placeOf(event)),
       Math.max(placeOf(down), placeOf(event)),
     ];
-    track.onpointermove = (event) => preview.setAttribute("style", brushStyle(...span(event)));
-    track.onpointerup = (up) =>
+    track.setPointerCapture(down.pointerId);
+    track.onpointermove = (event) => preview?.setAttribute("style", brushStyle(...span(event)));
+    track.onpointerup = (up) => {
+      track.onpointermove = track.onpointerup = null;
+      preview?.removeAttribute("style");
       setFilter(column.id, Math.abs(up.clientY - down.clientY) < 4 ? null : brush(...span(up)));
+    };
   };
+  const preview = el("i", { class: "brush preview", "data-key": "preview", "data-fixed": true });
+  const track = el("div", { class: "track", onpointerdown }, preview, ...marks);
   const buttons = ticks.map((tick, at) => {
     const isEmpty = "values" in tick.filter && !tick.filter.values.length;
     const attributes = {
@@ -118,7 +123,7 @@ function axisElement({ column, ticks, brush, spans }) {
     };
     return el("button", attributes, tick.label);
   });
-  return el("div", { class: "axis", "data-column": column.id }, track, ...buttons);
+  return el("div", { class: "axis", "data-column": column.id, "data-key": column.id }, track, ...buttons);
 }
 
 /** @param {import("./selection.js").Selected} selected */
@@ -164,7 +169,7 @@ export function showParallel({ report, shown, pens, columns }) {
     ...colored.map((run) => path([run], pens.get(run.id)?.color ?? "", colored.length > 20 ? 1 : 2, 0.85)),
   );
   root.style.setProperty("--axes", `${count}`);
-  replace(
+  update(
     root,
     el("div", { class: "titles" }, ...axes.map(({ column }) => el("b", {}, column.title))),
     el("div", { class: "field" }, lines, ...axes.map(axisElement)),

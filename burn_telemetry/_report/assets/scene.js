@@ -27,19 +27,23 @@ function positions({ fields }) {
   return x;
 }
 
-/** A moving average of the evenly kept points, without its bias at the start. @param {Track} track */
-function smoothed({ x, curve: { fields } }) {
-  /** @type {{x: number[], y: number[]}} */
-  const line = { x: [], y: [] };
+/** A moving average without its bias at the start. What is not finite stays as it is. @param {number[]} values */
+function averaged(values) {
   let [sum, weight] = [0, 0];
-  fields.value.forEach((value, at) => {
-    if (!fields.regular[at] || !Number.isFinite(value)) return;
+  return values.map((value) => {
+    if (!Number.isFinite(value)) return value;
     sum = view.smoothing * sum + value;
     weight = view.smoothing * weight + 1;
-    line.x.push(x[at]);
-    line.y.push(sum / weight);
+    return sum / weight;
   });
-  return line;
+}
+
+/** Of the evenly kept points. @param {Track} track */
+function smoothed({ x, curve: { fields } }) {
+  const places = [...fields.value.keys()].filter(
+    (at) => fields.regular[at] && Number.isFinite(fields.value[at]),
+  );
+  return { x: places.map((at) => x[at]), y: averaged(places.map((at) => fields.value[at])) };
 }
 
 /** @param {Track} track @param {Pen | undefined} pen @param {boolean} quiet @returns {Line} */
@@ -48,7 +52,7 @@ function runLine(track, pen, quiet) {
   const clock = (/** @type {number} */ at) =>
     view.axis === "step" ? "" : `, ${axisTitle(view.axis)} ${exact(fields[view.axis][at])}`;
   return {
-    name: track.run.name,
+    name: track.run.label,
     pen: pen ?? { color: themed("faint"), dash: "solid" },
     quiet,
     x: track.x,
@@ -63,13 +67,17 @@ function runLine(track, pen, quiet) {
 function meanLine(group, samples, pen, notes) {
   const { rows, interpolated } = band(samples);
   if (interpolated) notes.add("Runs of a group logged at different points, so its mean is interpolated.");
+  const [x, y, spread] = /** @type {const} */ (["x", "mean", "std"]).map((part) =>
+    rows.map((row) => row[part]),
+  );
   return {
     name: `${group.name} (mean)`,
     pen,
     quiet: false,
-    x: rows.map((row) => row.x),
-    y: rows.map((row) => row.mean),
-    spread: rows.map((row) => row.std),
+    x,
+    y,
+    spread,
+    smooth: view.smoothing ? { x, y: averaged(y), spread: averaged(spread) } : undefined,
     read: (at) => {
       const { mean, std, n, x } = rows[at];
       const spread = n > 1 ? ` ± ${rounded(std, 3)}` : "";
@@ -101,10 +109,17 @@ function flagsOf({ run, x, curve: { fields } }, name, color) {
       const closer = nearest < 0 || Math.abs(step[at] - mark.step) < Math.abs(step[nearest] - mark.step);
       if (closer && Number.isFinite(value[at])) nearest = at;
     }
-    const text = `${run.name}\n${mark.text} at step ${exact(mark.step)}`;
+    const text = `${run.label}\n${mark.text} at step ${exact(mark.step)}`;
     return nearest < 0
       ? []
-      : { kind: mark.kind, x: view.axis === "step" ? mark.step : x[nearest], y: value[nearest], color, text };
+      : {
+          kind: mark.kind,
+          x: view.axis === "step" ? mark.step : x[nearest],
+          y: value[nearest],
+          at: nearest,
+          color,
+          text,
+        };
   });
 }
 
@@ -126,21 +141,31 @@ function frame(lines, flags, metric, notes) {
     0,
     0,
   ];
-  for (const { x, y, spread } of lines) {
+  const isWithin = (/** @type {number} */ x) =>
+    Number.isFinite(x) && (!zoom || (zoom[0] <= x && x <= zoom[1]));
+  const crosses = (/** @type {number} */ from, /** @type {number} */ to) =>
+    zoom && from < zoom[0] && zoom[1] < to;
+  const hasPoints = lines.some(({ x }) => Array.prototype.some.call(x, isWithin));
+  for (const drawn of lines.flatMap((line) => (line.smooth ? [line, line.smooth] : [line]))) {
+    const { x, y, spread } = drawn;
     for (let at = 0; at < x.length; at++) {
-      if (!Number.isFinite(x[at]) || (zoom && (x[at] < zoom[0] || x[at] > zoom[1]))) continue;
+      // The line between two points is drawn even where the zoom holds neither.
+      if (!isWithin(x[at]) && !crosses(x[at], x[at + 1]) && !crosses(x[at - 1], x[at])) continue;
       [left, right] = [Math.min(left, x[at]), Math.max(right, x[at])];
       if (!Number.isFinite(y[at])) continue;
       const margin = spread?.[at] || 0;
       [low, high] = [Math.min(low, y[at] - margin), Math.max(high, y[at] + margin)];
       if (y[at] > 0) lowestAbove = Math.min(lowestAbove, y[at]);
-      else notAbove++;
+      if (!("pen" in drawn)) continue;
+      notAbove += Number(y[at] <= 0);
       count++;
     }
   }
   for (const flag of flags) right = Math.max(right, flag.x);
   if (lines.length && !count)
     notes.add(left > right ? "No point lies within the zoom." : "No value is finite.");
+  if (count && !hasPoints)
+    notes.add("The file has no point within the zoom, and the lines join those around it.");
   const log = view.log && !metric.percent && notAbove < count;
   if (view.log && metric.percent) notes.add("A percentage stays on a linear scale.");
   else if (view.log && count && !log) notes.add("No value is above 0, so the scale stays linear.");
@@ -162,7 +187,7 @@ export function sceneOf({ report, drawn, groups, pens, loose }, metric) {
     const [run, curve] = [report.byId.get(id), report.curves.get(id)?.get(metric.name)];
     const x = curve && positions(curve);
     if (run && curve && x) tracks.set(id, { run, curve, x });
-    else if (run && curve) without.push(run.name);
+    else if (run && curve) without.push(run.label);
   }
   if (!ids.size) notes.add("No run matches the filters.");
   else if (without.length)
@@ -188,7 +213,7 @@ export function sceneOf({ report, drawn, groups, pens, loose }, metric) {
     const longest = thinned.reduce((a, b) => (a.total > b.total ? a : b));
     const kept = `${exact(longest.fields.step.length)} of ${exact(longest.total)} points`;
     notes.add(
-      `Thinned${thinned.length > 1 ? `: ${thinned.length} curves, the longest` : ""} to ${kept}, with the extremes and spikes.`,
+      `Thinned${thinned.length > 1 ? `: ${thinned.length} curves, the longest` : ""} to ${kept}, with each stretch's extremes and the sharpest spikes. \`export\` has all.`,
     );
   }
   const { empty, ...ranges } = frame(lines, flags, metric, notes);

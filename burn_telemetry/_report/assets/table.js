@@ -1,6 +1,6 @@
 // The table of runs, a page at a time.
 
-import { breakable, byId, el, replace, statusChip, swatch } from "./dom.js";
+import { breakable, byId, chipOf, el, swatch, update } from "./dom.js";
 import { compareSettings, counted, distinguish, exact } from "./text.js";
 import { change, toggle, view } from "./view.js";
 
@@ -20,18 +20,22 @@ function title({ id, title: text, kind }) {
   const sorted = view.sort === id;
   const onclick = () => change({ sort: id, descending: sorted && !view.descending, page: 0 });
   const order = sorted && (view.descending ? "descending" : "ascending");
-  const button = el("button", { onclick, "data-key": `sort ${id}` }, text);
-  return el("th", { scope: "col", class: kind === "fact" ? `fact-${id}` : kind, "aria-sort": order }, button);
+  const button = el("button", { onclick, title: kind === "key" && id.slice("key:".length) }, text);
+  return el(
+    "th",
+    { scope: "col", class: kind === "fact" ? `fact-${id}` : kind, "aria-sort": order, "data-key": id },
+    button,
+  );
 }
 
 /** @param {Run} run @param {Column} column @param {string} label @param {Pen | undefined} pen */
 function cell(run, { id, kind }, label, pen) {
   const text = run.cells[id]?.[1] ?? "";
   const attributes = { class: kind === "fact" ? `fact-${id}` : kind, title: label !== text && text };
-  if (id === "name") return el("td", attributes, pen && swatch(pen), ...breakable(label));
+  if (id === "name") return el("td", { ...attributes, title: run.name }, swatch(pen), ...breakable(text));
   if (id !== "status") return el("td", attributes, label);
   const flags = run.flags.map((flag) => el("span", { class: "flag", title: flag }, flag));
-  return el("td", {}, statusChip(run.status), ...flags);
+  return el("td", attributes, chipOf(run), ...flags);
 }
 
 /** @param {import("./selection.js").Selected} selected */
@@ -42,22 +46,21 @@ export function showTable({ report, shown, ticked, pens, columns }) {
   const labels = columns.map(({ id }) =>
     distinguish(
       runs.map((run) => run.cells[id]?.[1] ?? ""),
-      id === "name" ? 60 : 32,
+      32,
     ),
   );
   const rows = runs.map((run, at) => {
     const box = el("input", {
       type: "checkbox",
       checked: view.chosen.includes(run.id),
-      "aria-label": `choose ${run.name}`,
-      "data-key": `choose ${run.id}`,
+      "aria-label": `choose ${run.label}`,
       onchange: () => change({ chosen: toggle(view.chosen, run.id) }),
     });
     const cells = columns.map((column, index) => cell(run, column, labels[index][at], pens.get(run.id)));
-    return el("tr", { class: !run.rank && "unranked" }, el("td", {}, box), ...cells);
+    return el("tr", { class: !run.rank && "unranked", "data-key": run.id }, el("td", {}, box), ...cells);
   });
   const corner = el("th", { scope: "col" }, el("span", { class: "unseen" }, "chosen"));
-  replace(
+  update(
     byId("leaderboard"),
     el("thead", {}, el("tr", {}, corner, ...columns.map(title))),
     el("tbody", {}, ...rows),
@@ -71,10 +74,15 @@ export function showTable({ report, shown, ticked, pens, columns }) {
       text,
     );
   const count = `${exact(shown.length)} of ${counted(report.runs.length, "run")} shown`;
-  replace(
+  update(
     byId("count"),
     el("span", {}, shown.length ? count : `${count}: none matches the filters`),
-    ticked.length > 0 && el("button", { onclick: () => change({ chosen: [] }) }, `Untick ${ticked.length}`),
+    ticked.length > 0 &&
+      el(
+        "button",
+        { onclick: () => change({ chosen: [] }), "data-key": "untick" },
+        `Untick ${ticked.length}`,
+      ),
     ...(pages > 1
       ? [turn("Previous", page - 1), `page ${page + 1} of ${pages}`, turn("Next", page + 1)]
       : []),

@@ -21,7 +21,7 @@ export function compareSettings(a, b) {
 
 /**
  * Short labels for `texts` that keep the part in which they differ.
- * @param {string[]} texts
+ * @param {string[]} texts @returns {string[]}
  */
 export function distinguish(texts, most = LONGEST_LABEL) {
   const sorted = [...new Set(texts)].sort();
@@ -33,13 +33,31 @@ export function distinguish(texts, most = LONGEST_LABEL) {
     shared.set(before, Math.max(length, shared.get(before) ?? 0));
     shared.set(text, length);
   }
-  return texts.map((text) => {
+  const labels = texts.map((text) => {
     if (text.length <= most) return text;
     const wanted = (shared.get(text) ?? 0) - Math.floor(most / 2);
     const start = Math.max(0, Math.min(wanted, text.length - most));
     const end = start + most;
     return `${start ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
   });
+  // Texts that differ in several places may need more room.
+  return new Set(labels).size < sorted.length ? distinguish(texts, 2 * most) : labels;
+}
+
+/**
+ * A number as a cell shows it or a reader types it: `94.4%`, `1,200`, `0,05`, or `1m05s` for seconds.
+ * @param {string} text @param {Column["unit"]} unit
+ */
+export function parseNumber(text, unit = null) {
+  const typed = text.trim().replace("−", "-").replace(/\s*%$/, "");
+  const time = unit === "s" && typed && /^(?:([\d.]+)h)? ?(?:([\d.]+)m)? ?(?:([\d.]+)s)?$/.exec(typed);
+  const plain = /^-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$/.test(typed)
+    ? typed.replaceAll(",", "")
+    : typed.replace(",", ".");
+  const value = time
+    ? 3600 * Number(time[1] ?? 0) + 60 * Number(time[2] ?? 0) + Number(time[3] ?? 0)
+    : Number(plain);
+  return typed && Number.isFinite(value) ? value : undefined;
 }
 
 /** A logged number with all its digits. Beyond 2^53 an integer may have lost some. @param {number} value */

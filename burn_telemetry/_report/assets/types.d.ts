@@ -1,7 +1,8 @@
-/** What `facts.py` writes into the page, and the little of plotly.js that the page calls. */
+/** What `page.py` writes into the page, and the little of plotly.js that the page calls. */
 
 type Setting = string | number | boolean | null;
-type Texts = Record<string, string>;
+/** By key: a value's text, and after it what it is compared by, unless that is the text. */
+type Texts = Record<string, string[]>;
 
 interface Table {
   title: string;
@@ -20,6 +21,8 @@ interface Mark {
 interface Run {
   id: string;
   name: string;
+  /** Short, and different for each run. */
+  label: string;
   status: string;
   rank: number | null;
   /** Why it is not ranked, or what to keep in mind about it. */
@@ -30,7 +33,7 @@ interface Run {
   details: Record<string, Texts>;
   marks: Mark[];
   /** For a run in trouble: the first cause, and the evidence. */
-  trouble: { cause: string; evidence: string } | null;
+  trouble: { cause: string; also: string; evidence: string } | null;
   tables: Table[];
 }
 
@@ -39,9 +42,12 @@ interface Column {
   title: string;
   kind: "fact" | "key" | "score" | "metric";
   shown: boolean;
+  /** A percentage is filtered as it is shown, from 0 to 100. */
+  unit: "%" | "s" | null;
 }
 
 interface Group {
+  id: string;
   name: string;
   members: string[];
   /** The runs behind each curve of its band: one, or a job's children. */
@@ -82,10 +88,21 @@ interface Facts {
   runs: Run[];
   metrics: Metric[];
   curveNotes: string[];
+  /** For each sweep that has jobs left, the command that runs them. */
+  unfinished: { jobs: number; command: string }[];
 }
 
+/** The last values that a run logged under one name at one step. */
 interface Shown {
   step: number;
+  values: Preview[];
+  /** For each value, a larger picture if the file has one. */
+  large: (string | null)[];
+  leftOut: number;
+  digest: number;
+}
+
+interface Preview {
   caption: string;
   image?: string;
   /** A GIF, of which `image` is the first frame. */
@@ -94,14 +111,14 @@ interface Shown {
   movie?: string;
   audio?: string;
   text?: string;
-  table?: { columns: string[]; rows: (string | Omit<Shown, "step">)[][] };
+  table?: { columns: string[]; rows: (string | Preview)[][] };
   histogram?: { counts: number[]; edges: number[] };
 }
 
-/** All values of one name: by run, how many were logged and those that are in the file. */
+/** All values of one name: by run, how many steps were logged, those in the file, and those it has only of other runs. */
 interface Reel {
   name: string;
-  runs: Record<string, { logged: number; shown: Shown[] } | undefined>;
+  runs: Record<string, { logged: number; shown: Shown[]; missing: number[] } | undefined>;
 }
 
 interface PackedCurves {
@@ -112,6 +129,8 @@ interface PackedCurves {
 interface Payload {
   /** Changes whenever the file is written with other content. */
   stamp: string;
+  /** Unix time. */
+  written: number;
   /** Seconds between updates while `report --watch` runs. */
   interval: number | null;
   facts: string;
@@ -132,7 +151,8 @@ interface Report extends Facts {
   curves: Map<string, Map<string, Curve>>;
 }
 
-type Filter = { values: string[] } | { min: number | null; max: number | null };
+type Bounds = { min: number | null; max: number | null };
+type Filter = { values: string[] } | { except: string[] } | Bounds;
 
 interface View {
   search: string;
@@ -148,7 +168,7 @@ interface View {
   smoothing: number;
   zoom: [string, number, number][];
   metrics: string;
-  toggled: string[];
+  folds: [string, boolean][];
   steps: [string, number][];
 }
 
@@ -166,7 +186,7 @@ interface Line {
   y: ArrayLike<number>;
   read(index: number): string;
   record(index: number): (string | number)[];
-  smooth?: { x: number[]; y: number[] };
+  smooth?: { x: number[]; y: number[]; spread?: number[] };
   spread?: number[];
 }
 
@@ -174,6 +194,8 @@ interface Flag {
   kind: Mark["kind"] | "non-finite";
   x: number;
   y: number;
+  /** The index of the point that it stands on. */
+  at: number;
   color: string;
   text: string;
 }

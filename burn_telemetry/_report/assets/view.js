@@ -15,7 +15,7 @@ const DEFAULTS = {
   smoothing: 0,
   zoom: [],
   metrics: "",
-  toggled: [],
+  folds: [],
   steps: [],
 };
 
@@ -32,8 +32,12 @@ const tuple =
   (value) =>
     Array.isArray(value) && checks.every((check, at) => check(value[at]));
 /** @type {Check} */
-const isFilter = (f) =>
-  f instanceof Object && ("values" in f ? listOf(isText)(f.values) : isBound(f.min) && isBound(f.max));
+const isFilter = (f) => {
+  if (!(f instanceof Object)) return false;
+  return "values" in f || "except" in f
+    ? listOf(isText)(f.values ?? f.except)
+    : isBound(f.min) && isBound(f.max);
+};
 
 /** A link may have been cut or edited, so each part is checked. @type {Record<keyof View, Check>} */
 const CHECKS = {
@@ -50,7 +54,7 @@ const CHECKS = {
   smoothing: (value) => typeof value === "number" && value >= 0 && value < 1,
   zoom: listOf((z) => tuple(isText, Number.isFinite, Number.isFinite)(z) && z[1] < z[2]),
   metrics: isText,
-  toggled: listOf(isText),
+  folds: listOf(tuple(isText, (open) => typeof open === "boolean")),
   steps: listOf(tuple(isText, Number.isFinite)),
 };
 
