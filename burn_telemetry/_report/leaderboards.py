@@ -40,7 +40,7 @@ def keys_of(entries: Sequence[Entry]) -> Keys:
     return keys
 
 
-def rankings(given: Ranking, keys: Keys) -> list[dict[str, Any]]:
+def rankings(given: Ranking, keys: Keys, labels: Mapping[Entry, str]) -> list[dict[str, Any]]:
     """Run by run, as it was asked for, and over each key, so that a reader can choose.
 
     All are worked out here, by the code of `compare`. The page averages no score.
@@ -57,10 +57,10 @@ def rankings(given: Ranking, keys: Keys) -> list[dict[str, Any]]:
             settings = {text_of(ranking.shared(job)) for job in ranking.contenders}
             if not over or len(settings) < len(ranking.contenders) or ranking.of_children:
                 found.append(ranking)
-    return [_ranking(ranking, keys) for ranking in found]
+    return [_ranking(ranking, keys, labels) for ranking in found]
 
 
-def _ranking(ranking: Ranking, keys: Keys) -> dict[str, Any]:
+def _ranking(ranking: Ranking, keys: Keys, of_runs: Mapping[Entry, str]) -> dict[str, Any]:
     verdict, groups = verdict_of(ranking), ranking.groups
     columns = [c for c in ranked_columns(ranking, None) if any(c.cells)] if groups else []
     settings = [column for column in columns if column.title in ranking.keys and not column.numeric]
@@ -71,12 +71,17 @@ def _ranking(ranking: Ranking, keys: Keys) -> dict[str, Any]:
     titles = short_keys([column.title for column in settings])
     labels = names_of_groups([group.name for group in groups], [group.values for group in groups])
     label, _, name = verdict.outcome.partition(": ")
+    lead = verdict.lead.replace(groups[1].name, labels[1], 1) if verdict.lead else ""
+    if groups:
+        name = name.replace(groups[0].name, labels[0], 1)
+    elif ranking.jobs and len(ranking.jobs[0].runs) == 1:
+        name = name.replace(ranking.jobs[0].name, of_runs[ranking.jobs[0].runs[0].entry], 1)
     return {
         "over": ", ".join(ranking.over),
         "heading": verdict.heading,
         "verdict": name
         and {"label": label, "name": name, "recipe": verdict.recipe, **_score(ranking)},
-        "notices": list(filter(None, [verdict.lead, *remarks_on(ranking, verdict)])),
+        "notices": list(filter(None, [lead, *remarks_on(ranking, verdict)])),
         "columns": [titles.get(column.title, column.title) or "flagged" for column in columns],
         "groups": [
             {

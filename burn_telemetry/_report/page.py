@@ -75,7 +75,9 @@ class Page:
             "title": title,
             "footer": f"burn-telemetry {__version__}, {time.strftime('%Y-%m-%d %H:%M %Z')}",
             "over": ", ".join(ranking.over),
-            "rankings": rankings(ranking, keys),
+            "rankings": rankings(
+                ranking, keys, dict(zip((s.entry for s in standings), labels, strict=True))
+            ),
             "columns": table.columns(),
             "runs": runs,
             "unfinished": [left._asdict() for left in unfinished if left.sweep in sweeps],

@@ -8,10 +8,10 @@ from typing import Any
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._delivery.backlog import deliveries
 from burn_telemetry._health.diagnosis import Diagnosis, RankReport
-from burn_telemetry._model.definitions import matches
 from burn_telemetry._model.formatting import byte_size, number
-from burn_telemetry._model.records import Alert, Rewind, Rollback
+from burn_telemetry._model.records import Alert
 from burn_telemetry._read.columns import Columns
+from burn_telemetry._read.rule import FIRST_STEP
 
 _LONGEST_EVIDENCE = 4000
 _MOST_MARKS, _MOST_ROWS, _MOST_RANKS, _MOST_PHASES = 1000, 100, 64, 12
@@ -56,13 +56,11 @@ def marks_of(entry: Entry, columns: Columns, alerts: Iterable[Alert]) -> list[di
     starts = sorted(entry.summary.attempt_steps.items())[1:]
     marks: list[tuple[str, int, str | None, str]] = [
         *(("restart", first, None, f"attempt {attempt} began") for attempt, (first, _) in starts),
-        *(("rewind", rewind.step, None, "rewound") for rewind in columns.events(Rewind)),
     ]
-    for rewind in columns.events(Rollback):
-        names = [None] if rewind.names is None else columns.number_names()
-        for name in names:
-            if name is None or any(matches(name, glob) for glob in rewind.names or ()):
-                marks.append(("rewind", rewind.step, name, "rewound"))
+    for cut in columns.rewinds():
+        names = [None] if cut.globs is None else filter(cut.is_for, columns.number_names())
+        text = "started over" if cut.low == FIRST_STEP else "rewound"
+        marks += [("rewind", max(cut.low, 0), name, text) for name in names]
     for alert in alerts:
         if alert.step is not None and alert.kind != "non_finite":
             marks.append(("alert", alert.step, alert.name, f"alert: {alert.text[:200]}"))

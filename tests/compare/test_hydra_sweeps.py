@@ -136,6 +136,15 @@ def test_the_same_sweep_twice_into_one_folder_counts_once(app, cli):
     assert "counts once" in cli("compare", "s", "--over", "seed").out
 
 
+def test_interpolated_keys_split_no_group_of_lone_runs(app, cli):
+    derived = "out: ${now:%f}\noffset: ${seed}\nlabel: v${seed}\n"
+    app.write("config", f"defaults: [_self_, logger: memory]\nlr: 1\nseed: 0\n{derived}")
+    for number, (lr, seed) in enumerate([(1, 0), (1, 1), (2, 0), (2, 1)]):
+        app.run(f"lr={lr}", f"seed={seed}", f"hydra.run.dir=s/job{number}")
+    rows = cli("compare", "s", "--over", "seed", "--json").json
+    assert sorted((row["name"], row["n"]) for row in rows) == [("lr=1", 2), ("lr=2", 2)]
+
+
 def test_the_recipe_runs_the_same_config(app, cli):
     app.write("other", "defaults: [_self_, logger: memory]\nlr: 7\nseed: 0\n")
     app.run("-m", "-cn", "other", "seed=0,1", "hydra.sweep.dir=s")

@@ -77,14 +77,16 @@ def test_a_phone_zooms_anywhere_and_enlarges_a_figure(report):
         for step in range(100):
             run.log({"loss": 1.0}, step)
     reader = report("s", **PHONE)
-    page, (x, y) = reader.page, reader.pixel("loss", 70, 1)
+    page = reader.settled()
+    page.get_by_label("enlarge figure of n=0").tap()
+    assert page.locator("dialog img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 800
+    page.get_by_role("button", name="Close").tap()
+    assert page.locator("dialog").is_hidden()
+
+    # This comes last, as Chromium swallows a tap that follows a quick swipe.
+    x, y = reader.pixel("loss", 70, 1)
     session = page.context.new_cdp_session(page)
     for kind, across in [("Start", 0), *(("Move", 10 * n) for n in range(1, 7)), ("End", None)]:
         points = [] if across is None else [{"x": x + across, "y": y}]
         session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
     assert reader.plot("loss", "layout.xaxis.range") == pytest.approx([70, 91], abs=3)
-
-    page.get_by_label("enlarge figure of n=0").tap()
-    assert page.locator("dialog img").evaluate("i => i.decode().then(() => i.naturalWidth)") == 800
-    page.get_by_role("button", name="Close").tap()
-    assert page.locator("dialog").is_hidden()

@@ -15,8 +15,7 @@ export const SYMBOLS = {
 };
 const FEW_POINTS = 12;
 const LEGEND_BELOW = {
-  x: 0.02,
-  xref: "container",
+  x: 0,
   xanchor: "left",
   y: 0,
   yref: "container",

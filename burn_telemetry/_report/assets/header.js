@@ -1,6 +1,6 @@
 // The title, the verdict, and the leaderboard of groups.
 
-import { byId, el, offer, plainTable, statusChip, swatch, update } from "./dom.js";
+import { breakable, byId, el, offer, plainTable, statusChip, swatch, update } from "./dom.js";
 import { isAbandoned } from "./follow.js";
 import { counted } from "./text.js";
 
@@ -39,7 +39,7 @@ export function showHeader({ report, ranking }) {
   if (verdict) {
     update(
       byId("winner"),
-      fact(verdict.label, el("strong", {}, verdict.name)),
+      fact(verdict.label, el("strong", {}, ...breakable(verdict.name))),
       fact(verdict.measure, el("strong", { class: "score" }, verdict.score)),
       verdict.recipe && fact("Reproduce with", el("code", {}, verdict.recipe)),
     );

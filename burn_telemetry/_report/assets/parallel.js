@@ -136,7 +136,7 @@ export function showParallel({ report, shown, pens, columns }) {
   const root = byId("parallel");
   const fitting = keys.slice(0, Math.max(1, Math.floor(root.clientWidth / NARROWEST_AXIS) - scores.length));
   const count = fitting.length + scores.length;
-  const room = Math.max(6, Math.floor(root.clientWidth / count / 7.5) - 6);
+  const room = Math.min(32, Math.max(6, Math.floor(root.clientWidth / count / 7.5) - 6));
   const axes = [...fitting, ...scores].map((c) =>
     isRange(runs, c.id) ? rangeAxis(runs, c) : valueAxis(runs, c, room),
   );

@@ -1,6 +1,6 @@
 // Runs in trouble with their diagnosis, and the ranks, phases and deliveries of the chosen runs.
 
-import { byId, chipOf, el, plainTable, update } from "./dom.js";
+import { breakable, byId, chipOf, el, plainTable, update } from "./dom.js";
 import { fold } from "./fold.js";
 import { counted } from "./text.js";
 
@@ -16,7 +16,12 @@ function tablesOf(run) {
 export function showTrouble({ report, leading }) {
   const troubled = report.runs.flatMap((run) => (run.trouble ? { run, ...run.trouble } : []));
   const bad = troubled.slice(0, MOST_LISTED).map(({ run, cause, also, evidence }, at) => {
-    const title = [chipOf(run), el("strong", {}, run.label), cause, also && el("small", {}, also)];
+    const title = [
+      chipOf(run),
+      el("strong", {}, ...breakable(run.label)),
+      cause,
+      also && el("small", {}, also),
+    ];
     return fold(`trouble ${run.id}`, at < OPEN_AT_FIRST, title, () => [
       evidence && el("pre", { tabindex: 0 }, evidence),
       ...tablesOf(run),
@@ -35,8 +40,11 @@ export function showTrouble({ report, leading }) {
   const others = leading.filter((run) => !run.trouble && run.tables.length).slice(0, MOST_LISTED);
   const folds = others.map((run) => {
     const about = run.tables.map(({ title }) => title.toLowerCase()).join(", ");
-    return fold(`health ${run.id}`, false, [chipOf(run), el("strong", {}, run.label), about], () =>
-      tablesOf(run),
+    return fold(
+      `health ${run.id}`,
+      false,
+      [chipOf(run), el("strong", {}, ...breakable(run.label)), about],
+      () => tablesOf(run),
     );
   });
   update(byId("health"), ...folds);
