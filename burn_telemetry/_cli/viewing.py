@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import json
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -20,6 +19,7 @@ from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.ranking import Ranking, rank
 from burn_telemetry._compare.statistics import STATS
 from burn_telemetry._compare.terminal import Terminal, line
+from burn_telemetry._journal import drafts
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.notices import Once, warn
@@ -290,19 +290,15 @@ def _print(form: str | list[Text], terminal: Terminal) -> None:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft that takes the place of `path` once it is whole."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     if path.is_dir():
         raise TelemetryError(f"cannot write {path}: it is a folder")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
-        yield draft
-        os.replace(draft, path)
+        with drafts.replacing(path) as draft:
+            draft.touch()
+            yield draft
     except OSError as error:
         raise TelemetryError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):  # it has been renamed, or could not be made
-            draft.unlink()
 
 
 def tell_written(
