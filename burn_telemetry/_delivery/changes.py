@@ -55,8 +55,8 @@ class ChangeFinder:
     ) -> None:
         self.track, self.attached = track, attached
         self.reach = Reach(**{k: v for k, v in stored.items() if k in vars(Reach())})
-        if "top" not in stored and (track.position.attempt or attached):
-            self.reach.top = NO_STEP  # it is not known, so the rule is asked
+        if "top" not in stored and (any(track.position) or attached):
+            self.reach.top = NO_STEP  # as in a cursor of an older version, so the rule is asked
         self.reach.peak = max(self.reach.peak, self.reach.sent_to)
         self._folder, self._rank = folder, rank
         self._curves: Curves | None = None

@@ -74,7 +74,8 @@ class Feed:
         own = ChangeFinder(folder, run.rank, track, start.rewinds, dict(start.attached))
         self._curves = RunCurves(own, NameOwners(folder, start.owners))
         for rank, mark in start.other_ranks.items():
-            self._follow_rank(rank, mark)
+            if folder.segments(rank):
+                self._follow_rank(rank, mark)
         # One that takes `Rollback` and drops no points applies the rule itself.
         takes, follows = selection.extras, destination.follows_rewinds
         wants_notices = takes & {Rewind, Retract, CurveSummary} and Rollback not in takes

@@ -53,7 +53,12 @@ class NameOwners:
         if not awaited and time.monotonic() < self._rests_until:
             return set()
         spent = time.thread_time()
-        found = self._names.look()
+        try:
+            found = self._names.look()
+        except OSError:
+            if last:
+                raise
+            return set()  # another rank's journal must not hold up rank 0's own records
         self._rests_until = time.monotonic() + (time.thread_time() - spent) / _SHARE
         lost = {name for name, rank in self.ranks.items() if found.get(name) != rank}
         now, seen, self._waiting = time.time(), self._waiting, {}

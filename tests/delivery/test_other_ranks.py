@@ -1,5 +1,8 @@
 """A name that rank 0 never logs reaches its destinations, and one that all log arrives once."""
 
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -120,3 +123,19 @@ def test_a_rank_that_ends_after_rank_0_delivers_its_own_names():
         dict.fromkeys(["speed", "loss"], curve(range(3))),
         "finished",
     )
+
+
+@pytest.mark.slow
+def test_real_processes_that_end_in_any_order():
+    program = """
+import os, burn_telemetry as bt
+with bt.Run([bt.Jsonl()], "run", "stages", close_timeout=120) as run:
+    for step in range(3):
+        run.log({"speed": step, f"stage{os.environ['RANK']}": step}, step)
+"""
+    places = [{"RANK": str(rank), "WORLD_SIZE": "3"} for rank in range(3)]
+    ranks = [subprocess.Popen([sys.executable, "-c", program], env=os.environ | p) for p in places]
+    assert [process.wait(240) for process in ranks] == [0, 0, 0]
+    held = jsonl.read("run")
+    assert held.points == dict.fromkeys(["speed", "stage0", "stage1", "stage2"], curve(range(3)))
+    assert held.status == "finished"

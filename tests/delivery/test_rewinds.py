@@ -1,6 +1,8 @@
 """A destination that obeys `Rewind` ends with the curves of `bt.load`."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import burn_telemetry as bt
 from burn_telemetry.records import Alert, Record, Rewind, Scalars
@@ -126,3 +128,17 @@ def test_attached_values_arrive_live_and_through_sync(capsys):
     assert (sorted(held.points["score"]), held.status) == ([(2, 0.25), (4, 0.75)], "finished")
     assert sync("run") == 0
     assert capsys.readouterr().out.endswith("up to date\n")
+
+
+def test_a_cursor_that_holds_only_a_position_still_learns_of_redone_steps():
+    with start(bt.Jsonl()) as run:
+        log_steps(run, range(5))
+        run.close("preempted")
+    path = Path("run/journal/cursors/jsonl.r0.json")
+    stored = json.loads(path.read_text())
+    for progress in stored["progress"].values():
+        del progress["rewinds"], progress["declarations"]
+    path.write_text(json.dumps(stored))
+    with start(bt.Jsonl()) as run:
+        log_steps(run, range(3, 7), 100)
+    assert jsonl.read("run").points["train/loss"] == curve(range(3)) + curve(range(3, 7), 100)
