@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from burn_telemetry._destinations.base import RunInfo
+from burn_telemetry._journal.claims import claim
 from burn_telemetry._model.naming import path_part
 from burn_telemetry.records import Definition
 
@@ -62,6 +63,24 @@ def is_shared(run: RunInfo, place: Path) -> bool:
     if run.sweep is None or place.is_relative_to(run.dir):
         return False
     return path_part(run.name) not in (*place.parts, place.stem)
+
+
+def start_if_free(
+    path: Path, owner: str, is_taken: Callable[[], bool], start: Callable[[], object]
+) -> bool:
+    """Calls `start` to begin the file at `path`, unless it `is_taken`. Returns whether it did.
+
+    Of several runs that try one path at once, only one gets as far as `is_taken`. `owner` tells
+    them apart, and lets one of them try again after a failure.
+    """
+    lock = path.with_name(f".{path.name}.claim")
+    if not claim(lock, {"owner": owner}):
+        return False
+    is_free = not is_taken()
+    if is_free:
+        start()
+    lock.unlink()
+    return is_free
 
 
 def unwritable(folder: Path) -> list[str]:

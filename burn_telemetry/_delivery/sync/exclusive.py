@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import os
 from collections.abc import Iterator
 from functools import partial
 
-from burn_telemetry._journal.files import create_json, read_json
+from burn_telemetry._journal.claims import claim_turn
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.heartbeat import (
     HEARTBEAT_INTERVAL,
-    is_alive,
-    this_process,
     write_heartbeat,
 )
 from burn_telemetry._process.periodic import Periodic
@@ -24,15 +22,12 @@ from burn_telemetry._process.periodic import Periodic
 def exclusive(folder: RunFolder) -> Iterator[None]:
     """Raises `TelemetryError` while another sync has the run."""
     try:
-        # The file of a killed sync is stepped over, since removing it could race with a third.
-        for number in itertools.count():
-            path = folder.journal / f"sync-{number}.claim"
-            if create_json(path, this_process()):
-                break
-            if is_alive(read_json(path) or {}):
-                raise TelemetryError("another sync is delivering it: wait for that one to end")
+        path = claim_turn(lambda n: folder.journal / f"sync-{n}.claim", os.urandom(6).hex())
     except OSError as error:
         warn(f"{folder.path} cannot be written ({error.strerror}): a later sync will resend it.")
+        path = folder.journal / "sync-0.claim"
+    if path is None:
+        raise TelemetryError("another sync is delivering it: wait for that one to end")
     heartbeat = Periodic([(HEARTBEAT_INTERVAL, partial(write_heartbeat, path))], "bt-sync")
     heartbeat.start()
     try:

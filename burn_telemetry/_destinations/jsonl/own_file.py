@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._journal.files import AppendFile, create_json, load_json
+from burn_telemetry._destinations.output_files import start_if_free
+from burn_telemetry._journal.files import AppendFile
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import warn
 
@@ -36,10 +38,12 @@ def own_file(wanted: Path, run: RunInfo, header: str, signature: str) -> tuple[P
             return path, _start(path, header)
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for path in paths:
-        if size := _start_if_free(path, header, signature):
+        if start_if_free(
+            path, signature, partial(_is_taken, path, header), partial(_start, path, header)
+        ):
             if path != paths[0]:
                 warn(f"{paths[0]} is in use, so {run.key} writes to {path.name} beside it.")
-            return path, size
+            return path, len(header)
     raise DeliveryError(f"{paths[-1]} holds something else: move it away", retry_after=math.inf)
 
 
@@ -61,15 +65,8 @@ def _is_blanked(path: Path) -> bool:
         return b"\0" in file.readline(_SIGNATURE_WITHIN)
 
 
-def _start_if_free(path: Path, header: str, signature: str) -> int:
-    # It may be ours already, from a try that failed.
-    lock, owner = path.with_name(f".{path.name}.claim"), {"owner": signature}
-    if not create_json(lock, owner) and load_json(lock) != owner:
-        return 0
-    taken = obstacle(path) or (path.exists() and _holds_more_than(path, header))
-    size = 0 if taken else _start(path, header)
-    lock.unlink()
-    return size
+def _is_taken(path: Path, header: str) -> bool:
+    return bool(obstacle(path)) or (path.exists() and _holds_more_than(path, header))
 
 
 def _holds_more_than(path: Path, header: str) -> bool:

@@ -6,12 +6,14 @@ import contextlib
 import os
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.output_files import is_shared, own_names
+from burn_telemetry._destinations.output_files import is_shared, own_names, start_if_free
 from burn_telemetry._destinations.rerun import rrd
-from burn_telemetry._journal.files import AppendFile
+from burn_telemetry._journal.drafts import replacing
+from burn_telemetry._journal.files import AppendFile, write_bytes
 from burn_telemetry._model.naming import path_part
 
 # The first bytes hold the SDK's version and a random number; the recording's id follows soon.
@@ -68,21 +70,17 @@ class RrdFile:
     def replacing(self) -> Iterator[AppendFile]:
         """Gives an empty draft, to which `append` adds too. It then takes the file's place."""
         self._close()
-        draft = self.path.with_name(f".{self.path.name}.draft")
         try:
-            self._file = AppendFile(draft)
-            yield self._file
-            self._close()
-            with draft.open("rb") as file:
-                signature, size = file.read(_SIGNATURE).hex(), rrd.open_size(file)
-            draft.replace(self.path)
-            self._run.state.update(
-                file=self.path.name, size=size, signature=signature, indexed=False
-            )
-            self._run.files = {self.path: size}
+            with replacing(self.path, only_writer=True) as draft:
+                self._file = AppendFile(draft)
+                yield self._file
+                self._close()
+                with draft.open("rb") as file:
+                    signature, size = file.read(_SIGNATURE).hex(), rrd.open_size(file)
         finally:
-            draft.unlink(missing_ok=True)
             self._close()
+        self._run.state.update(file=self.path.name, size=size, signature=signature, indexed=False)
+        self._run.files = {self.path: size}
 
     def release(self) -> None:
         _in_use.pop(self.path, None)
@@ -121,22 +119,12 @@ def _choose_path(run: RunInfo, wanted: Path | None, blank: bytes) -> Path:
                     return path
     folder.mkdir(parents=True, exist_ok=True)
     for path in paths:
-        if _create(path, blank):
+        owner = f"{run.id} {run.key} {run.rank}"
+        if start_if_free(path, owner, partial(_is_taken, path), partial(write_bytes, path, blank)):
             return path
     raise FileExistsError(f"{wanted} and the names derived from it belong to other runs")
 
 
-def _create(path: Path, data: bytes) -> bool:
-    """Creates `path` whole, unless it has content. Of several processes, one gets True."""
-    draft = path.with_name(f".{os.urandom(6).hex()}.draft")
-    try:
-        draft.write_bytes(data)
-        try:
-            os.link(draft, path)
-        except OSError:  # it exists, or the file system has no links
-            if os.path.lexists(path) and not (path.is_file() and path.stat().st_size == 0):
-                return False
-            draft.replace(path)
-        return True
-    finally:
-        draft.unlink(missing_ok=True)
+def _is_taken(path: Path) -> bool:
+    """An empty file is free, as one that `mktemp` has made."""
+    return os.path.lexists(path) and not (path.is_file() and path.stat().st_size == 0)

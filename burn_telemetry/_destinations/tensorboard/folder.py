@@ -7,7 +7,8 @@ from pathlib import Path
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.output_files import is_shared, own_names
-from burn_telemetry._journal.files import create_json, load_json, write_json
+from burn_telemetry._journal.claims import claim
+from burn_telemetry._journal.files import load_json, write_json
 from burn_telemetry._model.naming import path_part
 
 _OWNER = ".run.json"
@@ -30,9 +31,7 @@ def own_folder(run: RunInfo, root: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         names = os.listdir(folder)
         foreign = any("tfevents" in name and name != file_name(run) for name in names)
-        if not foreign and _OWNER not in names:
-            create_json(folder / _OWNER, owner)
-        if load_json(folder / _OWNER) == owner:
+        if (_OWNER in names or not foreign) and claim(folder / _OWNER, owner):
             return folder
     return folders[-1]
 
