@@ -253,7 +253,8 @@ class Feed:
     def _of_other_rank(self, entries: list[Entry]) -> list[Entry]:
         """Its points under the names that it owns, and what is needed to make sense of them."""
         rank, ranks = self._run.from_rank, self._curves.owners.ranks
-        points = only_names(entries, lambda name: ranks.get(name) == rank)
+        # One that applies the rule itself needs every name, to see which steps were trained again.
+        points = only_names(entries, lambda name: self._mirrors or ranks.get(name) == rank)
         opening = [entry for entry in entries[:1] if self._mirrors and isinstance(entry, Start)]
         ending = [entry for entry in entries[-1:] if isinstance(entry, _OF_THE_RULE)]
         return [*opening, *self._new_definitions(entries), *points, *ending]

@@ -84,7 +84,7 @@ class Sync:
                 if ending_of(segment)["status"] == "killed":
                     adopt_orphans(state.folder, segment)
             outcomes = list(self._serve_ranks(read_state(path), twin, quickly=live))
-            if outcomes and not state.live:
+            if not state.live and any(outcome.problem is None for outcome in outcomes):
                 store_summary(state.folder)
         if self.chosen is None:
             known = {cursor.path for cursor in cursors}
