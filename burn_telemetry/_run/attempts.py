@@ -12,16 +12,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from burn_telemetry._journal.claims import create_first
 from burn_telemetry._journal.files import create_json, load_json, read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder, names_in
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._journal.room import was_removed
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.notices import Once
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._read.state import RunState, ending_of, holds_run, latest, read_state
-from burn_telemetry._run.retrying import create_first, retried
 
 # How long to wait for an earlier attempt, or a sync, that is still delivering.
 _DELIVERY_TIMEOUT = 60.0

@@ -11,9 +11,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from burn_telemetry._journal.claims import create_first
 from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import names_in, numbered
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.heartbeat import is_alive, this_process
@@ -23,7 +25,6 @@ from burn_telemetry._run import attempts, differences, setups
 from burn_telemetry._run.attempts import COMPLETE, RunAttempt
 from burn_telemetry._run.earlier_work import EarlierWork
 from burn_telemetry._run.rendezvous import shared_folder
-from burn_telemetry._run.retrying import create_first, retried
 from burn_telemetry._run.setups import Setup
 
 _ATTACH = "To add scores to it, use telemetry.attach or bt.attach."

@@ -18,6 +18,7 @@ from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.system_metrics import SystemSampler
 from burn_telemetry._journal.code import save_code
 from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.identity import RunIdentity, fingerprint
 from burn_telemetry._model.naming import path_part, sweep_name
@@ -33,7 +34,6 @@ from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.earlier_work import EarlierWork
 from burn_telemetry._run.job import Job
 from burn_telemetry._run.journal import segments_of
-from burn_telemetry._run.retrying import retried
 from burn_telemetry._run.session import Session
 from burn_telemetry._run.setups import Setup
 from burn_telemetry._run.srun_tasks import sort_out

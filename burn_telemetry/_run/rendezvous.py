@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal.claims import create_first
 from burn_telemetry._journal.files import load_json, write_json
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
 from burn_telemetry._process.ranks import Launch
-from burn_telemetry._run.retrying import create_first, retried
 
 # Where nothing tells two launches apart, ranks that start further apart than this are not joined.
 _JOIN_WINDOW = 600.0

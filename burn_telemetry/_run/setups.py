@@ -19,9 +19,9 @@ from typing import Any
 
 from burn_telemetry._journal.files import load_json, write_json
 from burn_telemetry._journal.layout import RunFolder
+from burn_telemetry._journal.retrying import retried
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._read.state import RunState, start_of
-from burn_telemetry._run.retrying import retried
 
 #: Variables whose values a script may put into its config, and which differ at every start.
 _LOCAL_VARIABLES = (
