@@ -162,7 +162,7 @@ def test_a_job_that_was_cleaned_away_is_not_run_again(app):
 
 def test_the_recipe_leaves_out_what_only_served_to_finish_the_sweep(app):
     app.launch("lr=1,2", "telemetry.skip_finished=true", "telemetry.id=grid")
-    assert bt.load_sweep("out").summary("loss").attrs["recipe"] == "lr=1"
+    assert "Reproduce with: lr=1\n" in app.printed
 
 
 @pytest.mark.slow
