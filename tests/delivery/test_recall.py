@@ -173,6 +173,6 @@ def test_a_wandb_key_alone_neither_redirects_a_run_nor_goes_to_the_jobs_server(
     monkeypatch.delenv("WANDB_BASE_URL")
     monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
     with pytest.raises(Untrusted, match="would send your W&B key"):
-        recall_for_chosen(bt.Wandb(), cursor, folder.path, trust=False)
-    trusted = recall_for_chosen(bt.Wandb(), cursor, folder.path, trust=True)
+        recall_for_chosen(bt.Wandb(), cursor.recipe, folder.path, trust=False)
+    trusted = recall_for_chosen(bt.Wandb(), cursor.recipe, folder.path, trust=True)
     assert trusted.base_url == servers[0].endpoint

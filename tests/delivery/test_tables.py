@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._destinations.otel.columns import ScalarColumns
+from burn_telemetry._destinations.otel.gauges import ScalarColumns
 from burn_telemetry._destinations.rerun.columns import clocks, clocks_of
 from burn_telemetry._destinations.tensorboard.events import ScalarRow
 from burn_telemetry._journal.frames import Shape, seal

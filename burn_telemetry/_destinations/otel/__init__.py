@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from burn_telemetry._destinations.base import Destination, RunInfo
-from burn_telemetry._destinations.otel import settings
+from burn_telemetry._destinations.otel.routes import (
+    TRANSPORTS,
+    ambient_options,
+    asks_for_traces,
+    check_signal_endpoints,
+    clean_endpoint,
+    is_disabled,
+    resolve,
+)
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option, require_positive
@@ -74,17 +82,16 @@ class OTel(Destination):
         if not self.heartbeat >= 0:
             raise ConfigError(f"OTel.heartbeat must be 0 or more, not {self.heartbeat}")
         # The endpoint is stored with the run, so a password in it becomes a header.
-        self.endpoint, self.headers = settings.clean_endpoint(self)
-        settings.check_signal_endpoints(self)
-        self._settings = settings.resolve(self)
+        self.endpoint, self.headers = clean_endpoint(self)
+        check_signal_endpoints(self)
+        self._settings = resolve(self)
         self._exporter: Exporter | None = None
         self._in_this_round, self._is_busy = 0, False
 
         protocols = sorted({route.protocol for route in self._settings.routes.values()})
         modules = [*OTel.requires, f"{__name__}.exporter"] if protocols else []
         modules += [
-            "grpc" if name == "grpc" else settings.TRANSPORTS[name].partition(":")[0]
-            for name in protocols
+            "grpc" if name == "grpc" else TRANSPORTS[name].partition(":")[0] for name in protocols
         ]
         # gRPC's threads and locks do not survive the fork of a DataLoader, so it stays outside.
         vars(self).update(
@@ -96,14 +103,14 @@ class OTel(Destination):
         return self._settings.busy_interval if self._is_busy else self._settings.interval
 
     def ambient_options(self, environ: Mapping[str, str]) -> Mapping[str, Any]:
-        return settings.ambient_options(self, environ)
+        return ambient_options(self, environ)
 
     def open(self, run: RunInfo) -> None:
         self._exporter = None
         routes = self._settings.routes
         if "metrics" not in routes:
             run.provisional = True
-            if not settings.is_disabled():
+            if not is_disabled():
                 warn(f"{run.key} sends no metrics, as OTEL_METRICS_EXPORTER=none.")
         elif run.provisional:
             run.state, run.replay = {}, True
@@ -133,7 +140,7 @@ class OTel(Destination):
         from burn_telemetry._destinations.otel.outbox import probe
 
         routes = dict(self._settings.routes)
-        if not settings.asks_for_traces(self):  # most runs have no spans
+        if not asks_for_traces(self):  # most runs have no spans
             routes.pop("traces", None)
         return probe(routes)
 

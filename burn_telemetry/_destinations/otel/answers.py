@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 
 from burn_telemetry import __version__
 from burn_telemetry._capture.redact import REDACTED
-from burn_telemetry._destinations.otel.settings import Route
+from burn_telemetry._destinations.otel.routes import Route
 
 USER_AGENT = f"burn-telemetry/{__version__}"
 _LONGEST_REASON = 400

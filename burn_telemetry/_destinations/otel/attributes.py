@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._destinations.otel.settings import Settings
+from burn_telemetry._destinations.otel.routes import Settings
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.notices import warn
 

@@ -13,14 +13,18 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from burn_telemetry import __version__
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.otel import log_records, metrics, names, wire
+from burn_telemetry._destinations.otel import log_records, metric_names, wire
 from burn_telemetry._destinations.otel.attributes import attributes, resource
-from burn_telemetry._destinations.otel.batches import Batches, Stamped, Timeline
-from burn_telemetry._destinations.otel.clock import milliseconds
-from burn_telemetry._destinations.otel.gauges import GaugePoints
+from burn_telemetry._destinations.otel.gauges import GaugePoints, milliseconds
+from burn_telemetry._destinations.otel.metric_batches import (
+    Batches,
+    Stamped,
+    Timeline,
+    gauge_message,
+)
 from burn_telemetry._destinations.otel.outbox import Outbox
-from burn_telemetry._destinations.otel.settings import Settings, Signal
-from burn_telemetry._destinations.otel.spans import TraceEncoder
+from burn_telemetry._destinations.otel.routes import Settings, Signal
+from burn_telemetry._destinations.otel.traces import TraceEncoder
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry.records import Resumed, Scalars, ScalarTable, Span
 
@@ -86,7 +90,9 @@ class Exporter:
         if stamp > self._beat_stamp and not self._outbox.has_pending("metrics"):
             self._last_beat, self._beat_stamp = time.monotonic(), stamp
             self._batches.clock.advance(stamp)
-            beat = metrics.gauge(names.HEARTBEAT, stamp, [({}, min(stamp / 1000, time.time()))])
+            beat = gauge_message(
+                metric_names.HEARTBEAT, stamp, [({}, min(stamp / 1000, time.time()))]
+            )
             self._outbox.offer(self._request(beat))
 
     def close(self, status: str) -> None:
@@ -137,7 +143,7 @@ class Exporter:
         self._announced |= parts
         if "start-metrics" in parts:
             stamp = int(milliseconds(run.started))
-            gauge = metrics.gauge(names.STATUS, stamp, [({"status": "running"}, 1)])
+            gauge = gauge_message(metric_names.STATUS, stamp, [({"status": "running"}, 1)])
             self._put_metrics([Stamped(stamp, "start-metrics", gauge)])
         if "start-logs" in parts:
             self._put("logs", "start-logs", log_records.beginning(run))
@@ -149,7 +155,7 @@ class Exporter:
         past = sorted({"running", self._status or "running"} - {status})
         points = [({"status": each}, int(each == status)) for each in (*past, status)]
         self._status, stamp = status, self._status_stamp
-        return Stamped(stamp, part, metrics.gauge(names.STATUS, stamp, points))
+        return Stamped(stamp, part, gauge_message(metric_names.STATUS, stamp, points))
 
     def _put_metrics(self, items: list[Stamped], points: GaugePoints | None = None) -> None:
         wanted = [item for item in items if self._is_wanted(item.part)]

@@ -1,4 +1,10 @@
-"""Rows of numbers as OTLP gauges.
+"""Rows of numbers as the points of OTLP gauges, each with a timestamp.
+
+Stores keep one sample a millisecond in a series, and a point finds its step by its timestamp. So a
+row is stamped with the millisecond in which it was logged, or else with the next one in which no
+series has a point and no other step is current. Only the order of rows matters, never how they are
+batched, so a row that is sent again gets the same timestamp. But a row that reaches the journal
+after something later has been sent is moved up to that, as stores refuse to go back.
 
 A data point with a time and a value is always 20 bytes of protobuf, so NumPy lays them out in
 bulk. Building a message object for each would hold the training's GIL several times as long.
@@ -6,21 +12,24 @@ bulk. Building a message object for each would hold the training's GIL several t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from burn_telemetry._destinations.otel.clock import NANOSECONDS
-from burn_telemetry._destinations.otel.columns import (
-    AS_DOUBLE,
-    AS_INT,
-    ScalarColumns,
-    tags_and_bits,
-)
-from burn_telemetry._destinations.otel.names import EPOCH, STEP
+from burn_telemetry._destinations.otel.metric_names import EPOCH, STEP
 from burn_telemetry._destinations.otel.wire import head
+from burn_telemetry._model.values import Number
+from burn_telemetry.records import Scalars, ScalarTable
+
+#: The keys of NumberDataPoint's fields.
+AS_DOUBLE, AS_INT = 0x21, 0x31
+_EXACT_IN_A_DOUBLE = 2**53
+
+NANOSECONDS = 1_000_000
+_LATEST = 2**62 // NANOSECONDS
 
 # Gauge.data_points of 18 bytes, NumberDataPoint.time_unix_nano, then as_double or as_int.
 _POINT = np.dtype([("start", "S3"), ("time", "<i8"), ("tag", "u1"), ("bits", "<i8")])
@@ -30,6 +39,129 @@ _MOST_REMEMBERED = 1 << 20
 
 #: The serialised `Metric`, less its data, for a name in OTLP and the name that was logged.
 Describe = Callable[[str, str | None], bytes]
+
+
+class ScalarColumns(NamedTuple):
+    """One item for each row; `tags` and `bits` have one for each value."""
+
+    steps: NDArray[np.int64]
+    epochs: NDArray[np.int64]
+    times: NDArray[np.float64]
+    tags: NDArray[np.uint8]
+    bits: NDArray[np.int64]
+    counters: list[Mapping[str, Number]]
+    names: list[tuple[str, ...]]
+
+    @classmethod
+    def of(cls, records: Sequence[Scalars | ScalarTable]) -> ScalarColumns:
+        parts: list[ScalarColumns] = []
+        groups: Any = groupby(records, lambda record: type(record) is ScalarTable)
+        for is_table, group in groups:
+            parts += map(_of_table, group) if is_table else [_of_rows(group)]
+        if len(parts) == 1:
+            return parts[0]
+        *arrays, counters, names = zip(*parts, strict=True)
+        joined: list[Any] = [*map(np.concatenate, arrays), [*chain(*counters)], [*chain(*names)]]
+        return cls(*joined)
+
+
+def _of_table(table: ScalarTable) -> ScalarColumns:
+    bits, count = table.values.ravel().view(np.int64), len(table.steps)
+    tags = np.full(len(bits), AS_DOUBLE, np.uint8)
+    counters: list[Mapping[str, Number]] = [{}] * count
+    for name, ticks in table.counters.items():
+        counters = [{**row, name: tick} for row, tick in zip(counters, ticks.tolist(), strict=True)]
+    return ScalarColumns(*table[:3], tags, bits, counters, [table.names] * count)
+
+
+def _of_rows(rows: Sequence[Scalars]) -> ScalarColumns:
+    # `zip(*rows)` would keep an iterator for each alive, and so wake the garbage collector.
+    fields: list[Any] = list(chain.from_iterable(rows))
+    width = len(Scalars._fields)
+    steps, epochs, times, _, counters, names, values = (fields[at::width] for at in range(7))
+    clocks = np.array(steps, np.int64), np.array(epochs, np.int64), np.array(times, np.float64)
+    return ScalarColumns(*clocks, *tags_and_bits(values), counters, names)
+
+
+def tags_and_bits(
+    rows: Sequence[tuple[Number, ...]],
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """A series keeps one type, as some stores demand, unless that would change a value."""
+    values = np.fromiter(chain.from_iterable(rows), np.float64, sum(map(len, rows)))
+    tags = np.full(len(values), AS_DOUBLE, np.uint8)
+    large = np.flatnonzero(np.abs(values) >= _EXACT_IN_A_DOUBLE).tolist()
+    bits = values.view(np.int64)
+    flat = list(chain.from_iterable(rows)) if large else []
+    for at in large:
+        value = flat[at]
+        if isinstance(value, int) and -(2**63) <= value < 2**63:
+            tags[at], bits[at] = AS_INT, value
+    return tags, bits
+
+
+def milliseconds(seconds: Any) -> NDArray[np.int64]:
+    within = np.fmin(np.fmax(np.asarray(seconds, np.float64), 0.001), _LATEST / 1000)
+    return (within * 1000).astype(np.int64)
+
+
+class PointClock:
+    """Gives rows their timestamps. `state` is what `state()` gave after the rows before these."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self.last = int(state.get("last", 0))
+        #: The latest timestamp of anything that was sent, be it a row or not.
+        self.newest = int(state.get("newest", self.last))
+        # The step, epoch and counters of the rows that have the timestamp `last`, and their names.
+        # A further row may share that timestamp if it has the same clocks and other names.
+        self._moment: list[Any] = list(state.get("moment", ()))
+        self._taken: set[str] = set(state.get("taken", ()))
+
+    def state(self) -> dict[str, Any]:
+        rows = {"last": self.last, "moment": self._moment, "taken": list(self._taken)}
+        return {**rows, "newest": self.newest}
+
+    def advance(self, stamp: int) -> None:
+        """Notes that something with this timestamp is sent."""
+        self.newest = max(self.newest, stamp)
+
+    def stamp(self, rows: ScalarColumns) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+        """Each row's millisecond, and the rows that are the first to have theirs."""
+        steps = rows.steps
+        repeats = (np.flatnonzero(steps[1:] == steps[:-1]) + 1).tolist()
+        gaps = np.ones(len(steps), np.int64)
+        gaps[self._sharing(rows, repeats)] = 0
+        # A row lies `gaps` after the one before it, or at its own time if that is later.
+        least = np.cumsum(gaps)
+        earliest = np.maximum(milliseconds(rows.times), self.newest)
+        lead = np.maximum(earliest - least, self.last)
+        stamps = least + np.maximum.accumulate(lead)
+        first = np.flatnonzero(np.diff(stamps, prepend=self.last))
+        self.last = int(stamps[-1])
+        return stamps, first
+
+    def _sharing(self, rows: ScalarColumns, repeats: list[int]) -> list[int]:
+        """The rows that may have the timestamp of the row before. `repeats` have its step."""
+        epochs, counters, names = rows.epochs.tolist(), rows.counters, rows.names
+        sharing, taken, seen = [], self._taken, 0
+        moment = [int(rows.steps[0]), epochs[0], counters[0]]
+        if self._moment == moment and taken.isdisjoint(names[0]):
+            sharing.append(0)
+            taken.update(names[0])
+        else:
+            taken = set(names[0])
+        for at in repeats:
+            if seen != at - 1:
+                taken = set(names[at - 1])
+            same = epochs[at] == epochs[at - 1] and counters[at] == counters[at - 1]
+            if same and taken.isdisjoint(names[at]):
+                sharing.append(at)
+                taken.update(names[at])
+            else:
+                taken = set(names[at])
+            seen = at
+        self._taken = taken if seen == len(names) - 1 else set(names[-1])
+        self._moment = [int(rows.steps[-1]), epochs[-1], dict(counters[-1])]
+        return sharing
 
 
 class _GaugeColumns(NamedTuple):

@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1 import logs_pb2
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import wire
 from burn_telemetry._destinations.otel.attributes import any_value, attributes, strict_json
-from burn_telemetry._destinations.otel.clock import NANOSECONDS, milliseconds
+from burn_telemetry._destinations.otel.gauges import NANOSECONDS, milliseconds
 from burn_telemetry.records import Alert, Alias, Artifact, Media, Params, Resumed, Rewind
 
 _SEVERITIES = {

@@ -12,8 +12,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Reception, accepted
-from burn_telemetry._destinations.otel.settings import Route, Signal
-from burn_telemetry._destinations.otel.urls import is_loopback
+from burn_telemetry._destinations.otel.routes import Route, Signal, is_loopback
 
 _PASSING = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
 _VERDICTS = {
@@ -90,6 +89,7 @@ def _retry_delay(error: Any) -> float | None:
     trailers = dict(error.trailing_metadata() or ())
     with contextlib.suppress(DecodeError):  # details that cannot be read ask for no delay
         for detail in Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:
-            if detail.Unpack(info := RetryInfo()):
+            info = RetryInfo()
+            if detail.Unpack(info):
                 return max(float(info.retry_delay.seconds + info.retry_delay.nanos / 1e9), 0.0)
     return None

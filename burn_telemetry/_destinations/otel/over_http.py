@@ -16,8 +16,7 @@ from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 
 from burn_telemetry._destinations.otel.answers import USER_AGENT, Answer, Reception, accepted
-from burn_telemetry._destinations.otel.settings import Route, Signal
-from burn_telemetry._destinations.otel.urls import is_loopback
+from burn_telemetry._destinations.otel.routes import Route, Signal, is_loopback
 
 _PROTOBUF = "application/x-protobuf"
 _LONGEST_ANSWER = 1 << 16
@@ -76,7 +75,8 @@ def _content(response: requests.Response) -> bytes:
     # The status has decided. Failing here would send again what was accepted.
     with contextlib.suppress(requests.RequestException):
         for chunk in response.iter_content(_LONGEST_ANSWER):
-            if len(content := content + chunk) >= _LONGEST_ANSWER:
+            content += chunk
+            if len(content) >= _LONGEST_ANSWER:
                 break
     return content
 

@@ -13,7 +13,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from burn_telemetry._destinations.otel.answers import Answer, Reception
-from burn_telemetry._destinations.otel.settings import Route, Signal
+from burn_telemetry._destinations.otel.routes import Route, Signal
 
 
 class ConsoleTransport:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from burn_telemetry._destinations.base import Destination, RunInfo
 from burn_telemetry._destinations.long_calls import while_computing
-from burn_telemetry._destinations.wandb import account, names
+from burn_telemetry._destinations.wandb import account, wandb_names
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.options import option
 from burn_telemetry._model.versions import require_version
@@ -44,19 +44,19 @@ class Wandb(Destination):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.project is not None and names.project(self.project) != self.project:
+        if self.project is not None and wandb_names.project(self.project) != self.project:
             raise ConfigError(
                 f"Wandb.project cannot be {self.project!r}: W&B takes up to 128 characters, "
                 "without / \\ # ? % or : (give a team as `entity`)"
             )
         for tag in self.tags:
-            if not 0 < len(tag) <= names.LONGEST_TAG:
+            if not 0 < len(tag) <= wandb_names.LONGEST_TAG:
                 raise ConfigError(
-                    f"Wandb.tags: {tag!r} must have 1 to {names.LONGEST_TAG} characters"
+                    f"Wandb.tags: {tag!r} must have 1 to {wandb_names.LONGEST_TAG} characters"
                 )
-        if len(self.job_type or "") > names.LONGEST_JOB_TYPE:
+        if len(self.job_type or "") > wandb_names.LONGEST_JOB_TYPE:
             raise ConfigError(
-                f"Wandb.job_type can have {names.LONGEST_JOB_TYPE} characters at most"
+                f"Wandb.job_type can have {wandb_names.LONGEST_JOB_TYPE} characters at most"
             )
         if self.base_url is not None:
             self.base_url = self.base_url.strip().rstrip("/")
@@ -71,9 +71,9 @@ class Wandb(Destination):
         if found.get("mode") not in ("offline", "disabled"):
             found.pop("mode", None)  # with no credentials, even an online run is recorded offline
         if "project" in found:
-            found["project"] = names.project(found["project"])
+            found["project"] = wandb_names.project(found["project"])
         if "job_type" in found:
-            found["job_type"] = found["job_type"][: names.LONGEST_JOB_TYPE]
+            found["job_type"] = found["job_type"][: wandb_names.LONGEST_JOB_TYPE]
         found = {name: value for name, value in found.items() if getattr(self, name) is None}
         more_tags = [tag for tag in account.tags_in(environ) if tag not in self.tags]
         return found | ({"tags": [*self.tags, *more_tags]} if more_tags else {})

@@ -19,7 +19,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.wandb import names
+from burn_telemetry._destinations.wandb import wandb_names
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once, warn
 
@@ -77,7 +77,9 @@ def ambient_server(environ: Mapping[str, str]) -> str:
 
 
 def tags_in(environ: Mapping[str, str]) -> list[str]:
-    tags = (tag.strip()[: names.LONGEST_TAG] for tag in environ.get("WANDB_TAGS", "").split(","))
+    tags = (
+        tag.strip()[: wandb_names.LONGEST_TAG] for tag in environ.get("WANDB_TAGS", "").split(",")
+    )
     return [tag for tag in tags if tag]
 
 

@@ -18,10 +18,15 @@ import wandb
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
 from burn_telemetry._destinations.long_calls import while_changing, while_computing
-from burn_telemetry._destinations.wandb import account, core_logs, describe, media, names
-from burn_telemetry._destinations.wandb.artifacts import Collections
-from burn_telemetry._destinations.wandb.rows import Row, history_of
-from burn_telemetry._destinations.wandb.sent_rows import SentRows, rows_held
+from burn_telemetry._destinations.wandb import (
+    account,
+    core_logs,
+    media_types,
+    run_description,
+    wandb_names,
+)
+from burn_telemetry._destinations.wandb.artifact_uploads import Collections
+from burn_telemetry._destinations.wandb.history_rows import Row, SentRows, history_of, rows_held
 from burn_telemetry._destinations.wandb.summary import WandbSummary
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once, logger, printable
@@ -80,7 +85,8 @@ class _Warnings(logging.Handler):
         super().__init__(logging.WARNING)
         self._once = once
         self.gave_up = False
-        (terminal := logging.Logger("wandb-terminal")).addHandler(self)
+        terminal = logging.Logger("wandb-terminal")
+        terminal.addHandler(self)
         account.settings()  # loading them would undo the next line
         wandb.termsetup(wandb.Settings(silent=True), terminal)
 
@@ -103,16 +109,16 @@ class Connection:
         if not online:  # it cannot be resumed, so the replay records the whole of it anew
             _remove_offline_copy(run)
         os.environ["WANDB_DATA_DIR"] = str(staging)
-        self._config = describe.config(run, self._once)
+        self._config = run_description.config(run, self._once)
         self._sdk: Any = self._start_online(options) if online else self._start(options)
         run.progress()
-        self._sdk.define_metric(names.STEP, hidden=True)
-        self._sdk.define_metric("*", step_metric=names.STEP, step_sync=False)
+        self._sdk.define_metric(wandb_names.STEP, hidden=True)
+        self._sdk.define_metric("*", step_metric=wandb_names.STEP, step_sync=False)
         held = rows_held(self._sdk) if online else 0
         filters = [int(options.level), list(options.include), list(options.exclude)]
         self._sent_rows = SentRows(run.state, filters, held)
         self._rows = history_of(self._sdk, run.started)
-        self._rows.send_summary({names.STATUS: "running"})
+        self._rows.send_summary({wandb_names.STATUS: "running"})
         self._summary = WandbSummary()
         self._artifacts = Collections(self._sdk, run, staging, online=online)
         self._alerts = 0
@@ -146,7 +152,7 @@ class Connection:
                 if isinstance(record, Definition):
                     self._define(record)
         if described:
-            before, self._config = self._config, describe.config(self._run, self._once)
+            before, self._config = self._config, run_description.config(self._run, self._once)
             news = {k: v for k, v in self._config.items() if k not in before or before[k] != v}
             self._sdk.config.update(news, allow_val_change=True)
         self._summary.add(rows[summarized:], attached=is_attached)
@@ -165,7 +171,9 @@ class Connection:
         settings, interface = sdk.settings, getattr(sdk, "_interface", None)
         with while_changing(self._run, lambda: _uploads(interface)):
             failed = self._artifacts.finish()
-            self._rows.send_summary({names.ERROR: error and utf8(error), names.STATUS: status})
+            self._rows.send_summary(
+                {wandb_names.ERROR: error and utf8(error), wandb_names.STATUS: status}
+            )
             sdk.finish(_EXIT_CODES[status])
         wandb.teardown()
         self._check()
@@ -217,7 +225,7 @@ class Connection:
         known = wanted.keys() & wandb.Settings.model_fields.keys()
         try:
             return wandb.init(
-                **describe.identity(options, self._run, run_id),
+                **run_description.identity(options, self._run, run_id),
                 config=self._config,
                 dir=self._run.dir,
                 mode="online" if self._online else "offline",
@@ -244,15 +252,17 @@ class Connection:
 
     def _define(self, definition: Definition) -> None:
         self._summary.redefine(definition.name)
-        key = names.key(definition.name)
+        key = wandb_names.key(definition.name)
         if definition.goal and "*" not in key:  # W&B would read it as a glob
             summary = f"{definition.goal},last"
-            self._sdk.define_metric(key.replace(".", r"\."), names.STEP, False, summary=summary)
+            self._sdk.define_metric(
+                key.replace(".", r"\."), wandb_names.STEP, False, summary=summary
+            )
 
     def _show(self, record: Media, row: int) -> object:
         try:
             with while_computing(self._run):
-                return media.show(self._sdk, record, row)
+                return media_types.show(self._sdk, record, row)
         except (ValueError, TypeError, OverflowError) as error:
             self._once.warn(record.name, f"W&B cannot show {record.name!r}: {error}")
             return None
@@ -272,11 +282,11 @@ class Connection:
 
 def _staging(run: RunInfo, *, online: bool) -> Path:
     """Where files wait for their upload, which for an offline run is `wandb sync`."""
-    return run.dir / "wandb" / f"{'uploading' if online else 'staged'}-{names.run_id(run)}"
+    return run.dir / "wandb" / f"{'uploading' if online else 'staged'}-{wandb_names.run_id(run)}"
 
 
 def _first_id(run: RunInfo) -> str:
-    return str(run.state.get("agent", {}).get("WANDB_RUN_ID") or names.run_id(run))
+    return str(run.state.get("agent", {}).get("WANDB_RUN_ID") or wandb_names.run_id(run))
 
 
 def _online_id(run: RunInfo) -> str:

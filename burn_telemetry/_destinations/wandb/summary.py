@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from burn_telemetry._destinations.wandb import names
-from burn_telemetry._destinations.wandb.rows import Row
+from burn_telemetry._destinations.wandb import wandb_names
+from burn_telemetry._destinations.wandb.history_rows import Row
 from burn_telemetry._model.values import Number
 from burn_telemetry.records import CurveSummary, Definition, Media, Retract, Scalars
 
@@ -70,10 +70,10 @@ class WandbSummary:
     def news(self, definitions: Mapping[str, Definition]) -> dict[str, object]:
         """What changed since the last call, by W&B's keys."""
         changed, self._changed = self._changed, set()
-        news = {names.key(name): self._value(name, definitions.get(name)) for name in changed}
+        news = {wandb_names.key(name): self._value(name, definitions.get(name)) for name in changed}
         if news and self._newest is not None:
             record = self._newest
-            keys, values = names.clock_keys(record.counters), names.clock_values(record)
+            keys, values = wandb_names.clock_keys(record.counters), wandb_names.clock_values(record)
             news.update(zip(keys, values, strict=True))
         return news
 

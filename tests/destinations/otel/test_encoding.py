@@ -12,10 +12,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric, ScopeMetrics
 
 from burn_telemetry._destinations.otel import gauges, wire
-from burn_telemetry._destinations.otel.batches import Timeline
-from burn_telemetry._destinations.otel.clock import PointClock
-from burn_telemetry._destinations.otel.columns import ScalarColumns
-from burn_telemetry._destinations.otel.names import (
+from burn_telemetry._destinations.otel.gauges import PointClock, ScalarColumns
+from burn_telemetry._destinations.otel.metric_batches import Timeline
+from burn_telemetry._destinations.otel.metric_names import (
     EPOCH,
     STATUS,
     STEP,

@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 
 import burn_telemetry as bt
 from burn_telemetry._destinations.otel.over_http import retry_after
-from burn_telemetry._destinations.otel.settings import PORTS
+from burn_telemetry._destinations.otel.routes import PORTS
 from tests.destinations.otel.runs import CURVE, assert_complete, log, otel, start, sync, whole_run
 from tests.destinations.otel.servers import (
     HANG_UP,

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._destinations.wandb import account, describe, names
-from burn_telemetry._destinations.wandb.sent_rows import SentRows
+from burn_telemetry._destinations.wandb import account, run_description, wandb_names
+from burn_telemetry._destinations.wandb.history_rows import SentRows
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.versions import require_version
 from tests.probes import notices
@@ -34,16 +34,16 @@ def test_options_that_wandb_would_refuse_fail_before_training(options, cause):
 
 @given(st.lists(_NAMES, unique=True))
 def test_different_names_stay_different_and_clear_of_the_clocks(logged):
-    keys, tokens = set(map(names.key, logged)), set(map(names.token, logged))
+    keys, tokens = set(map(wandb_names.key, logged)), set(map(wandb_names.token, logged))
     assert len(keys) == len(tokens) == len(logged)
-    assert not keys & {"_step", names.STATUS, *names.clock_keys(["a"])}
+    assert not keys & {"_step", wandb_names.STATUS, *wandb_names.clock_keys(["a"])}
     assert all(re.fullmatch(r"[A-Za-z0-9._-]{0,64}", token) for token in tokens)
 
 
 def test_each_rank_and_key_is_a_run_of_its_own_in_one_group():
     def identity(rank, key):
         run = bt.RunInfo(id="a", name="n", dir=Path(), started=0, rank=rank, world_size=2, key=key)
-        return describe.identity(bt.Wandb(ranks="all"), run)
+        return run_description.identity(bt.Wandb(ranks="all"), run)
 
     found = [identity(0, "wandb"), identity(1, "wandb"), identity(0, "other")]
     assert [(run["id"], run["name"], run["group"]) for run in found] == [
@@ -56,13 +56,13 @@ def test_each_rank_and_key_is_a_run_of_its_own_in_one_group():
 def test_a_job_type_from_the_environment_is_cut(monkeypatch):
     monkeypatch.setenv("WANDB_JOB_TYPE", "x" * 80)
     run = bt.RunInfo(id="a", name="n", dir=Path(), started=0)
-    assert describe.identity(bt.Wandb(), run)["job_type"] == "x" * 64
+    assert run_description.identity(bt.Wandb(), run)["job_type"] == "x" * 64
 
 
 def test_a_config_that_the_server_would_refuse_loses_its_largest_values(caplog):
     config = {"lr": 0.1, "words": "w" * 9_000_000, "more": "m" * 8_000_000}
     run = bt.RunInfo(id="a", name="n", dir=Path(), started=0, config=config)
-    sent = describe.config(run, Once())
+    sent = run_description.config(run, Once())
     assert (sent["lr"], sent["more"], "too large" in sent["words"]) == (0.1, config["more"], True)
     assert "does not get 'words'" in notices(caplog)[0]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._destinations.wandb import account, names
+from burn_telemetry._destinations.wandb import account, wandb_names
 from burn_telemetry._model.notices import Once
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def identity(options: Wandb, run: RunInfo, run_id: str | None = None) -> dict[st
 
     `run_id` is the id to use if it is not the run's own.
     """
-    run_id = run_id or names.run_id(run)
+    run_id = run_id or wandb_names.run_id(run)
     several = options.ranks == "all" and run.world_size > 1
     group = options.group or os.environ.get("WANDB_RUN_GROUP")
     group = group or (run.sweep.id if run.sweep else run.name if several else None)
@@ -37,14 +37,17 @@ def identity(options: Wandb, run: RunInfo, run_id: str | None = None) -> dict[st
     # A run that is online stays where it is, whatever this shell's defaults are.
     entity, project = run.state.get("online_in", (None, None))
     project = options.project or run.project or project
-    place = {"entity": options.entity or entity, "project": project and names.project(project)}
+    place = {
+        "entity": options.entity or entity,
+        "project": project and wandb_names.project(project),
+    }
     return {
         **({} if run.state.get("agent") else place),
         **({} if run.state.get("agent") and not run.state.get("deleted") else {"id": run_id}),
         "name": utf8(f"{run.name} (rank {run.rank})" if run.rank else run.name),
         "group": utf8(group)[:_LONGEST_GROUP] if group else None,
-        "job_type": utf8(job_type)[: names.LONGEST_JOB_TYPE] or None,
-        "tags": list(dict.fromkeys(utf8(t)[: names.LONGEST_TAG] for t in tags if t)) or None,
+        "job_type": utf8(job_type)[: wandb_names.LONGEST_JOB_TYPE] or None,
+        "tags": list(dict.fromkeys(utf8(t)[: wandb_names.LONGEST_TAG] for t in tags if t)) or None,
     }
 
 

@@ -1,19 +1,28 @@
-"""A batch of records as metrics: its points, its histograms, and what they say about the run."""
+"""A batch of records as metrics: its points, its histograms, and our own gauges about the run."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from opentelemetry.proto.metrics.v1 import metrics_pb2
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.otel import metrics, names
-from burn_telemetry._destinations.otel.clock import PointClock, milliseconds
-from burn_telemetry._destinations.otel.columns import ScalarColumns
-from burn_telemetry._destinations.otel.gauges import GaugePoints, Gauges
+from burn_telemetry._destinations.encoding import utf8
+from burn_telemetry._destinations.otel import metric_names, wire
+from burn_telemetry._destinations.otel.attributes import attributes
+from burn_telemetry._destinations.otel.gauges import (
+    NANOSECONDS,
+    GaugePoints,
+    Gauges,
+    PointClock,
+    ScalarColumns,
+    milliseconds,
+)
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import length_of
 from burn_telemetry._model.values import Histogram, Number
@@ -78,13 +87,15 @@ class Timeline:
 
 
 class Batches:
+    """Turns each batch of one run's records into metrics."""
+
     def __init__(self, run: RunInfo, *, delta: bool) -> None:
         self._run, self._delta = run, delta
-        self._names = names.Names(run.state)
+        self._names = metric_names.Names(run.state)
         self._gauges = Gauges(self._describe, self._names.of)
         self.clock = PointClock(run.state.get("clock", {}))
         self._resending_clock = PointClock({})
-        #: What names the latest batch, and the clock before it.
+        #: The latest batch's key (its first row's time and step), and the clock's state before it.
         self._latest: tuple[str, dict[str, Any]] | None = None
         self._was_refused = False
         self._shares_stamp = 0
@@ -96,7 +107,7 @@ class Batches:
         """`others` are those of the `records` that are neither plain `Scalars` nor tables."""
         if any(isinstance(record, Definition) for record in others):
             self._gauges.forget()
-        gauges = [gauge for record in others if (gauge := self._gauge(record))]
+        gauges = list(filter(None, map(self._gauge, others)))
         values: dict[int, tuple[str, Histogram]] = {}
         kept = [] if others else list(records)
         count = 0
@@ -125,7 +136,7 @@ class Batches:
         points = self._gauges.points(rows, stamps, first[steps[first] != _NO_STEP])
         for series, stamp in points.first_non_finite():
             step = max(int(steps[np.searchsorted(stamps, stamp)]), 0)
-            gauges.append(_run_gauge(names.NON_FINITE, stamp, [({"name": series}, step)]))
+            gauges.append(_run_gauge(metric_names.NON_FINITE, stamp, [({"name": series}, step)]))
         at = len(steps) - 1
         for record in reversed(kept):
             is_side = isinstance(record, Scalars) and record.side
@@ -174,7 +185,7 @@ class Batches:
                 self._run.state["plan"] = [record.steps, record.epochs]
             case Alert():
                 about = {"kind": record.kind, "level": record.level}
-                return _run_gauge(names.ALERT, stamp, [(about, 1)])
+                return _run_gauge(metric_names.ALERT, stamp, [(about, 1)])
             case SpanTotals() if record.seconds > 0 and record.totals:
                 shares = [
                     ({"phase": name}, seconds / record.seconds)
@@ -182,7 +193,7 @@ class Batches:
                 ]
                 # Two sets of shares must not get one timestamp by being moved up.
                 self._shares_stamp = max(stamp, self._shares_stamp + 1)
-                return _run_gauge(names.PHASE_SHARE, self._shares_stamp, shares)
+                return _run_gauge(metric_names.PHASE_SHARE, self._shares_stamp, shares)
         return None
 
     def _progress(self, stamp: int, step: int, epoch: int) -> list[Stamped]:
@@ -190,22 +201,82 @@ class Batches:
         if not steps and not epochs:
             return []
         share = (step + 1) / steps if steps else epoch / epochs
-        return [_run_gauge(names.PROGRESS, stamp, [({}, min(share, 1.0))])]
+        return [_run_gauge(metric_names.PROGRESS, stamp, [({}, min(share, 1.0))])]
 
     def _histogram(self, stamp: int, logged: str, value: Histogram) -> Stamped:
-        metric = metrics.described(self._run, self._names.of(logged, False), logged)
-        message = metrics.histogram(metric, stamp, value, delta=self._delta)
+        metric = _described(self._run, self._names.of(logged, False), logged)
+        message = _histogram_message(metric, stamp, value, delta=self._delta)
         return Stamped(stamp, "histograms", message)
 
     def _describe(self, name: str, logged: str | None) -> bytes:
-        return metrics.described(self._run, name, logged).SerializeToString()
+        return _described(self._run, name, logged).SerializeToString()
 
 
 def _run_gauge(
     name: str, stamp: int, points: Sequence[tuple[Mapping[str, str], Number]]
 ) -> Stamped:
-    return Stamped(stamp, "run-gauges", metrics.gauge(name, stamp, points))
+    return Stamped(stamp, "run-gauges", gauge_message(name, stamp, points))
 
 
 def _is_system_sample(logged: Sequence[str]) -> bool:
     return all(name.startswith("system/") for name in logged)
+
+
+def _described(run: RunInfo, name: str, logged: str | None) -> metrics_pb2.Metric:
+    """A `Metric` without data, for a name in OTLP and the name that was logged."""
+    metric = metrics_pb2.Metric(name=name)
+    if logged is None:
+        return metric
+    if logged != name:
+        metric.description = utf8(logged)
+    if definition := run.definitions.get(logged):
+        metric.unit = utf8(definition.unit or "")
+        known = {key: getattr(definition, key) for key in ("goal", "stage", "format")}
+        metric.metadata.extend(attributes(known))
+    return metric
+
+
+def gauge_message(
+    name: str, stamp: int, points: Iterable[tuple[Mapping[str, str], Number]]
+) -> bytes:
+    """Each point is its attributes and its value."""
+    metric = metrics_pb2.Metric(name=name)
+    for about, value in points:
+        point = metric.gauge.data_points.add(
+            time_unix_nano=stamp * NANOSECONDS, attributes=attributes(about)
+        )
+        setattr(point, "as_int" if isinstance(value, int) else "as_double", value)
+    return wire.item(metric.SerializeToString())
+
+
+def _histogram_message(
+    metric: metrics_pb2.Metric, stamp: int, value: Histogram, *, delta: bool
+) -> bytes:
+    metric.histogram.aggregation_temporality = (
+        metrics_pb2.AGGREGATION_TEMPORALITY_DELTA
+        if delta
+        else metrics_pb2.AGGREGATION_TEMPORALITY_CUMULATIVE
+    )
+    # A start time of its own says that it does not add to the one before.
+    point = metric.histogram.data_points.add(
+        start_time_unix_nano=(stamp - 1) * NANOSECONDS, time_unix_nano=stamp * NANOSECONDS
+    )
+    if value.counts:
+        # A bucket holds its upper bound, and of our bins only the last one does.
+        least, *inner, greatest = value.edges
+        bounds = [edge if edge == greatest == least else _just_below(edge) for edge in inner]
+        buckets: dict[float, int] = {}  # bounds must rise, and edges may be equal
+        for bound, count in zip([*bounds, greatest], value.counts, strict=True):
+            buckets[bound] = buckets.get(bound, 0) + count
+        point.explicit_bounds.extend(buckets)
+        point.bucket_counts.extend([*buckets.values(), 0])
+        point.count = sum(buckets.values())
+        point.min, point.max = least, greatest
+    # The specification leaves the sum out for negative data, as stores take it for a counter.
+    if math.isfinite(value.sum) and point.min >= 0:
+        point.sum = value.sum
+    return wire.item(metric.SerializeToString())
+
+
+def _just_below(edge: float) -> float:
+    return math.nextafter(edge, -math.inf)

@@ -14,7 +14,7 @@ import wandb
 
 from burn_telemetry._capture.kinds.histogram import bin_values
 from burn_telemetry._destinations.encoding import utf8
-from burn_telemetry._destinations.wandb import names
+from burn_telemetry._destinations.wandb import wandb_names
 from burn_telemetry._model import overlays
 from burn_telemetry._model.media_formats import MediaFile
 from burn_telemetry._model.values import (
@@ -42,7 +42,7 @@ def show(sdk_run: Any, record: Media, row: int) -> object:
     """
     with tempfile.TemporaryDirectory() as scratch:
         value = _convert(record.value, Path(scratch))
-        key = names.token(record.name)
+        key = wandb_names.token(record.name)
         try:
             from wandb.sdk.data_types.utils import val_to_json
         except ImportError:  # a table then lacks the artifact that W&B's newer panels read

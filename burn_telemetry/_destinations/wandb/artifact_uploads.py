@@ -15,7 +15,7 @@ import wandb
 
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.long_calls import while_computing
-from burn_telemetry._destinations.wandb import names
+from burn_telemetry._destinations.wandb import wandb_names
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.notices import Once
@@ -91,7 +91,7 @@ class Collections:
             metadata["alias_of"] = record.existing
         else:
             metadata["step"] = record.step
-        collection = f"{names.token(record.name)}-{self._sdk_run.id}"
+        collection = f"{wandb_names.token(record.name)}-{self._sdk_run.id}"
         artifact = wandb.Artifact(collection, "artifact", metadata=metadata)
         with while_computing(self._run):
             for file, inside in _files(source):
@@ -101,7 +101,7 @@ class Collections:
         return artifact
 
     def _log(self, record: Artifact | Alias, artifact: wandb.Artifact) -> Any:
-        alias = names.token(record.name)
+        alias = wandb_names.token(record.name)
         # The server keeps aliases such as "v2" for its own version numbers.
         named = isinstance(record, Alias) and not re.fullmatch(r"v\d+", alias)
         return self._sdk_run.log_artifact(artifact, aliases=[alias] if named else [])

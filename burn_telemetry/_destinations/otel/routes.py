@@ -1,8 +1,10 @@
-"""The options of `OTel`, completed from the standard OTEL_* variables."""
+"""How each signal travels: the options of `OTel`, completed from the OTEL_* variables."""
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import ipaddress
 import math
 import os
 import re
@@ -10,10 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import SplitResult, unquote
+from urllib.parse import SplitResult, unquote, unquote_to_bytes, urlsplit
 
 from burn_telemetry._capture.redact import REDACTED
-from burn_telemetry._destinations.otel import urls
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import Once
 
@@ -40,6 +41,10 @@ _LEAST_MILLISECONDS = 100
 _LONGEST_TIMEOUT = 86_400.0
 
 _once = Once()
+
+_SIGNAL_PATH = re.compile(r"(/v1/(metrics|logs|traces))?/*$")
+# Digits alone are a port whose host was left out.
+_HOST = re.compile(r"(?!\d+$)[\w.:%-]+")
 
 
 @dataclass(frozen=True)
@@ -128,8 +133,8 @@ def clean_endpoint(options: OTel) -> tuple[str | None, dict[str, str]]:
     headers = _headers("OTel.headers", options.headers)
     if not (options.endpoint or "").strip():
         return None, headers
-    url = urls.base(urls.parse("OTel.endpoint", options.endpoint or ""))
-    url, login = urls.split_login(_with_scheme(url, options, _Variables(os.environ, "metrics")))
+    url = _base_url(_parse_url("OTel.endpoint", options.endpoint or ""))
+    url, login = _split_login(_with_scheme(url, options, _Variables(os.environ, "metrics")))
     return url.geturl(), login | headers
 
 
@@ -137,7 +142,7 @@ def check_signal_endpoints(options: OTel) -> None:
     for signal, text in (options.signal_endpoints or {}).items():
         if signal not in _SIGNALS:
             raise ConfigError(f"OTel.signal_endpoints has {signal!r}: use metrics, logs or traces")
-        if "@" in urls.parse(f"OTel.signal_endpoints.{signal}", text).netloc:
+        if "@" in _parse_url(f"OTel.signal_endpoints.{signal}", text).netloc:
             raise ConfigError(f"OTel.signal_endpoints.{signal} has a login: put it in `headers`")
 
 
@@ -167,7 +172,7 @@ def ambient_options(options: OTel, environ: Mapping[str, str]) -> dict[str, Any]
 
 def _without_credentials(url: SplitResult) -> str:
     """A query may be a token of any name. Its place is marked, so that `sync` asks for it."""
-    return urls.split_login(url)[0]._replace(query=url.query and REDACTED).geturl()
+    return _split_login(url)[0]._replace(query=url.query and REDACTED).geturl()
 
 
 def resolve(options: OTel) -> Settings:
@@ -219,13 +224,13 @@ def asks_for_traces(options: OTel) -> bool:
 
 def _route(options: OTel, variables: _Variables) -> Route:
     protocol = _protocol(options, variables)
-    url, login = urls.split_login(_url(options, variables, protocol))
+    url, login = _split_login(_url(options, variables, protocol))
     is_ambient = not (options.endpoint or "metrics" in (options.signal_endpoints or {}))
     ambient = [variables["ENDPOINT"]] if is_ambient and (login or url.query) else []
     headers = dict(options.headers)
-    if not headers and (
-        headers := _headers(variables["HEADERS"], variables.pairs(variables["HEADERS"]))
-    ):
+    if not headers:
+        headers = _headers(variables["HEADERS"], variables.pairs(variables["HEADERS"]))
+    if headers and not options.headers:
         ambient.append(variables["HEADERS"])
 
     files: dict[str, Path | None] = dict.fromkeys(
@@ -233,7 +238,8 @@ def _route(options: OTel, variables: _Variables) -> Route:
     )
     for name in files if url.scheme == "https" and protocol != "console" else ():
         label, path = f"OTel.{name}", getattr(options, name)
-        if path is None and variables.read(label := variables[name.upper()]):
+        if path is None and variables.read(variables[name.upper()]):
+            label = variables[name.upper()]
             path = Path(os.path.expanduser(variables.read(label))).absolute()
             ambient += [label] if name != "certificate" else []
         if path is not None and not (path.is_file() and os.access(path, os.R_OK)):
@@ -292,12 +298,12 @@ def _url(options: OTel, variables: _Variables, protocol: str) -> SplitResult:
     else:
         text = variables.read(name) or f"http://localhost:{_port(protocol)}"
         is_signals_own = name == f"{_PREFIX}_{variables.signal.upper()}_ENDPOINT"
-    url = _with_scheme(urls.parse(name, text), options, variables)
+    url = _with_scheme(_parse_url(name, text), options, variables)
     if protocol == "grpc":
         return url._replace(path="", query="")
     if is_signals_own:
         return url._replace(path=url.path or "/")  # a signal's own URL is used as it is
-    url = urls.base(url)
+    url = _base_url(url)
     return url._replace(path=f"{url.path}/v1/{variables.signal}")
 
 
@@ -312,7 +318,7 @@ def _with_scheme(url: SplitResult, options: OTel, variables: _Variables) -> Spli
         insecure = False
     secret = bool(options.headers or variables.read(variables["HEADERS"]))
     port = _port(_protocol(options, variables))
-    return urls.with_scheme(url, port=port, insecure=insecure, secret=secret)
+    return _guess_scheme(url, port=port, insecure=insecure, secret=secret)
 
 
 def _port(protocol: str) -> int:
@@ -328,3 +334,61 @@ def _headers(label: str, given: Mapping[str, str]) -> dict[str, str]:
         if not _HEADER_VALUE.fullmatch(value):
             raise ConfigError(f"{label}: the value of {name} must be one line of ASCII")
     return headers
+
+
+def _parse_url(label: str, text: str) -> SplitResult:
+    """The parts of an endpoint, whose scheme may be missing.
+
+    No error repeats the text, as it may hold a password.
+    """
+    text = text.strip()
+    try:
+        url = urlsplit(text if "://" in text else f"//{text}")
+        valid = _HOST.fullmatch(url.hostname or "") and url.port != 0
+    except ValueError:
+        valid = False
+    # An "@" after the host is the sign of a password that holds a "/", "?" or "#".
+    if not valid or "@" in url.path + url.query + url.fragment:
+        raise ConfigError(
+            f"{label} is not an address such as http://localhost:4318 "
+            "(special characters in a password must be percent-encoded)"
+        )
+    if url.scheme not in ("", "http", "https"):
+        raise ConfigError(
+            f"{label} must start with http:// or https://, for gRPC too (set protocol=grpc)"
+        )
+    return url._replace(fragment="")
+
+
+def _guess_scheme(
+    url: SplitResult, *, port: int, insecure: bool | None, secret: bool
+) -> SplitResult:
+    """Fills in a missing scheme. A guess never sends a `secret` to another host in the clear."""
+    if url.scheme:
+        return url
+    if insecure is None:
+        public = url.port is None or secret or "@" in url.netloc or bool(url.query)
+        insecure = url.port != 443 and (is_loopback(url.hostname or "") or not public)
+    netloc = f"{url.netloc.rstrip(':')}:{port}" if insecure and url.port is None else url.netloc
+    return url._replace(scheme="http" if insecure else "https", netloc=netloc)
+
+
+def _base_url(url: SplitResult) -> SplitResult:
+    """Without a trailing slash, or the path of a signal."""
+    return url._replace(path=_SIGNAL_PATH.sub("", url.path, count=1))
+
+
+def _split_login(url: SplitResult) -> tuple[SplitResult, dict[str, str]]:
+    """The URL without its user and password, and the header that stands for them."""
+    login, _, place = url.netloc.rpartition("@")
+    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+    headers = {"authorization": f"Basic {base64.b64encode(pair).decode()}"} if login else {}
+    return url._replace(netloc=place), headers
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
