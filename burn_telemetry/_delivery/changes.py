@@ -32,7 +32,7 @@ class Reach:
     top: int = -NO_STEP
     #: The highest of an earlier attempt whose journal has since lost its end.
     lost_to: int = -NO_STEP
-    #: Whether the latest point was at a step up to `top`.
+    #: Whether the trainer's latest point was at a step up to `top`.
     redoing: bool = False
 
 
@@ -71,6 +71,10 @@ class ChangeFinder:
             self._curves.advance(self._ends)
         return self._curves
 
+    @property
+    def is_before_first_point_of_restart(self) -> bool:
+        return self.reach.top > -NO_STEP and self.reach.sent_to == -NO_STEP
+
     def stored(self) -> dict[str, Any]:
         return dict(vars(self.reach))
 
@@ -94,7 +98,7 @@ class ChangeFinder:
             changes = curves.advance(self._present_ends())
         if low <= reach.lost_to and not attached:  # points that the rule can no longer see
             changes.append(Change(frozenset(names_of(entries)), low, min(high, reach.lost_to)))
-        self._note(steps, attached)
+        self._note(entries, steps, attached)
         if goes_back(entries):  # what it took need not be redone
             left = max(self.curves.highest().values(), default=-NO_STEP)
             reach.peak, reach.top = max(reach.peak, reach.top), min(reach.top, left)
@@ -103,9 +107,9 @@ class ChangeFinder:
 
     def pass_over(self, entries: Sequence[Entry], *, attached: bool = False) -> None:
         """In place of `follow`, where nobody wants to know the changes."""
-        self._note(steps_of(entries), attached)
+        self._note(entries, steps_of(entries), attached)
 
-    def _note(self, steps: list[int], attached: bool) -> None:
+    def _note(self, entries: Sequence[Entry], steps: list[int], attached: bool) -> None:
         reach, self._ends = self.reach, self._present_ends()
         if not steps:
             return
@@ -114,7 +118,11 @@ class ChangeFinder:
         if attached:
             reach.top = max(reach.top, high)
         else:
-            reach.sent_to, reach.redoing = max(reach.sent_to, high), steps[-1] <= reach.top
+            reach.sent_to = max(reach.sent_to, high)
+            # A child process's steps say nothing of how far the training has got.
+            trainers = (steps_of([e]) for e in reversed(entries) if not getattr(e, "side", False))
+            latest = next(filter(None, trainers), None)
+            reach.redoing = reach.redoing if latest is None else latest[-1] <= reach.top
 
     def _present_ends(self) -> Mapping[int, int]:
         attempt, offset = self.track.position

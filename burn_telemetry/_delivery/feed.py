@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain
 
 from burn_telemetry._delivery.batcher import Batcher
 from burn_telemetry._delivery.bookmark import Bookmark, Position
-from burn_telemetry._delivery.changes import NO_STEP, ChangeFinder
+from burn_telemetry._delivery.changes import ChangeFinder
+from burn_telemetry._delivery.lenders import Lenders
 from burn_telemetry._delivery.restating import Restater, without
-from burn_telemetry._delivery.run_curves import NameOwners, RunCurves
+from burn_telemetry._delivery.run_curves import RunCurves
 from burn_telemetry._delivery.selection import Selection, only_names
 from burn_telemetry._delivery.sources import FolderSource
 from burn_telemetry._delivery.track import GOING_BACK, Track
@@ -70,12 +71,10 @@ class Feed:
         self._tables = ScalarTable in selection.extras
         self._once = Once()
         self._attached: dict[int, Track] = {}
-        track = self._track(sources, start, whole=True)
+        track = self._track(sources, start, is_own=True)
         own = ChangeFinder(folder, run.rank, track, start.rewinds, dict(start.attached))
-        self._curves = RunCurves(own, NameOwners(folder, start.owners))
-        for rank, mark in start.other_ranks.items():
-            if folder.segments(rank):
-                self._follow_rank(rank, mark)
+        self._lenders = Lenders(folder, own, start, self._track)
+        self._curves = RunCurves(own, self._lenders)
         # One that takes `Rollback` and drops no points applies the rule itself.
         takes, follows = selection.extras, destination.follows_rewinds
         wants_notices = takes & {Rewind, Retract, CurveSummary} and Rollback not in takes
@@ -87,17 +86,13 @@ class Feed:
     @property
     def bookmark(self) -> Bookmark:
         own, owed = self._curves.own, self.restater.stored() if self.restater else {}
-        others = {
-            rank: Bookmark(f.track.position, {}, f.stored(), list(f.track.declarations))
-            for rank, f in self._curves.others.items()
-        }
         return Bookmark(
             own.track.position,
             dict(own.attached),
             own.stored() | owed,
             list(own.track.declarations),
-            others,
-            self._curves.owners.stored(),
+            self._lenders.bookmarks(),
+            self._lenders.owners.stored(),
         )
 
     def batches(
@@ -111,15 +106,15 @@ class Feed:
         end = until.position if until else own.track.end
         other_ends: dict[int, Position] = {}
         if until is not None:
-            other_ends = self._ends_of(until)
+            other_ends = self._lenders.as_at(until)
         elif self._takes_other_ranks:
-            other_ends, taken_over = self._look_at_other_ranks(end, last=last, awaited=awaited)
+            other_ends, taken_over = self._lenders.look(end, last=last, awaited=awaited)
             yield from self._serve(self._hand_over(taken_over))
         yield from self._read_rank(own, end)
         yield from self._read_attached(until)
         for rank, other_end in sorted(other_ends.items()):
             self._run.from_rank = rank
-            yield from self._read_rank(self._curves.others[rank], other_end)
+            yield from self._read_rank(self._lenders.finders[rank], other_end)
             self._run.from_rank = None
         owed: Iterable[Entry] = ()
         if restater and (last or not any(f.reach.redoing for f in self._curves.finders)):
@@ -147,11 +142,11 @@ class Feed:
         track, is_own = finder.track, finder is self._curves.own
         while track.position < end:
             most = self.batcher.most
-            if self.restater and finder.reach.top > finder.reach.sent_to == -NO_STEP:
+            if self.restater and finder.is_before_first_point_of_restart:
                 most = max(most, _FIRST_OF_A_RESTART)
             entries = track.read(most, end, tables=self._tables)
             if entries is not None:
-                if is_own and (taken_over := self._curves.owners.take_back(entries)):
+                if is_own and (taken_over := self._lenders.owners.take_back(entries)):
                     # No bookmark holds here, as `entries` are read but not yet served.
                     for batch in self.batcher.batches(self._hand_over(taken_over)):
                         yield batch, None
@@ -177,7 +172,7 @@ class Feed:
         if self._destination.follows_rewinds or self._mirrors:
             return prepared
         # It keeps every point, so it must not get a step again from a name's new owner.
-        owners = self._curves.owners
+        owners = self._lenders.owners
         repeated = owners.sent_before(entries)
         if not is_own:
             owners.note_sent(entries)
@@ -207,71 +202,35 @@ class Feed:
                     yield from self._serve(self.restater.follow_attached(taken))
                 self._run.attached_job = None
 
-    def _look_at_other_ranks(
-        self, own_end: Position, *, last: bool, awaited: bool
-    ) -> tuple[dict[int, Position], set[str]]:
-        """How far the journals of which ranks can be read, and what `NameOwners.look` returns."""
-        owners, others = self._curves.owners, self._curves.others
-        ranks, taken_over, before = set(others), set[str](), set(owners.ranks)
-        while True:
-            # The ends are measured first, so that no name before them is missing from the look.
-            reached = {rank: self._follow_rank(rank, Bookmark()).track.end for rank in ranks}
-            taken_over |= owners.look(own_end, last=last, awaited=awaited or last)
-            if ranks.issuperset(owners.ranks.values()):
-                break
-            ranks.update(owners.ranks.values())
-        if self._curves.own.attached:  # their scores leave rank 0's curves for the new owner's
-            scored = self._curves.own.curves.highest().keys()
-            taken_over |= scored & (owners.ranks.keys() - before)
-        return {rank: reached[rank] for rank in owners.ready}, taken_over
-
     def _hand_over(self, taken_over: set[str]) -> Iterable[Entry]:
         """For names whose curves now come from another rank than before."""
-        self._curves.owners.hand_over(taken_over)
+        self._lenders.owners.hand_over(taken_over)
         if not taken_over or self.restater is None:
             return ()
         return self.restater.restate([Change(frozenset(taken_over), FIRST_STEP, LAST_STEP)])
 
-    def _ends_of(self, until: Bookmark) -> dict[int, Position]:
-        self._curves.owners.ranks = dict(until.owners.get("ranks", {}))
-        for rank in until.other_ranks:
-            self._follow_rank(rank, Bookmark())
-        return {rank: mark.position for rank, mark in until.other_ranks.items()}
-
-    def _follow_rank(self, rank: int, start: Bookmark) -> ChangeFinder:
-        """Begins at `start` if the rank is new, and otherwise takes in its new attempts."""
-        attempts = [segment.attempt for segment in self._folder.segments(rank)]
-        sources = {a: FolderSource(self._folder, rank, a) for a in attempts or [0]}
-        others = self._curves.others
-        if rank in others:
-            others[rank].track.sources.update(sources)
-        else:
-            track, attached = self._track(sources, start), self._curves.own.attached
-            others[rank] = ChangeFinder(self._folder, rank, track, start.rewinds, attached)
-        return others[rank]
-
     def _of_other_rank(self, entries: list[Entry]) -> list[Entry]:
         """Its points under the names that it owns, and what is needed to make sense of them."""
-        rank, ranks = self._run.from_rank, self._curves.owners.ranks
+        rank, ranks = self._run.from_rank, self._lenders.owners.ranks
         # One that applies the rule itself needs every name, to see which steps were trained again.
         points = only_names(entries, lambda name: self._mirrors or ranks.get(name) == rank)
         opening = [entry for entry in entries[:1] if self._mirrors and isinstance(entry, Start)]
         ending = [entry for entry in entries[-1:] if isinstance(entry, _OF_THE_RULE)]
-        return [*opening, *self._new_definitions(entries), *points, *ending]
-
-    def _new_definitions(self, entries: list[Entry]) -> list[Entry]:
-        ranks, known = self._curves.owners.ranks, self._run.definitions
-        definitions = (entry for entry in entries if isinstance(entry, Definition))
-        return [d for d in definitions if d.name in ranks or d.name not in known]
+        return [*opening, *self._new_definitions(entries, ranks), *points, *ending]
 
     def _track(
-        self, sources: Mapping[int, JournalSource], start: Bookmark, *, whole: bool = False
+        self, sources: Mapping[int, JournalSource], start: Bookmark, *, is_own: bool = False
     ) -> Track:
-        """Unless `whole`, the journals are not the run's own, and their parameters do not count."""
+        """Of the journals of another rank or an attached job, only new definitions are recalled."""
         track = Track(self._folder, sources, self._on_damage, start.position, start.declarations)
         earlier = track.earlier_descriptions()
-        self.batcher.recall(earlier if whole else map(self._new_definitions, earlier))
+        self.batcher.recall(earlier if is_own else map(self._new_definitions, earlier))
         return track
+
+    def _new_definitions(self, entries: list[Entry], lent: Container[str] = ()) -> list[Entry]:
+        """Those for names that have none so far, and for the names in `lent`."""
+        definitions = (entry for entry in entries if isinstance(entry, Definition))
+        return [d for d in definitions if d.name in lent or d.name not in self._run.definitions]
 
     def _on_damage(self) -> None:
         message = f"{self._run.key} misses records that are damaged in {self._run.dir}."

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import burn_telemetry as bt
-from burn_telemetry._delivery import restating, run_curves
+from burn_telemetry._delivery import lenders, restating
 from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry._destinations.tensorboard import writer
 from burn_telemetry._destinations.wandb.summary import WandbSummary
@@ -118,7 +118,7 @@ def agrees(actions, size=1, few_rows=0, with_rerun=False):
         tempfile.TemporaryDirectory() as scratch,
         mock.patch.object(restating, "_FEW_ROWS", few_rows),
         mock.patch.object(writer, "_MARK_EVERY", 1),
-        mock.patch.multiple(run_curves, _WAIT=0.0, _WAIT_FOR_THE_SILENT=0.0),
+        mock.patch.multiple(lenders, _WAIT=0.0, _WAIT_FOR_THE_SILENT=0.0),
     ):
         held = live(folder := Path(scratch, "run"), actions, size, make)
         late = {"late": bt.Jsonl(path=folder / "late.jsonl")}

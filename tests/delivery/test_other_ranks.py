@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._delivery import run_curves
+from burn_telemetry._delivery import lenders
 from burn_telemetry._delivery.backlog import deliveries
 from burn_telemetry._read.state import read_state
 from tests.delivery.ranks import as_rank
@@ -26,8 +26,8 @@ class Ledger(Probe):
 
 @pytest.fixture
 def no_wait(monkeypatch):
-    monkeypatch.setattr(run_curves, "_WAIT", 0.0)
-    monkeypatch.setattr(run_curves, "_WAIT_FOR_THE_SILENT", 0.0)
+    monkeypatch.setattr(lenders, "_WAIT", 0.0)
+    monkeypatch.setattr(lenders, "_WAIT_FOR_THE_SILENT", 0.0)
 
 
 def stages(destinations, size=3):
@@ -72,7 +72,7 @@ def test_it_arrives_while_the_run_goes_on():
 
 
 def test_a_rank_that_is_merely_ahead_is_not_delivered(monkeypatch):
-    monkeypatch.setattr(run_curves, "_WAIT_FOR_THE_SILENT", 1e6)
+    monkeypatch.setattr(lenders, "_WAIT_FOR_THE_SILENT", 1e6)
     runs = stages([ledger := Ledger()], size=2)
     log_steps(runs[1], range(3), 100, name="loss")
     assert runs[0].flush(120)

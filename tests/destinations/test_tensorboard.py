@@ -258,7 +258,7 @@ def test_the_real_tensorboard_shows_a_resumed_run(fast):
         (trial,) = board.trials()
     assert (trial["hparams"]["lr"], trial["hparams"]["late"]) == (0.5, "yes")
     finals = {metric["name"]["tag"]: metric["value"] for metric in trial["metricValues"]}
-    assert finals == {"train/loss": 107, "score": 9}
+    assert finals == {"train/loss": 107, "score": 4}
 
 
 @pytest.mark.slow
@@ -293,3 +293,22 @@ def test_the_default_loader_shows_what_load_shows():
         column = {"hparam": "clip", "filterInterval": clip["domainInterval"]}
         rows = board.trials(colParams=[{**column, "excludeMissingValues": True}])
     assert sorted(row["hparams"]["clip"] for row in rows) == [0.5, 1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_the_real_tensorboard_shows_values_that_were_edited_in_place(fast, monkeypatch):
+    monkeypatch.setattr("burn_telemetry._delivery.restating._FEW_ROWS", 0)
+    with start(bt.TensorBoard()) as run:
+        for step in range(900):
+            run.log({"loss": step, "acc": step}, step)
+        run.close("preempted")
+    with start(bt.TensorBoard()) as run:
+        run.log({"loss": -1.0}, 0)
+        run.rewind(2, names=["acc"])
+    board = Served(fast)
+    with board.serving("run"):
+        wait_for(lambda: board.get("text/text", run="events", tag="_run/status"))
+        loss = board.points("loss")
+        assert loss == [(0, -1.0), *curve(range(1, 900))]
+        assert board.points("acc") == curve([0, 1])
