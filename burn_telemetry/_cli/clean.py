@@ -28,6 +28,7 @@ from burn_telemetry._compare.wording import counted, listed
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.notices import warn
+from burn_telemetry._remote.fetch.address import address_of
 
 _LISTED_FOR_A_RUN = 20
 
@@ -69,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
     choice = Choice(args.artifacts, args.outputs, args.runs)
     if args.yes and not any(choice):
         args.parser.error("say what to remove: --artifacts GLOB, --outputs or --runs")
+    if any(map(address_of, args.dirs)):
+        args.parser.error("clean takes folders on this machine, and removes nothing at a URL")
     finder = viewing.finder(args)
     roots = [root.resolve() for root in finder.roots]
     left = [path for root in roots for path in unfinished_removals(root)] if args.runs else []

@@ -16,17 +16,18 @@ from burn_telemetry._cli.curves import draw
 from burn_telemetry._compare.criterion import matching, metric_names
 from burn_telemetry._compare.details import Details, RunReader
 from burn_telemetry._compare.diff import logging_sources
-from burn_telemetry._compare.discovery import existing_folder
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import numbers_of
 from burn_telemetry._compare.keys import is_about_logging, name_of, text_of
 from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, line
 from burn_telemetry._compare.wording import format_of, last_step, listed
 from burn_telemetry._delivery.backlog import Delivery, deliveries
+from burn_telemetry._journal import fetched
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.formatting import byte_size, clock, local_time, number
 from burn_telemetry._model.notices import damage_in
 from burn_telemetry._read.state import RunState
+from burn_telemetry._remote.fetch.urls import Folder
 
 _CURVES = _SCORES = 4
 _TEXTS, _TEXTS_ASKED_FOR, _TEXT_LINES = 3, 50, 10
@@ -35,7 +36,7 @@ _PACKAGES = ("torch", "jax", "tensorflow", "lightning", "transformers", "numpy",
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("run", metavar="RUN", help="the run's folder or URL")
     parser.add_argument(
         "--metric",
         action="append",
@@ -49,8 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reader = RunReader(existing_folder(args.run), args.rank)
-    return viewing.present(args, reader.read, lambda _: _view(reader.details, args.metric))
+    folder = Folder(args.run)
+    reader = RunReader(folder.path, args.rank)
+
+    def read(quiet: bool) -> list[Entry]:
+        folder.refresh(quiet=quiet)
+        return reader.read(quiet)
+
+    return viewing.present(args, read, lambda _: _view(reader.details, args.metric))
 
 
 def _view(details: Details, patterns: Sequence[str]) -> viewing.View:
@@ -295,7 +302,12 @@ def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
     for each in found:  # not in the table, which would cut a backend's reason
         if (words := each.describe(state.live)) != _in_short(each, state.live):
             lines.append(line(f"{each.cursor.key}: {words}", "yellow"))
-    if not state.live and not all(d.complete or d.cursor.recipe.transient for d in found):
+    is_here = not fetched.origin_of(state.folder.path)
+    if (
+        is_here
+        and not state.live
+        and not all(d.complete or d.cursor.recipe.transient for d in found)
+    ):
         again = " --retry-refused" * any(d.cursor.progress.refusals for d in found)
         command = f"burn-telemetry sync {shlex.quote(str(state.folder.path))}{again}"
         lines.append(line(f"To deliver the rest: {command}", "yellow"))

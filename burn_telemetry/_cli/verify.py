@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from burn_telemetry._cli import viewing
 from burn_telemetry._cli.cleaning import removed_outputs
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import damaged_output
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.code import read_code
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.ledger import Ledger
@@ -27,6 +27,7 @@ from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.journals import could_not_read
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.tally import Tally
+from burn_telemetry._remote.fetch.urls import Folder
 from burn_telemetry._run.digests import digest_of
 
 
@@ -37,9 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     paths: dict[Path, Path] = {}
-    for root in (Path(os.path.expanduser(given)) for given in args.dirs):
-        if not root.is_dir():
-            raise TelemetryError(f"there is no folder {root}")
+    for root in (Folder(given).refresh(anew=True) for given in args.dirs):
         if not (found := viewing.run_folders(root, args.where)) and not args.where:
             raise TelemetryError(f"there are no runs in {root}")
         paths |= {path.resolve(): path for path in found}
@@ -58,7 +57,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report(path: Path) -> dict[str, Any]:
-    report: dict[str, Any] = {"dir": str(path), "id": None, "name": None, "status": "unreadable"}
+    report: dict[str, Any] = {
+        "dir": fetched.shown(path),
+        "id": None,
+        "name": None,
+        "status": "unreadable",
+    }
     problems: list[str] = []
     try:
         state = read_state(path)
@@ -72,11 +76,13 @@ def _report(path: Path) -> dict[str, Any]:
         cleaned = tuple(f"{name}, " for name in removed_outputs(state))
         problems += [each for each in damaged_output(state) if not each.startswith(cleaned)]
         problems += _damaged_code(state)
+    except fetched.FetchError:
+        raise
     except TelemetryError as error:
         problems.append(str(error))
     except OSError as error:
         problems.append(could_not_read(str(error.filename or "a file"), error))
-    return report | {"problems": list(dict.fromkeys(problems))}
+    return report | {"problems": list(dict.fromkeys(map(fetched.shown, problems)))}
 
 
 def _damage_of_rank(state: RunState, rank: int, facts: Facts) -> Iterator[str]:

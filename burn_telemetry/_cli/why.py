@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rich.text import Text
 
@@ -16,12 +14,13 @@ from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, li
 from burn_telemetry._health.diagnosis import Diagnosis, RankReport, diagnose
 from burn_telemetry._health.stalls import duration
 from burn_telemetry._read.state import read_state
+from burn_telemetry._remote.fetch.urls import Folder
 
 _MOST_RANKS, _MOST_PHASES, _MOST_ALERTS, _MOST_LINES = 16, 5, 5, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run's folder")
+    parser.add_argument("run", metavar="RUN", help="a run's folder or URL")
     parser.add_argument(
         "--rank", type=int, help="show this rank's whole stack and output, not the culprit's end"
     )
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = diagnose(read_state(Path(os.path.expanduser(args.run))))
+    found = diagnose(read_state(Folder(args.run).refresh()))
     if args.rank is not None and args.rank not in (report.rank for report in found.ranks):
         args.parser.error(f"the run has no rank {args.rank}")
     if args.json:

@@ -98,11 +98,15 @@ def read(segment: Segment) -> Reading | None:
     for _ in range(_READ_TRIES):  # a read can fall into the middle of a write
         try:
             with fetched.open_file(path_of(segment)) as file:
-                return _parse(file.read(_LARGEST))
+                reading = _parse(file.read(_LARGEST))
         except OSError:
             return None
         except (ValueError, AttributeError, RecursionError):
             continue
+        origin = fetched.origin_of(segment.path)
+        if origin and not reading.closed:  # the wait for its next upload is no stall
+            reading.time += origin.lag(segment.path.parent.parent, segment.rank)
+        return reading
     return None
 
 

@@ -13,6 +13,7 @@ from burn_telemetry._health.black_box import Reading
 from burn_telemetry._health.diagnosis import diagnose
 from burn_telemetry._health.findings import current_readings
 from burn_telemetry._health.rank_facts import gather
+from burn_telemetry._journal.fetched import FetchError
 from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.notes import add_note
 from burn_telemetry._model.notices import Once
@@ -148,5 +149,5 @@ class Watchdog:
             write_json(state.folder.journal / "watch.json", record)
             if note is not None:
                 add_note(state.folder, note)
-        except OSError as error:
+        except (OSError, FetchError) as error:
             self._once.warn("disk", f"a restarted watch will repeat its alerts: {error}")

@@ -36,6 +36,14 @@ class Origin:
         """Stores a note with the run. False if that is left to the local folder."""
         return False
 
+    def covers(self, run: Path, path: Path) -> bool:
+        """Whether it would have this file of a destination, if the file were still there."""
+        return True
+
+    def lag(self, run: Path, rank: int) -> float:
+        """For a live rank that uploads now and then, the seconds since it last did."""
+        return 0.0
+
     def shown(self, text: str) -> str:
         """`text`, with the URL wherever it names the local folder."""
         return text

@@ -11,6 +11,7 @@ from collections.abc import Callable, Container
 from pathlib import Path
 from typing import NamedTuple
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.layout import as_name
 
 _CHUNK = 1 << 20
@@ -28,7 +29,7 @@ def digest_of(path: Path, only: Container[str] | None = None) -> Digest:
     """
     whole, size = hashlib.sha256(), 0
     if not path.is_dir():
-        with path.open("rb", buffering=0) as file:
+        with fetched.open_file(path) as file:
             while chunk := file.read(_CHUNK):
                 whole.update(chunk)
                 size += len(chunk)

@@ -9,12 +9,15 @@ from collections.abc import Callable, Container
 from functools import partial
 from pathlib import Path
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.layout import RunFolder, as_name
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import ArtifactUse
 from burn_telemetry._read.state import holds_run, read_state
 from burn_telemetry._read.summary import summarize
+from burn_telemetry._remote.fetch.address import address_of
+from burn_telemetry._remote.fetch.urls import located
 from burn_telemetry._run.digests import Digest, Digester, digest_of
 from burn_telemetry._run.recorder import Recorder
 
@@ -31,14 +34,17 @@ class Lineage:
 
     def use(self, path: str | os.PathLike[str]) -> Path:
         self._recorder.check_open()
-        given = Path(os.path.abspath(os.path.expanduser(path)))
+        address = address_of(path)
+        given = located(address) if address else Path(os.path.abspath(os.path.expanduser(path)))
         real = (given if given.exists() else _through_lost_alias(given)).resolve()
+        shown = fetched.shown(given)
         if not (real.is_file() or real.is_dir()):
-            raise FileNotFoundError(f"cannot use {given}: there is no such file or folder")
+            raise FileNotFoundError(f"cannot use {shown}: there is no such file or folder")
         run_id, name = origin_of(real)
+        real = fetched.local(real)
         if name is None and real.is_relative_to(self._folder.path.resolve()):
             run_id = None  # such as a data set below a run whose folder is the project's
-        use = ArtifactUse(time.time(), self._recorder.redactor.text(str(given)), None, run_id, name)
+        use = ArtifactUse(time.time(), self._recorder.redactor.text(shown), None, run_id, name)
         self._recorder.write(use)
         self.referred(real, lambda digest: self._recorder.write(use._replace(digest=digest.sha256)))
         return real
