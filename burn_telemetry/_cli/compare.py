@@ -11,7 +11,7 @@ from rich.text import Text
 
 from burn_telemetry._cli import viewing
 from burn_telemetry._compare import formats, latex, leaderboard
-from burn_telemetry._compare.diff import diff, shown, source_diff
+from burn_telemetry._compare.diff import cell_text, diff, source_diff
 from burn_telemetry._compare.effects import effects_of
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.ranking import Ranking
@@ -164,7 +164,7 @@ def _differences(args: argparse.Namespace, entries: list[Entry]) -> viewing.View
     columns = [Column("key", [f"{'package ' * (name == 'packages')}{key}" for name, key in keys])]
     for index, title in enumerate(titles):
         rows = [(sections[name][index], key) for name, key in keys]
-        columns.append(Column(title, [shown(r[k]) if k in r else "(not set)" for r, k in rows]))
+        columns.append(Column(title, [cell_text(r[k]) if k in r else "(not set)" for r, k in rows]))
 
     def lines(terminal: Terminal) -> list[Text]:
         if not keys:

@@ -68,7 +68,7 @@ def settings_of(entry: Entry) -> dict[str, dict[str, Setting]]:
     return found
 
 
-def shown(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """A value in a table of differences, where the text '1' must not look like the number."""
     looks_typed = isinstance(value, str) and re.fullmatch(r"[-+.\de]*\d|true|false|null|", value)
     return f"'{value}'" if looks_typed else text_of(value)

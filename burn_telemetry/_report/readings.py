@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from burn_telemetry._compare.diff import Setting, settings_of, shown
+from burn_telemetry._compare.diff import Setting, cell_text, settings_of
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.frames import numbers_of
 from burn_telemetry._compare.points import extent_of
@@ -73,7 +73,7 @@ def _details(entry: Entry) -> dict[str, dict[str, list[str]]]:
 
 
 def _texts(setting: Setting) -> list[str]:
-    text = shown(setting.value)
+    text = cell_text(setting.value)
     identity = setting.identity.removeprefix("[").removesuffix("]")
     return (
         [_bounded(text)]
