@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +19,9 @@ from burn_telemetry._compare.tables import chosen_columns, leaderboard_table
 from burn_telemetry._compare.terminal import Column, Terminal, line
 from burn_telemetry._compare.verdict import Verdict, verdict_of
 from burn_telemetry._compare.wording import counted
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._remote.fetch.urls import Folder
 
 _MOST_DIFF_LINES = 200
 _RANKING_FLAGS = ("metric", "goal", "by", "at", "over", "stat", "each")
@@ -189,9 +190,9 @@ def _own_keys(entry: Entry, values: dict[str, object]) -> dict[str, object]:
 
 
 def _find(word: str, entries: list[Entry]) -> Entry:
-    path = Path(os.path.expanduser(word)).resolve()
+    path = Folder(word).path.resolve()
     found = [e for e in entries if e.where == str(Path(word))] or [
-        e for e in entries if word in (e.name, e.id) or e.dir == path
+        e for e in entries if word in (e.name, e.id) or (e.dir and shown(e.dir) == shown(path))
     ]
     if not found:
         raise TelemetryError(f"no run has the name, folder or id {word!r}: `ls` lists them")

@@ -41,7 +41,10 @@ class View(NamedTuple):
 
 def add_folders(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "dirs", nargs="+", metavar="DIR", help="a sweep, a run, or any folder above them"
+        "dirs",
+        nargs="+",
+        metavar="DIR",
+        help="a sweep, a run or any folder above, or its URL",
     )
     add_where(parser)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from burn_telemetry._compare.discovery import NoRuns
 from burn_telemetry._compare.entry import Entry
+from burn_telemetry._journal.fetched import FetchError
 from burn_telemetry._model.errors import TelemetryError
 
 
@@ -32,7 +33,8 @@ def follow(
                 return entries
             update(entries)
         except TelemetryError as error:  # the first run or the metric may be yet to come
-            if not entries and not isinstance(error, NoRuns):
+            may_pass = isinstance(error, NoRuns) or (isinstance(error, FetchError) and not first)
+            if not entries and not may_pass:
                 raise
             waiting(f"waiting: {error}")
         first, was_over = False, over

@@ -15,6 +15,7 @@ from burn_telemetry._compare.entry import STATUSES, Entry
 from burn_telemetry._compare.lineage import lineage
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import Delivery, deliveries
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._journal.ledger import Stored
 from burn_telemetry._model.notices import last_words
 from burn_telemetry._model.records import Rollback
@@ -53,7 +54,7 @@ class RunReader:
         ((columns, problems),) = map(points.read, track([own], "reading the run", quiet=quiet))
         summary = summary_of(columns, []) if is_first else summaries.summary(own)
         summary.problems = problems
-        entry = Entry.of(state, summary, str(path))
+        entry = Entry.of(state, summary, shown(path))
         self.details = Details(entry, state, columns)
         return [entry]
 
@@ -141,7 +142,7 @@ class Details:
         for item in items:
             path = ledger.path(item)
             found[item.name] = {
-                "path": str(path),
+                "path": shown(path),
                 **_picked(item, *_FACTS),
                 "step": item.step if item.has_step else None,
                 "scores": scores.get(item, {}),

@@ -15,6 +15,7 @@ from burn_telemetry._compare.planned import Unfinished, planned_jobs, unfinished
 from burn_telemetry._compare.points import PointReader
 from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.where import Condition, select
+from burn_telemetry._journal.fetched import FetchError, shown
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._journal.layout import RunFolder
@@ -23,6 +24,7 @@ from burn_telemetry._model.notices import Once
 from burn_telemetry._read.state import find_runs, holds_run, read_state, walk
 from burn_telemetry._read.summary import Follower
 from burn_telemetry._read.sweep_plan import PLAN_FILE, SweepPlan, read_plan
+from burn_telemetry._remote.fetch.urls import Folder
 
 
 class NoRuns(TelemetryError):
@@ -30,12 +32,7 @@ class NoRuns(TelemetryError):
 
 
 def existing_folder(given: str | os.PathLike[str]) -> Path:
-    path = Path(os.path.expanduser(given))
-    if not path.is_dir():
-        raise TelemetryError(
-            f"{path} is not a folder" if path.exists() else f"there is no folder {path}"
-        )
-    return path
+    return Folder(given).refresh()
 
 
 def one_run(path: Path) -> Path:
@@ -46,7 +43,7 @@ def one_run(path: Path) -> Path:
     if len(below) > 1:
         raise TelemetryError(f"{path} holds several runs: name one, such as {below[0]}")
     if not below:
-        raise NoRuns(f"there is no run in {path}")
+        raise NoRuns(f"there is no run in {shown(path)}")
     return below[0]
 
 
@@ -65,7 +62,9 @@ class Finder:
         follows: bool = False,
     ) -> None:
         self._conditions = [Condition(text) for text in where]
-        self.roots = [existing_folder(root) for root in roots]
+        folders = [Folder(root) for root in roots]
+        self._at_urls = [folder for folder in folders if folder.is_remote]
+        self.roots = [folder.path if folder.is_remote else folder.refresh() for folder in folders]
         #: After a read, the sweeps that have jobs left to run, whatever the filter.
         self.unfinished: list[Unfinished] = []
         self._indexed = indexed
@@ -76,6 +75,8 @@ class Finder:
 
     def read(self, quiet: bool = False) -> list[Entry]:
         """Raises `TelemetryError` if there is nothing that can be read."""
+        for folder in self._at_urls:
+            folder.refresh(quiet=quiet)
         entries = self._matching(quiet)
         for entry in entries if self._follows else ():
             entry.points = self._point_readers.setdefault((entry.path, entry.id), PointReader(True))
@@ -113,11 +114,11 @@ class Finder:
         entries = [entry_at(*run) for run in track(runs.items(), "reading runs", quiet=quiet)]
         entries += planned_jobs(plans, entries, entry_at, stamps.add)
         if not entries:
-            raise NoRuns(f"there are no runs in {', '.join(map(str, self.roots))}")
+            raise NoRuns(f"there are no runs in {', '.join(map(shown, self.roots))}")
         if all(entry.status == UNREADABLE for entry in entries):
             raise TelemetryError(entries[0].problems[0])
         for root in empty:
-            self._once.warn(root, f"there are no runs in {root}")
+            self._once.warn(root, f"there are no runs in {shown(root)}")
         _link_copies(entries)
         _link_children(entries)
         number_hidden_values(entries)
@@ -137,14 +138,14 @@ class Finder:
             stamps.add(path)
             if is_run:
                 below = str(path)[len(str(base)) :].lstrip(os.sep)
-                runs[path] = below if len(self.roots) == 1 and below else str(root / below)
+                runs[path] = below if len(self.roots) == 1 and below else shown(root / below)
             if PLAN_FILE in files:
                 stamps.add(path / PLAN_FILE)
                 if plan := read_plan(path):
                     plans[path] = plan
                 else:
                     why = "so jobs without a run are not listed"
-                    self._once.warn(path, f"{path / PLAN_FILE} is damaged, {why}")
+                    self._once.warn(path, f"{shown(path / PLAN_FILE)} is damaged, {why}")
                     stamps.spoil()
             found = found or is_run or path in plans
         return found
@@ -154,10 +155,12 @@ class Finder:
             state = read_state(path)
             follower = self._followers.get((path, state.info.id)) or Follower(state.folder)
             entry = Entry.of(state, follower.summary(state.segments), where)
+        except FetchError:  # the run is no less readable than the others
+            raise
         except (TelemetryError, OSError) as error:
             version = (read_json(RunFolder(path).identity) or {}).get("format")
             too_new = isinstance(version, int) and version > FORMAT_VERSION
-            problems = [str(error)]
+            problems = [shown(str(error))]
             return Entry(where, UNREADABLE, str(path), where, problems=problems, too_new=too_new)
         self._followers[path, state.info.id] = follower
         state.info.environment = {}  # most of a run's weight in memory

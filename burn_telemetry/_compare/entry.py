@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from burn_telemetry._compare.points import PointReader, Reading
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.notices import damage_in, last_words
 from burn_telemetry._model.records import SweepJob
@@ -235,7 +236,7 @@ class Entry:
         return {
             "name": self.name,
             "status": self.status,
-            "dir": self.path,
+            "dir": self.path and shown(self.path),
             "id": self.id,
             "sweep": self.sweep and self.sweep.id,
             "job": self.sweep and self.sweep.job,

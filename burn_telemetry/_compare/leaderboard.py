@@ -23,9 +23,11 @@ from burn_telemetry._compare.tables import chosen_columns
 from burn_telemetry._compare.terminal import STATUS_STYLES, Column, Terminal, line
 from burn_telemetry._compare.verdict import Verdict, verdict_of
 from burn_telemetry._compare.wording import census, counted, format_of
+from burn_telemetry._journal import fetched
 from burn_telemetry._model.formatting import byte_size, clock, number
 from burn_telemetry._model.notices import logger, warn
 from burn_telemetry._read.sweep_plan import read_plan
+from burn_telemetry._remote.fetch.urls import Folder
 
 _AFTER_A_SWEEP = 20
 _MOST_KEYS = 12
@@ -35,7 +37,9 @@ _MOST_FLAGS = 20
 def print_leaderboard(sweep_dir: str | os.PathLike[str]) -> None:
     """Ends a multirun with its own jobs. It never raises, as the sweep's outcome must stand."""
     try:
-        folder, plan = Path(sweep_dir), read_plan(Path(sweep_dir))
+        given = Folder(sweep_dir)
+        folder = given.refresh() if given.is_remote else given.path
+        plan = read_plan(folder)
         found = Finder(folder, indexed=False).read() if folder.is_dir() else []
         entries = _own_jobs(found, plan.id) if plan else found
         if not any(entry.id for entry in entries):
@@ -68,11 +72,12 @@ def _own_jobs(entries: Sequence[Entry], sweep: str) -> list[Entry]:
 
 
 def _compare_command(folder: Path, ranking: Ranking) -> str:
-    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    if folder.is_relative_to(Path.cwd()) and not fetched.origin_of(folder):
+        folder = folder.relative_to(Path.cwd())
     words = ["--metric", "NAME", "--goal", "min"]
     if criterion := ranking.criterion:
         words = [] if criterion.source == "sweeper" else ["--metric", criterion.metric]
-    return shlex.join(["burn-telemetry", "compare", str(folder), *words])
+    return shlex.join(["burn-telemetry", "compare", fetched.shown(folder), *words])
 
 
 def render(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import ArtifactUse
 from burn_telemetry._read.state import RunState, holds_run, read_state
@@ -31,7 +32,7 @@ def lineage(state: RunState, inputs: Sequence[ArtifactUse]) -> list[dict[str, An
             if source := _source(use, state.folder.path):
                 facts |= {
                     "run": source.labels.name or source.info.name,
-                    "dir": str(source.info.dir),
+                    "dir": shown(source.info.dir),
                 }
                 if source.info.id not in seen and depth < _DEEPEST:
                     seen.add(source.info.id)

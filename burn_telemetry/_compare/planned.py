@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from burn_telemetry._compare.entry import Entry, grouped
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._journal.room import was_removed
 from burn_telemetry._model.notices import last_words
 from burn_telemetry._model.records import SweepJob
@@ -50,7 +51,7 @@ def planned_jobs(
                 watch(path)
                 # Stored outside the sweep's folder, as by telemetry.dir.
                 if str(path) not in at_path and holds_run(path):
-                    entry = at_path[str(path)] = read(path, str(path))
+                    entry = at_path[str(path)] = read(path, shown(path))
                     if _job_of(entry) == (plan.id, job.job):
                         runs.append(entry)
                         yield entry

@@ -20,6 +20,7 @@ from burn_telemetry._compare.ranking import rank
 from burn_telemetry._compare.tables import leaderboard_table
 from burn_telemetry._compare.verdict import verdict_of
 from burn_telemetry._compare.wording import census
+from burn_telemetry._journal import fetched
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import html_table
 from burn_telemetry._model.identity import RunIdentity
@@ -47,7 +48,7 @@ def load_sweep(
     """All runs below some folders, and the jobs that have none. They may still be going.
 
     Args:
-        sweep_dir: A sweep, a run, or any folder above them.
+        sweep_dir: A sweep, a run, or any folder above them, as a path or a URL.
         more: Further folders, whose runs are taken together with those.
         where: Filters such as "lr>=1e-3", all of which must hold.
     """
@@ -61,18 +62,21 @@ def load_sweep(
 
 def warn_of_damage(entries: Iterable[Entry]) -> None:
     for entry in entries:
+        where = fetched.shown(str(entry.dir))
         if damage := damage_in(entry.problems):
-            damaged = f"the run in {entry.dir} is damaged, and the rest was read: "
+            damaged = f"the run in {where} is damaged, and the rest was read: "
             warn(damaged * bool(entry.id) + damage[0])
         if entry.copies:
-            warn(f"the run in {entry.dir} has the same id as the one in {entry.copies[0]}")
+            warn(f"the run in {where} has the same id as the one in {entry.copies[0]}")
 
 
 class Sweep:
     """The runs below a folder. `load_sweep` makes one."""
 
     def __init__(self, dir: Path, entries: list[Entry]) -> None:
-        self.dir = dir
+        #: A `Path`, or a URL as a string.
+        self.dir: Any = fetched.url_or_path(dir)
+        self._root = dir
         #: A `History` for each job, read when it is first used.
         self.runs: Sequence[History] = _Histories(dir, entries)
         #: For each sweep that has jobs left, the shell command that runs them.
@@ -277,7 +281,11 @@ class Sweep:
         """Rebuilds the code of `run`, or of the only run. The result has the `command` to run."""
         from burn_telemetry._compare.rebuild import rebuild
 
-        paths = [run.dir] if run else [entry.dir for entry in self._entries if entry.id]
+        paths = (
+            [existing_folder(run.dir)]
+            if run
+            else [entry.dir for entry in self._entries if entry.id]
+        )
         if len(paths) != 1 or paths[0] is None:
             raise TelemetryError(f"there are {len(paths)} runs: pass one of .runs as run=")
         repository = None if repo is None else existing_folder(repo)
@@ -297,7 +305,7 @@ class Sweep:
         changes: dict[str, Any] = {"note": note, "name": name, "completed": completed}
         changes |= {"tag": _as_list(tag), "untag": _as_list(untag), "exclude": exclude}
         labels.edit(self._entries, **changes)
-        self.runs = _Histories(self.dir, self._entries)
+        self.runs = _Histories(self._root, self._entries)
 
 
 def _as_list(given: str | Iterable[str] | None) -> list[str]:

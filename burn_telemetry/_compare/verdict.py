@@ -22,6 +22,7 @@ from burn_telemetry._compare.ranking import Ranking
 from burn_telemetry._compare.spelling import spelled
 from burn_telemetry._compare.statistics import ALPHA, STATS, difference
 from burn_telemetry._compare.wording import counted, format_of, listed
+from burn_telemetry._journal import fetched
 from burn_telemetry._model.formatting import number
 from burn_telemetry._read.history import unknown_name
 
@@ -256,9 +257,10 @@ def _notes_on_runs(ranking: Ranking) -> Iterator[str]:
             yield f"{key} is the same in all runs, so there is nothing to average over."
     signalled = [run.entry for run in ranking.unranked if _returned_after_signal(run.entry)]
     if signalled and ranking.budget is None:
+        folder = shlex.quote(fetched.shown(signalled[0].path or ""))
         yield (
             f"If {signalled[0].name} completed its training after the signal, `burn-telemetry edit "
-            f"{shlex.quote(signalled[0].path or '')} --completed` has it ranked. In the app, "
+            f"{folder} --completed` has it ranked. In the app, "
             'run.close("finished") says so.'
         )
     yield from _notes_on_search(ranking)

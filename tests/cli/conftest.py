@@ -30,7 +30,7 @@ def cli(capsys, monkeypatch):
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
     # Under load, progress would turn up on stderr.
-    monkeypatch.setattr("burn_telemetry._compare.progress._SILENCE", 1e6)
+    monkeypatch.setattr("burn_telemetry._model.progress._SILENCE", 1e6)
 
     def call(*words):
         capsys.readouterr()

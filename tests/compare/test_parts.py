@@ -6,8 +6,8 @@ from tests.probes import wait_for
 
 
 def test_long_work_shows_progress_on_stderr(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_SILENCE", 0.01)
-    monkeypatch.setattr(progress, "_LOG_INTERVAL", 0.01)
+    monkeypatch.setattr("burn_telemetry._model.progress._SILENCE", 0.01)
+    monkeypatch.setattr("burn_telemetry._model.progress._LOG_INTERVAL", 0.01)
     for item in progress.track("abc", "reading"):
         if item == "b":
             wait_for(lambda: "reading: 1 of 3" in capsys.readouterr().err)
