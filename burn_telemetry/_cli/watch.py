@@ -18,16 +18,18 @@ from burn_telemetry._destinations.alerts import Alerts, how_to_look
 from burn_telemetry._destinations.alerts.services import Services
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.watchdog import Incident, Watchdog
+from burn_telemetry._journal.fetched import FetchError, shown
 from burn_telemetry._model.errors import ConfigError, DeliveryError, TelemetryError
-from burn_telemetry._model.notices import Once, printable
+from burn_telemetry._model.notices import Once, printable, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._read.state import RunState, read_state
+from burn_telemetry._remote.fetch.urls import Folder
 
 _HOUR = 3600.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dir", metavar="DIR", type=Path, help="a run, or a folder of runs")
+    parser.add_argument("dir", metavar="DIR", help="a run or a folder of runs, or its URL")
     parser.add_argument(
         "overrides",
         metavar="OVERRIDE",
@@ -65,10 +67,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    root = Path(os.path.expanduser(args.dir))
-    if not root.is_dir():
-        raise TelemetryError(f"there is no folder {root}")
+    folder = Folder(args.dir)
     destinations, stall_after = _compose(args)
+    others = [key for key, each in destinations.items() if not isinstance(each, Alerts)]
+    if folder.is_remote and others:
+        raise ConfigError(
+            f"from a URL, watch serves only logger=alerts. For {others[0]}, run it where the "
+            "runs' folders are"
+        )
+    root = folder.refresh()
     watch = _Watch(destinations, Watchdog(args.requeue_wait, stall_after), trust=args.trust)
     if args.once:
         troubles = watch.look(run_folders(root, args.where))
@@ -80,6 +87,18 @@ def run(args: argparse.Namespace) -> int:
                 line = f"{time.strftime('%F %T')}  {_line(trouble)}"
                 print(json.dumps(trouble) if args.json else line, flush=True)
         time.sleep(args.interval)
+        while folder.is_remote and not _has_answered(folder):
+            time.sleep(args.interval)
+
+
+def _has_answered(folder: Folder) -> bool:
+    """While it does not, nothing is judged: all its runs would seem to have gone silent."""
+    try:
+        folder.refresh(quiet=True)
+    except FetchError as error:
+        warn(f"{error}; it will be tried again")
+        return False
+    return True
 
 
 class _Watch:
@@ -110,11 +129,11 @@ class _Watch:
                 states.append(state := read_state(path))
                 incident = self._watchdog.look(state)
             except (TelemetryError, OSError) as error:
-                self._once.warn(path, f"{path} cannot be watched: {error}")
+                self._once.warn(path, shown(f"{path} cannot be watched: {error}"))
                 continue
             if incident is not None:
                 self._send(state, incident)
-                facts = {"dir": str(path), "name": state.info.name, "status": state.status}
+                facts = {"dir": shown(path), "name": state.info.name, "status": state.status}
                 news = {"trouble": incident.trouble, "cause": incident.cause}
                 troubles.append(facts | news | {"new": incident.is_new})
         self.runs = len(states)
@@ -155,7 +174,7 @@ class _Watch:
 
     def _fail(self, topic: object, message: str) -> None:
         self.undelivered = True
-        self._once.warn(topic, message)
+        self._once.warn(topic, shown(message))
 
 
 def _compose(args: argparse.Namespace) -> tuple[dict[str, Destination], float | None]:

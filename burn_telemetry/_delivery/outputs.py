@@ -10,6 +10,7 @@ from stat import S_ISREG
 from typing import Any
 from zlib import crc32
 
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.files import write_json
 from burn_telemetry._journal.layout import RunFolder
 
@@ -70,9 +71,11 @@ class Outputs:
 
         `quickly` does not read a file whose modification time is as it was left.
         """
-        found = []
+        found, origin = [], fetched.origin_of(self._folder.path)
         for name, (size, checksum) in self._files.items():
             path = self._folder.path / name
+            if origin and not origin.covers(self._folder.path, path):
+                continue
             is_trusted = quickly and _modified(path) == self._times.get(name)
             if _size(path) < size or not (is_trusted or _checksum(path, 0, size, 0) == checksum):
                 found.append(path)
@@ -136,7 +139,7 @@ def _modified(path: Path) -> int:
 
 def _checksum(path: Path, start: int, end: int, checksum: int) -> int:
     if start < end and _size(path) >= 0:
-        with path.open("rb") as file:
+        with fetched.open_file(path) as file:
             file.seek(start)
             while data := file.read(min(_CHUNK, end - file.tell())):
                 checksum = crc32(data, checksum)

@@ -24,6 +24,7 @@ from burn_telemetry._delivery.sync.rebuild import (
 from burn_telemetry._delivery.sync.twins import Twin, Twins
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.child_logs import adopt_orphans
+from burn_telemetry._journal.fetched import origin_of
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._journal.scan import FileSource
 from burn_telemetry._model.errors import ConfigError
@@ -81,7 +82,7 @@ class Sync:
             check_links(state.folder)
         with exclusive(state.folder):
             for segment in [*state.segments, *state.folder.attached()]:
-                if ending_of(segment)["status"] == "killed":
+                if ending_of(segment)["status"] == "killed" and not origin_of(path):
                     adopt_orphans(state.folder, segment)
             outcomes = list(self._serve_ranks(read_state(path), twin, quickly=live))
             if not state.live and any(outcome.problem is None for outcome in outcomes):

@@ -11,6 +11,7 @@ from typing import ClassVar, Literal
 
 from burn_telemetry._destinations.alerts.services import Services
 from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.notices import last_words, warn
 from burn_telemetry._model.options import option, require_positive
@@ -124,4 +125,4 @@ class Alerts(Destination):
 
 
 def how_to_look(run_dir: object) -> str:
-    return f"burn-telemetry why {shlex.quote(str(run_dir))}"
+    return f"burn-telemetry why {shlex.quote(shown(str(run_dir)))}"
