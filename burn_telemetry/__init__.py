@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from burn_telemetry._model.records import Level
     from burn_telemetry._model.values import Audio, Histogram, Image, Table, Tensor, Text, Video
     from burn_telemetry._read.history import History
-    from burn_telemetry._read.load import load
+    from burn_telemetry._remote.fetch.urls import load
     from burn_telemetry._run.current import current
     from burn_telemetry._run.run import Run, attach
 
@@ -80,7 +80,7 @@ _EXPORTS = {
     "_model.records": ("Level",),
     "_run.current": ("current",),
     "_run.run": ("Run", "attach"),
-    "_read.load": ("load",),
+    "_remote.fetch.urls": ("load",),
     "_compare": ("load_sweep",),
     "_model.values": ("Audio", "Histogram", "Image", "Table", "Tensor", "Text", "Video"),
 }

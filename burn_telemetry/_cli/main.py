@@ -16,6 +16,7 @@ import sys
 from collections.abc import Sequence
 
 from burn_telemetry import __version__
+from burn_telemetry._journal.fetched import shown
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import printable, warn
 from burn_telemetry._process import system
@@ -75,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return system.BROKEN_PIPE_EXIT
     except (TelemetryError, OSError) as error:
         line = " ".join(part.strip() for part in str(error).split("\n") if part.strip())
-        print(f"{PROGRAM}: {printable(line)}", file=sys.stderr)
+        print(f"{PROGRAM}: {printable(shown(line))}", file=sys.stderr)
         return 1
     finally:
         gc.set_threshold(*thresholds)
