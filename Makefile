@@ -9,16 +9,16 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test quick matrix test-gpu check bench soak reference lock
+.PHONY: demo test test-slow matrix test-gpu check check-web bench soak reference lock
 
 demo: .venv/demo.done
 	$(BIN)/python examples/digits/demo.py
 
 test: check
-	$(PYTEST)
-
-quick: check
 	$(PYTEST) -m 'not slow and not matrix and not gpu'
+
+test-slow: check-web .venv/dev.done
+	$(PYTEST) -m 'slow and not matrix and not gpu'
 
 matrix: .venv/dev.done
 	$(PYTEST) -m matrix
@@ -26,11 +26,13 @@ matrix: .venv/dev.done
 test-gpu: .venv/dev.done
 	$(BIN)/pytest -q -s -m gpu
 
-check: .venv/dev.done .tools/web.done
+check: .venv/dev.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-web: .tools/web.done
 	$(WEB)/biome check --error-on-warnings
 	$(WEB)/tsc
 

@@ -56,6 +56,7 @@ def main(cfg):
     if ending.startswith("exit_"):
         sys.exit(int(ending[5:]))
     if ending in SIGNALS:
+        run.expect(steps=8)
         signal.raise_signal(getattr(signal, SIGNALS[ending]))
         train(run, range(5, 8))  # the launcher's handler has let it go on
     return cfg.lr
