@@ -20,7 +20,7 @@ from burn_telemetry._destinations.base import Destination
 from burn_telemetry._health.watchdog import Incident, Watchdog
 from burn_telemetry._journal.fetched import FetchError, shown
 from burn_telemetry._model.errors import ConfigError, DeliveryError, TelemetryError
-from burn_telemetry._model.notices import Once, printable, warn
+from burn_telemetry._model.notices import Once, printable
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._remote.fetch.urls import Folder
@@ -87,18 +87,20 @@ def run(args: argparse.Namespace) -> int:
                 line = f"{time.strftime('%F %T')}  {_line(trouble)}"
                 print(json.dumps(trouble) if args.json else line, flush=True)
         time.sleep(args.interval)
-        while folder.is_remote and not _has_answered(folder):
-            time.sleep(args.interval)
+        if folder.is_remote:
+            _wait_for_an_answer(folder, args.interval)
 
 
-def _has_answered(folder: Folder) -> bool:
-    """While it does not, nothing is judged: all its runs would seem to have gone silent."""
-    try:
-        folder.refresh(quiet=True)
-    except FetchError as error:
-        warn(f"{error}; it will be tried again")
-        return False
-    return True
+def _wait_for_an_answer(folder: Folder, interval: float) -> None:
+    """Nothing is judged during an outage, in which all runs would seem to have gone silent."""
+    once = Once()
+    while True:
+        try:
+            folder.refresh(quiet=True)
+            return
+        except FetchError as error:
+            once.warn("outage", f"{error}; it will be tried again")
+        time.sleep(interval)
 
 
 class _Watch:

@@ -21,6 +21,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from burn_telemetry._capture.redact import Redactor, without
+from burn_telemetry._journal import fetched
 from burn_telemetry._journal.files import write_bytes
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.notices import Once, warn
@@ -334,9 +335,11 @@ def _store(path: Path, data: bytes) -> None:
 
 def _files_in(path: Path) -> list[SavedFile]:
     try:
-        with gzip.open(path) as file:
+        with fetched.open_file(path) as stored, gzip.open(stored) as file:
             data = file.read(_MOST_READ)
         return [SavedFile(**each) for each in json.loads(data)]
+    except fetched.FetchError:
+        raise
     except Exception as error:  # gzip, zlib and json each have their own
         raise ValueError(f"journal/{path.name} is missing or damaged") from error
 

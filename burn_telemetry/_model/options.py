@@ -18,14 +18,16 @@ from burn_telemetry._model.records import Level
 T = TypeVar("T")
 #: A comma within a glob's brackets, or within an interpolation, separates nothing.
 _LIST_ITEM = re.compile(r"(?:\[[^][]*\]|\$\{[^{}]*\}|[^,;\n])+")
+# One slash is enough, as `Path` makes one of two. One letter is a drive on Windows.
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
-def option(default: T, doc: str) -> T:
-    """A dataclass field whose `doc` goes to the reference page."""
+def option(default: T, doc: str, *, or_url: bool = False) -> T:
+    """A dataclass field whose `doc` goes to the reference page. `or_url` is for a path."""
     if isinstance(default, dict):
         make: Any = default.copy
         return typing.cast("T", dataclasses.field(default_factory=make, metadata={"doc": doc}))
-    return dataclasses.field(default=default, metadata={"doc": doc})
+    return dataclasses.field(default=default, metadata={"doc": doc, "or_url": or_url})
 
 
 def option_types(cls: type) -> dict[str, Any]:
@@ -48,11 +50,13 @@ def _option_types(cls: type) -> dict[str, Any]:
     return {f.name: hints.get(f.name, Any) for f in dataclasses.fields(cls) if f.init}
 
 
-def check_options(owner: object) -> None:
+def check_options(owner: Any) -> None:
     """Replaces each option of a dataclass by its clean form, or raises `ConfigError`."""
+    urls = [field.name for field in dataclasses.fields(owner) if field.metadata.get("or_url")]
     for name, hint in option_types(type(owner)).items():
-        label = f"{type(owner).__name__}.{name}"
-        object.__setattr__(owner, name, clean_option(label, getattr(owner, name), hint))
+        label, value = f"{type(owner).__name__}.{name}", getattr(owner, name)
+        if not (name in urls and _URL.match(str(value))):
+            object.__setattr__(owner, name, clean_option(label, value, hint))
 
 
 def clean_option(label: str, value: Any, hint: Any) -> Any:
@@ -106,8 +110,7 @@ def _plain(label: str, value: Any, hint: Any) -> Any:
 
 
 def _path(label: str, value: str | os.PathLike[str]) -> Path:
-    # One slash is enough, as `Path` makes one of two. One letter is a drive on Windows.
-    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(value)):
+    if url := _URL.match(os.fspath(value)):
         raise ConfigError(
             f"{label} must be a path on this machine, not a URL ({url[1]}://...): write to a local "
             "or mounted folder, and copy it from there"

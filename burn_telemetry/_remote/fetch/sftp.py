@@ -13,9 +13,11 @@ import stat
 import threading
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import paramiko
+from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from burn_telemetry._journal.fetched import FetchError
 from burn_telemetry._remote.fetch.address import Address
@@ -208,9 +210,7 @@ def _connect(server: str, password: str | None = None, jumps: int = 0) -> parami
     try:
         options = _ssh_config().lookup(host)
         known = options.get("userknownhostsfile", "~/.ssh/known_hosts").split()
-        for path in map(os.path.expanduser, ["/etc/ssh/ssh_known_hosts", *known]):
-            if os.path.exists(path):
-                client.load_system_host_keys(path)
+        _load_host_keys(client.get_host_keys(), ["/etc/ssh/ssh_known_hosts", *known])
         name, number = options["hostname"], int(port or options.get("port", 22))
         client.connect(
             name,
@@ -224,7 +224,7 @@ def _connect(server: str, password: str | None = None, jumps: int = 0) -> parami
             auth_timeout=TIMEOUT,
             channel_timeout=TIMEOUT,
         )
-    except (*_BROKEN, FetchError, ValueError, paramiko.hostkeys.InvalidHostKey) as error:
+    except (*_BROKEN, FetchError, ValueError) as error:
         # Once the keys are exchanged and the host is known, only the login is left to fail.
         transport = client.get_transport()
         is_login = transport and transport.is_active() and isinstance(error, paramiko.SSHException)
@@ -248,6 +248,22 @@ def _connect(server: str, password: str | None = None, jumps: int = 0) -> parami
 def _close(client: paramiko.SSHClient, owner: int) -> None:
     if os.getpid() == owner:  # a forked process shares the socket
         client.close()
+
+
+def _load_host_keys(keys: paramiko.HostKeys, files: list[str]) -> None:
+    """paramiko's own loader fails at a line with a marker, and so would not see `@revoked`."""
+    paths = [Path(os.path.expanduser(file)) for file in files]
+    texts = [path.read_text(errors="replace") for path in paths if path.exists()]
+    lines = [line.split() for text in texts for line in text.splitlines()]
+    revoked = {fields[3] for fields in lines if fields[:1] == ["@revoked"] and fields[3:]}
+    for fields in lines:
+        if fields[2:] and fields[0][0] not in "#@" and fields[2] not in revoked:
+            # A line that cannot be understood makes no host known.
+            with contextlib.suppress(InvalidHostKey, ValueError, paramiko.SSHException):
+                entry = HostKeyEntry.from_line(" ".join(fields))
+                if entry and entry.key:
+                    for name in entry.hostnames:
+                        keys.add(name, fields[1], entry.key)
 
 
 def _ssh_config() -> paramiko.SSHConfig:

@@ -20,6 +20,8 @@ from burn_telemetry._read import cache
 
 #: Folders and downloads are removed once nobody has asked for them for this many seconds.
 KEPT_FOR = 7 * 24 * 3600.0
+#: A file in the folder of an attached job that is still at work, or has more to send.
+UNSENT = "unsent.json"
 
 
 class Shelf:
@@ -35,6 +37,10 @@ class Shelf:
 
     def view(self, name: str) -> Path:
         return self.path / "views" / digest(name)
+
+    def new_workplace(self) -> Path:
+        (path := self.path / "attached" / os.urandom(8).hex()).mkdir(parents=True)
+        return path
 
     def draft(self) -> Path:
         return self.path / "drafts" / os.urandom(8).hex()
@@ -116,9 +122,9 @@ def _remove_unused(root: Path) -> None:
     if mark.exists() and now - mark.stat().st_mtime < KEPT_FOR / 7:
         return
     mark.touch()
-    for kind in ("views", "drafts", "versions"):
+    for kind in ("views", "drafts", "versions", "attached"):
         for path in list(root.glob(f"*/{kind}/*")):
-            if now - path.lstat().st_mtime > KEPT_FOR:
+            if now - path.lstat().st_mtime > KEPT_FOR and not (path / UNSENT).exists():
                 name = (read_json(path) or {}).get("file") if path.suffix == ".json" else None
                 if name and (download := path.parent.parent / "files" / name).is_file():
                     download.unlink()
