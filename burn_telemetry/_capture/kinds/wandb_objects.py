@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -31,21 +31,21 @@ def _image(image: Any) -> Image:
     boxes, masks, classes = [], {}, {}
     for group in (image._boxes or {}).values():
         classes.update(group._class_labels)
-        boxes += [_box(box, image.image.size) for box in group._val]
+        boxes += [box_of(box, image.image.size) for box in group._val]
     for name, mask in (image._masks or {}).items():
-        masks[name] = _class_ids(mask._path)
+        masks[name] = class_ids(mask._path)
         classes.update(getattr(mask, "_val", {}).get("class_labels", {}))  # none, if from a file
     return Image(image._path, caption=image._caption, boxes=boxes, masks=masks, classes=classes)
 
 
-def _class_ids(path: str) -> Any:
+def class_ids(path: str | IO[bytes]) -> Any:
     import PIL.Image
 
     with PIL.Image.open(path) as mask:
         return np.array(mask)
 
 
-def _box(box: Any, size: tuple[int, int]) -> dict[str, Any]:
+def box_of(box: Any, size: tuple[int, int]) -> dict[str, Any]:
     """W&B has two ways to give a position, each in pixels or as shares of the image."""
     at = box["position"]
     if "middle" in at:

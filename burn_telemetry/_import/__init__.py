@@ -1,0 +1,1 @@
+"""Turning what other loggers left on disk into runs."""
