@@ -7,7 +7,7 @@ at its values, over the total. The seeds' share is what varies among jobs with t
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +97,7 @@ def effects_of(ranking: Ranking) -> Effects:
         )
         for key in keys
     ]
-    notes = list(_notes(ties, confounded))
+    notes = [*_notes_on_unranked(ranking, columns), *_notes(ties, confounded)]
     settings = _codes(text_of([columns[key][row] for key in keys]) for row in range(len(jobs)))
     if settings.max() + 1 < len(jobs):
         noise = 1 - _share(scores, settings) if np.ptp(scores) else 0.0
@@ -108,6 +108,15 @@ def effects_of(ranking: Ranking) -> Effects:
     if once := [key for key in keys if codes[key].max() + 1 == len(jobs)]:
         notes.append(f"Each run has its own {listed(once, 5)}, so that share is 100% by necessity.")
     return Effects(sorted(effects, key=lambda effect: -effect.share), notes)
+
+
+def _notes_on_unranked(ranking: Ranking, varied: Collection[str]) -> Iterator[str]:
+    if left_out := len(ranking.contenders) - len(ranking.jobs):
+        why = f"short of {ranking.budget} or " if any(r.is_short for r in ranking.unranked) else ""
+        yield f"Left out, as {why}not ranked: {counted(left_out, 'run')}. `compare` lists them."
+        lost = [key for key in ranking.keys if key not in (*varied, *ranking.child_keys)]
+        if lost:
+            yield f"The other runs all have the same {listed(lost, 5)}, so its effect is unknown."
 
 
 def _notes(

@@ -31,6 +31,8 @@ _PANEL = (4.2, 3.0)
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # Lines differ in dashes too, so that they can be told apart in grey.
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+# One for each of the dashes, which a line of a single point cannot show.
+_MARKERS = ("o", "s", "^", "D")
 _LONGEST_LEGEND = len(_COLORS) * len(_DASHES)
 # The characters that fit across a panel in a legend, and how many of them a line's sample takes.
 _LEGEND_WIDTH, _SAMPLE_WIDTH = 64, 8
@@ -80,8 +82,8 @@ def draw(
             color=color,
             linestyle=dashes,
             linewidth=1.4 if len(kept) < 500 else 0.9,
-            marker="o" if len(kept) <= _FEW_POINTS else "",
-            markersize=3,
+            marker=_MARKERS[_DASHES.index(dashes)] if len(kept) <= _FEW_POINTS else "",
+            markersize=4,
             label=label or curves.metric,
         )
         if np.isfinite(std).any():

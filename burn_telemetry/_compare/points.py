@@ -61,7 +61,10 @@ def _singular(word: str) -> str:
 
 
 def highest_step(summary: Summary) -> float:
-    return max((stats.last_step for stats in summary.metrics.values()), default=math.nan)
+    """The trainer's, as points such as those of validation batches may be on another clock."""
+    every = summary.metrics.values()
+    trainers = [stats.trainer_step for stats in every if stats.trainer_step is not None]
+    return max(trainers or [stats.last_step for stats in every], default=math.nan)
 
 
 def extent_of(state: RunState) -> tuple[object, ...]:

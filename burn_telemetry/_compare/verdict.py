@@ -90,9 +90,12 @@ def _outcome(ranking: Ranking) -> tuple[str | None, str]:
     if ranking.criterion.guessed:
         better = "lower" if ranking.criterion.goal == "min" else "higher"
         return None, f"A guess: {name} leads, if {better} {ranking.criterion.metric} is better"
+    leaders = (ranking.groups or ranking.jobs)[0].members
+    steps = [run.entry.diverged[1] for run in leaders if run.entry.diverged]
+    doubt = f", although it diverged later, at step {min(steps)}" if steps else ""
     if ranking.is_provisional:
-        return None, f"Leading so far: {name}"
-    return name, f"Winner: {name}"
+        return None, f"Leading so far: {name}{doubt}"
+    return name, f"Winner: {name}{doubt}"
 
 
 def _pareto_front(ranking: Ranking) -> list[RankedJob]:

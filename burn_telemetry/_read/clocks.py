@@ -15,6 +15,8 @@ from burn_telemetry._read.facts import Facts
 
 # These only refine the step or epoch of their own call, and say nothing about other points.
 _OF_ONE_CALL = ("exact_step", "exact_epoch")
+#: The counter that gives the trainer's step for a point whose own step is on another clock.
+TRAINER_STEP = "trainer_step"
 
 
 class Clocks:
@@ -28,15 +30,19 @@ class Clocks:
     def counters(self, rows: Rows, given: Mapping[str, Array]) -> dict[str, Array]:
         """The counters of some points. One that was not `given` is the run's at the point's step.
 
-        That is its latest value up to that step, and NaN before the run first counted.
+        That is its latest value up to that step, and NaN before the run first counted. A point
+        whose step is on another clock is placed by its `trainer_step`.
         """
-        filled = dict(given)
+        filled, steps = dict(given), rows.step
+        if TRAINER_STEP in given:
+            theirs = given[TRAINER_STEP]
+            steps = np.where(theirs == theirs, theirs, steps).astype(steps.dtype)
         for name in self._counter_columns:
             own = given.get(name)
             missing = np.ones(len(rows.step), bool) if own is None else own != own
             if missing.any():
                 attempts = rows.order[missing] >> ATTEMPT_BITS
-                found = self._counter(name).at(rows.step[missing], attempts)
+                found = self._count(name, steps[missing], attempts)
                 if own is None:
                     filled[name] = found
                 else:
@@ -64,10 +70,10 @@ class Clocks:
     def at_steps(self, clock: str, steps: Array) -> Array:
         """Where the run's `epoch`, `elapsed` or a counter stood at each of `steps`."""
         if clock not in ("epoch", "elapsed"):
-            return self._counter(clock).at(steps)
+            return self._count(clock, steps)
         # A counter may be called "epoch" too, so these two are kept under names that none can have.
         if (key := f"\0{clock}") not in self._by_step:
-            own = (_own(block.rows) for block in self._blocks)
+            own = (_own(_by_trainer(block)) for block in self._blocks)
             self._by_step[key] = _ByStep(
                 (rows.order, rows.step, rows.epoch if clock == "epoch" else self.elapsed(rows))
                 for rows in own
@@ -82,6 +88,11 @@ class Clocks:
                 if key.is_counter and key.name not in _OF_ONE_CALL:
                     found[key.name].append((block, index))
         return dict(found)
+
+    def _count(self, name: str, steps: Array, attempts: Array | None = None) -> Array:
+        if name == TRAINER_STEP and name in self._counter_columns:
+            return steps.copy()
+        return self._counter(name).at(steps, attempts)
 
     def _counter(self, name: str) -> _ByStep:
         if name not in self._by_step:
@@ -164,6 +175,17 @@ def _attempts_in(order: Array) -> Iterator[tuple[int, Array | slice]]:
     attempts = order >> ATTEMPT_BITS
     for attempt in np.unique(attempts).tolist():
         yield attempt, attempts == attempt
+
+
+def _by_trainer(block: Block) -> Rows:
+    """Its rows, each at the trainer's step."""
+    for index, key in enumerate(block.keys):
+        if key.is_counter and key.name == TRAINER_STEP:
+            row, bits, types = block.column(index)
+            theirs, steps = numbers(bits, types), block.rows.step.copy()
+            steps[row] = np.where(theirs == theirs, theirs, steps[row])
+            return block.rows._replace(step=steps)
+    return block.rows
 
 
 def _own(rows: Rows) -> Rows:

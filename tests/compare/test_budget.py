@@ -109,6 +109,7 @@ def test_what_happens_after_the_budget_only_flags_a_run(cli):
     rows = cli("compare", "s", "--at", "step=1", "--json").json
     assert [row["value"] for row in rows] == [0.3, 0.4, None, None]
     assert (rows[0]["flags"], rows[0]["winner"]) == (["val/loss diverged at step 2"], "n=0")
+    assert "n=0, although it diverged later" in cli("compare", "s", "--at", "step=1").out
 
 
 def test_an_epoch_counts_once_its_score_is_in(cli):

@@ -54,6 +54,13 @@ def test_a_random_search_is_cut_into_ranges(cli):
     assert "No setting was run twice" in cli("compare", "s", "--effects").out
 
 
+def test_runs_short_of_the_budget_and_the_keys_lost_with_them_are_named(cli):
+    for job in range(4):
+        make_job("s", job, {"model": job // 2, "lr": job % 2}, [job] * (1 + job // 2))
+    out = cli("compare", "s", "--effects", "--at", "step=1").out
+    assert ("short of step 1 or not ranked: 2 runs" in out, "the same model" in out) == (True, True)
+
+
 def test_too_little_to_go_on(cli):
     make_job("s", 0, {"n": 0}, [0.5])
     cli("compare", "s", "--effects").assert_refused("two ranked runs")
