@@ -22,6 +22,7 @@ PARTS = (
     "reading",
     "sweeps",
     "deciding",
+    "importing",
     "restarts",
     "layers",
     "saving",

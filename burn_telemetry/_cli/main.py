@@ -32,6 +32,7 @@ COMMANDS = {
     "report": "write one self-contained HTML page about the runs below a folder",
     "plot": "draw a metric's curves, averaged over seeds, as a figure for a paper",
     "export": "write every point to a CSV or Parquet file",
+    "import": "turn TensorBoard folders, W&B run folders and Lightning's CSV logs into runs",
     "sync": "deliver what destinations have not yet taken, or send stored runs to new ones",
     "watch": "notice killed and stalled runs from outside their jobs, alert, and deliver",
     "verify": "read every journal, artifact and destination's file, and list the damage",
