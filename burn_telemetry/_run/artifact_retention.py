@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from operator import attrgetter
 
 from burn_telemetry._journal.ledger import Stored, folders_of, plain_name
+from burn_telemetry._model.notices import Once
 
 #: How many artifacts each rank stored for a checkpoint, as pairs.
 _Shape = frozenset[tuple[int, int]]
@@ -225,6 +226,7 @@ class Retention:
         self._new: dict[Stored, None] = {}
         #: Those that may have become free to go.
         self._candidates: set[Stored] = set()
+        self._once = Once()
 
     def added(self, item: Stored) -> None:
         self._sort_in()
@@ -285,6 +287,12 @@ class Retention:
             for rule in self._rules:
                 if rule.covers(item.first_name):
                     rule.add(item)
+                elif item.first_name.startswith(folder := rule.glob.rstrip("/") + "/"):
+                    self._once.warn(
+                        rule.glob,
+                        f"keep_artifacts: {rule.glob!r} is a folder and matches nothing in it, so "
+                        f"all of that is kept. Write {folder + '*'!r}.",
+                    )
         self._new.clear()
 
 

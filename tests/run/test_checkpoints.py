@@ -462,3 +462,12 @@ def test_a_name_with_an_accent_works_in_a_locale_that_cannot_spell_it():
     done = python(code, env=os.environ | plain)
     assert done.returncode == 0, done.stderr
     assert (list(held()), damage()) == (["modèle.pt", "été/1.pt", "préféré"], [])
+
+
+@pytest.mark.parametrize("glob", ["ck", "ck/"])
+def test_a_folder_in_place_of_a_glob_keeps_everything_and_says_so(glob, caplog):
+    with bt.Run(dir="run", keep_artifacts={glob: 1}) as run:
+        for step in (1, 2):
+            save(run, f"ck/{step}.pt")
+    (notice,) = notices(caplog)
+    assert (on_disk(), notice.endswith("Write 'ck/*'.")) == (["ck/1.pt", "ck/2.pt"], True)
