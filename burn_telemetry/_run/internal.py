@@ -12,7 +12,7 @@ from burn_telemetry._journal.notes import add_note
 from burn_telemetry._model.notices import warn_of_loss
 from burn_telemetry._model.records import Label, Result
 from burn_telemetry._model.values import Number
-from burn_telemetry._run import aftermath, registry
+from burn_telemetry._run import aftermath, model_watch, registry
 from burn_telemetry._run.artifacts import Artifacts
 from burn_telemetry._run.current import NO_RUN as NO_RUN
 from burn_telemetry._run.current import open_runs as open_runs
@@ -39,6 +39,10 @@ def config_of(run: Run) -> Mapping[str, Any]:
 def last_step(run: Run) -> int:
     """-1 before the first."""
     return -1 if run is NO_RUN else run._session.recorder.step
+
+
+def has_logged(run: Run, name: str) -> bool:
+    return run is not NO_RUN and name in run._session.recorder.clock.reached
 
 
 def is_continued(run: Run) -> bool:
@@ -69,6 +73,13 @@ def before_close(run: Run, callback: Callable[[], object]) -> None:
     """Has `callback` called as `run` closes, while it can still log. A signal leaves no time."""
     if run is not NO_RUN and isinstance(run._session, Session):
         run._session.shutdown.call_first(callback)
+
+
+def watch(run: Run, model: Any, every: int, step: Callable[[], int | None]) -> None:
+    """As `run.watch`, for a framework that knows the present step better than the run does."""
+    session = run._session
+    rank, alerts = session.identity.rank, "non_finite" in session.settings.detectors
+    model_watch.watch(session.recorder, model, every, rank=rank, alerts=alerts, step=step)
 
 
 def recorder_of(run: Run) -> Recorder:

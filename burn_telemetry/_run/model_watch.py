@@ -40,8 +40,19 @@ _MOST_ALERTS, _MOST_NAMED = 5, 5
 _watches: list[_Watch] = []
 
 
-def watch(recorder: Recorder, model: Any, every: Any, *, rank: int, alerts: bool) -> None:
-    """With `alerts`, it raises one that names the parameters which turn non-finite first."""
+def watch(
+    recorder: Recorder,
+    model: Any,
+    every: Any,
+    *,
+    rank: int,
+    alerts: bool,
+    step: Callable[[], int | None] = lambda: None,
+) -> None:
+    """With `alerts`, it raises one that names the parameters which turn non-finite first.
+
+    `step` gives the step of a reading, or None to go by what the run has logged.
+    """
     if not is_instance(model, "torch.nn", "Module"):
         raise TypeError(f"watch takes a torch.nn.Module, not {type(model).__name__}")
     every = whole_number("every", every)
@@ -55,7 +66,7 @@ def watch(recorder: Recorder, model: Any, every: Any, *, rank: int, alerts: bool
         _refuse(recorder, model, "none of its parameters takes gradients")
     else:
         prefix = _make_room(recorder, parameters)
-        _Watch(recorder, model, every, prefix, _FirstNonFinite(rank) if alerts else None)
+        _Watch(recorder, model, every, prefix, _FirstNonFinite(rank) if alerts else None, step)
     recorder.raise_failure()
 
 
@@ -78,9 +89,15 @@ def _make_room(recorder: Recorder, parameters: dict[str, Any]) -> str:
 @untraced
 class _Watch:
     def __init__(
-        self, recorder: Recorder, model: Any, every: int, prefix: str, first: _FirstNonFinite | None
+        self,
+        recorder: Recorder,
+        model: Any,
+        every: int,
+        prefix: str,
+        first: _FirstNonFinite | None,
+        step: Callable[[], int | None],
     ) -> None:
-        self.recorder, self.prefix = recorder, prefix
+        self.recorder, self.prefix, self._step = recorder, prefix, step
         #: Autograd's id of the latest pass whose loss a `GradScaler` multiplied, and the factor.
         self.scaled: tuple[int, Any] = (-1, None)
         self._model, self._every, self._first = weakref.ref(model), every, first
@@ -186,7 +203,9 @@ class _Watch:
             if recorder.closed:
                 transfer.release()
                 return
-            step = min(max(recorder.step + self._ahead, 0), LARGEST["step"])
+            step = self._step()
+            if step is None:
+                step = min(max(recorder.step + self._ahead, 0), LARGEST["step"])
             moment = recorder.clock.here(Level.BATCH, step)
             recorder.submit(functools.partial(store, moment), transfer)
 

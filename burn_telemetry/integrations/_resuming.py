@@ -30,7 +30,7 @@ def rewind(run: Run, step: int) -> dict[str, int]:
     names: dict[str, None] = {}
     next_steps: dict[str, int] = {}
     first_redone: dict[str, int] = {}
-    for record in _points(run) if TRAINER_STEP in _summary(run).counters else ():
+    for record in points_of(run) if TRAINER_STEP in summary_of(run).counters else ():
         own_names = record.names if isinstance(record, Scalars) else (record.name,)
         names.update(dict.fromkeys(own_names))
         for name in own_names if TRAINER_STEP in record.counters else ():
@@ -74,7 +74,7 @@ def evaluation_step(run: Run, checkpoint_step: int | None) -> int:
     """
     is_attached = internal.artifacts_of(run).author.is_attached
     if is_attached and checkpoint_step is None:
-        steps = (stats.trainer_step for stats in _summary(run).metrics.values())
+        steps = (stats.trainer_step for stats in summary_of(run).metrics.values())
         return max((step for step in steps if step is not None), default=0)
     has_trained = is_attached or internal.recorder_of(run).step > 0
     return checkpoint_step if checkpoint_step and has_trained else 0
@@ -83,14 +83,14 @@ def evaluation_step(run: Run, checkpoint_step: int | None) -> int:
 def step_with_score(run: Run, metric: str, score: float) -> int | None:
     """The first step at which the run logged that score, which frameworks keep as float32."""
     names = {metric, f"{metric}_epoch"}
-    for record in _points(run, names):
+    for record in points_of(run, names):
         pairs = zip(record.names, record.values, strict=True) if isinstance(record, Scalars) else ()
         if any(name in names and math.isclose(v, score, rel_tol=1e-6) for name, v in pairs):
             return record.step
     return None
 
 
-def _points(run: Run, names: Collection[str] | None = None) -> Iterator[Scalars | Media]:
+def points_of(run: Run, names: Collection[str] | None = None) -> Iterator[Scalars | Media]:
     """This rank's curves by step, in bounded memory, and as far as they can be read."""
     folder, rank = RunFolder(run.dir), internal.rank_of(run)
     with contextlib.suppress(OSError):
@@ -99,7 +99,7 @@ def _points(run: Run, names: Collection[str] | None = None) -> Iterator[Scalars 
         yield from Curves(folder, rank, sources, ends).records(names)
 
 
-def _summary(run: Run) -> Summary:
+def summary_of(run: Run) -> Summary:
     folder, rank = RunFolder(run.dir), internal.rank_of(run)
     with contextlib.suppress(OSError):
         return summarize(folder, folder.segments(), rank)

@@ -309,3 +309,77 @@ def test_the_page_on_migrating_runs():
     assert "baseline" in printed
     assert "burn-telemetry:" not in printed
     assert bt.load("runs/first").last == {"loss": 0.5}
+
+
+@pytest.mark.parametrize("folder", [None, "out"])
+def test_the_id_that_a_run_was_given_resumes_it_with_all_that_it_had(folder, caplog):
+    first = wandb.init(name="mine", dir=folder, config={"lr": 0.1}, tags=["a"])
+    first.config.width = 4
+    first.log({"loss": 2.0})
+    first.summary.update({"best": 0.9, "loss": 7.0})
+    first.finish()
+    again = wandb.init(id=first.id, dir=folder, resume="must")
+    assert (again.resumed, again.run.dir) == (True, first.run.dir)
+    assert (again.config, again.summary) == ({"lr": 0.1, "width": 4}, {"best": 0.9, "loss": 7.0})
+    again.log({"loss": 1.0})
+    again.summary.update({"best": 0.5, "loss": 8.0})
+    history = finished()
+    assert (history.config, history.tags, caplog.text) == ({"lr": 0.1}, ("a",), "")
+    assert {name: points(history, name) for name in history.names} == {
+        "best": [(1, 0.5)],
+        "loss": [(0, 2.0), (1, 1.0)],
+        "summary/loss": [(1, 8.0)],
+    }
+
+
+def test_a_summary_value_leaves_the_curve_of_an_earlier_attempt_alone():
+    with wandb.init(id="a") as run:
+        run.log({"loss": 2.0})
+    wandb.init(id="a", resume="allow").summary["loss"] = 1.0
+    assert finished().last == {"loss": 2.0, "summary/loss": 1.0}
+
+
+def test_a_run_that_must_be_resumed_and_is_not_there_gets_a_notice(caplog):
+    assert not wandb.init(id="gone", resume="must").resumed
+    assert "found no run with the id 'gone'" in caplog.text
+
+
+def test_every_version_of_an_artifact_stays_and_the_run_finds_its_own():
+    run = wandb.init()
+    for text, aliases in [("first", []), ("second", ["best"]), ("third", [])]:
+        Path("model.pt").write_text(text)
+        run.log_model("model.pt", "agent", aliases)
+
+    def content(address):
+        return Path(run.use_artifact(address).download(), "model.pt").read_text()
+
+    assert (content("agent:latest"), content("agent:best")) == ("third", "second")
+    assert not run.use_artifact("critic:best")
+    assert (finished().artifacts["agent.v1"] / "model.pt").read_text() == "first"
+
+
+def test_its_errors_can_be_named_in_an_except_clause():
+    def train():
+        try:
+            raise KeyboardInterrupt
+        except (wandb.errors.CommError, wandb.UsageError, wandb.Error):
+            pass
+
+    with pytest.raises(KeyboardInterrupt):
+        train()
+
+
+def test_charts_are_stored_as_their_tables_and_none_is_no_problem():
+    probs = torch.tensor([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]])
+    matrix = wandb.plot.confusion_matrix(probs, [0, 1, 1], class_names=["cat", "dog"])
+    lines = wandb.plot.line_series([0, 1], [[1, 2], [3]], keys=["a", "b"], title="t")
+    wandb.log({"matrix": matrix, "lines": lines, "not yet": None})
+    history = finished()
+    assert history.last["matrix"].rows == (
+        ("cat", "cat", 1),
+        ("cat", "dog", 0),
+        ("dog", "cat", 1),
+        ("dog", "dog", 1),
+    )
+    assert history.last["lines"].rows == ((0, "a", 1), (1, "a", 2), (0, "b", 3))
+    assert history.problems == []

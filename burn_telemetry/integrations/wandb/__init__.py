@@ -17,11 +17,15 @@ from typing import Any
 from burn_telemetry._capture.torch_compile import untraced
 from burn_telemetry._destinations.wandb import Wandb
 from burn_telemetry._model.naming import fresh_name, path_part
+from burn_telemetry._model.notices import warn
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run as _OurRun
 from burn_telemetry.integrations import _stand_ins
 from burn_telemetry.integrations._stand_ins import Destinations
+from burn_telemetry.integrations.wandb import _errors as errors
 from burn_telemetry.integrations.wandb._config import settings_of
+from burn_telemetry.integrations.wandb._earlier import stored_run
+from burn_telemetry.integrations.wandb._errors import CommError, Error, UsageError
 from burn_telemetry.integrations.wandb._files import Artifact
 from burn_telemetry.integrations.wandb._run import Run
 from burn_telemetry.integrations.wandb._values import (
@@ -38,13 +42,17 @@ __all__ = [
     "AlertLevel",
     "Artifact",
     "Audio",
+    "CommError",
+    "Error",
     "Histogram",
     "Html",
     "Image",
     "Run",
     "Settings",
     "Table",
+    "UsageError",
     "Video",
+    "errors",
     "finish",
     "init",
     "log",
@@ -117,6 +125,11 @@ def init(
     values = _chosen(settings_of(config), given)
     run = Run(_our_run(values, given, beside=reinit == "create_new"), given)
     run.config.update(values)
+    if given["resume"] == "must" and not (run.resumed or run.disabled):
+        warn(
+            f"resume='must' found no run with the id {given['id']!r} to continue, so the values go "
+            f"to the run in {run.run.dir}. Start from the folder in which that run was started."
+        )
     if given["notes"]:
         run.notes = given["notes"]
     if reinit != "create_new" or earlier is None:
@@ -198,6 +211,12 @@ def _our_run(config: Mapping[str, Any], given: Mapping[str, Any], *, beside: boo
         name = str(given["name"] or run_id or "") or None
         folder = given["dir"] and Path(given["dir"], "runs", path_part(name or fresh_name()))
         options = {"id": run_id, "resume": "auto" if goes_on else "never"} | options
+        parents = [Path(given["dir"] or "", "runs"), Path("runs")]
+        if run_id and goes_on and (earlier := stored_run(run_id, dict.fromkeys(parents))):
+            # As in W&B, what this call leaves out stays as it was.
+            folder, config = earlier.info.dir, {**earlier.info.config, **config}
+            options["project"] = options["project"] or earlier.info.project
+            options["tags"] = list(dict.fromkeys([*earlier.info.tags, *given["tags"]]))
         run = _OurRun((), folder or None, name, config, **options)
     return _stand_ins.hold(run, opened=True)
 

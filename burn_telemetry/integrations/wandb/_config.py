@@ -11,6 +11,10 @@ from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
+from burn_telemetry.integrations.wandb._earlier import is_summary_value
+
+#: Before the name of a summary value that a curve has too.
+_BESIDE = "summary/"
 
 
 def settings_of(given: Any) -> dict[str, Any]:
@@ -96,9 +100,12 @@ class Summary(_Stored):
     #: The name under which each key that was set here is logged.
     _names: dict[str, str]
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run, {})
-        vars(self)["_names"] = {}
+    def __init__(self, run: Run, earlier: Mapping[str, Any]) -> None:
+        """`earlier` has the last number of each name in the run's earlier attempts."""
+        super().__init__(run, dict(earlier))
+        names = {name.removeprefix(_BESIDE): name for name in earlier if name.startswith(_BESIDE)}
+        self._values.update({key: self._values.pop(name) for key, name in names.items()})
+        vars(self)["_names"] = names
 
     def update(self, d: Mapping[str, Any] | None = None, **more: Any) -> None:  # type: ignore[override]
         for key, value in {**(d or {}), **more}.items():
@@ -109,12 +116,16 @@ class Summary(_Stored):
         self._values.update({k: v.detach() if hasattr(v, "detach") else v for k, v in row.items()})
 
     def _store(self, key: str, value: Any) -> None:
-        if key in self._names:
-            if isinstance(value, int | float | str) and repr(value) == repr(self.get(key)):
-                return
+        is_set = key in self._names
+        if is_set and isinstance(value, int | float | str) and repr(value) == repr(self.get(key)):
+            return
+        if not is_set:
+            # An earlier attempt may have set it, and a framework's logger may have logged it.
+            is_known = key in self or internal.has_logged(self._run, key)
+            is_set = is_known and is_summary_value(self._run, key)
+            self._names[key] = _BESIDE + key if is_known and not is_set else key
+        if is_set:
             name = glob.escape(self._names[key])
             self._run.rewind(0, [name, f"{name}/*"])
-        else:
-            self._names[key] = f"summary/{key}" if key in self else key
         self.note({key: value})
         self._run.log({self._names[key]: value}, max(internal.last_step(self._run), 0), level="fit")

@@ -11,8 +11,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from burn_telemetry._capture.plain import plain
+from burn_telemetry._journal.ledger import plain_name
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn_of_loss
+from burn_telemetry._read.load import load
+from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations._stand_ins import Absent, absent
 
@@ -82,13 +86,24 @@ class Artifact:
         with _guarded(self.name):
             for name, uri in self._references.items():
                 run.log_artifact(uri, f"{self.name}.{name}", overwrite=True, reference=True)
-            if self._folder.exists():
+            if self._folder.exists() and run is not internal.NO_RUN:
                 is_own = self._folder.is_relative_to(self._scratch.name)
-                self._folder = run.log_artifact(
-                    self._folder, self.name, overwrite=True, metadata=metadata, move=is_own
+                metadata = internal.recorder_of(run).redactor.config(plain(metadata))
+                self._folder = internal.artifacts_of(run).store(
+                    self._folder, self.name, True, metadata, move=is_own, keep=is_own
                 )
                 for alias in set(aliases) - {"latest"}:  # which the name itself always is
                     run.alias(self.name, alias, overwrite=True)
+
+
+def own_artifact(run: Run, address: str) -> Path | None:
+    """The files of `name` or `name:alias`, if this run has logged them."""
+    if run is internal.NO_RUN:
+        return None
+    name, _, alias = address.partition(":")
+    path = load(run.dir).artifacts.get(name if alias in ("", "latest") else alias)
+    # An alias belongs to the whole run, so it may stand for another artifact.
+    return path if path and plain_name(path.name) == name else None
 
 
 class SavedFiles:

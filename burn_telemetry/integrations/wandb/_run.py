@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -15,9 +16,10 @@ from burn_telemetry._capture.torch_compile import untraced
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run as OurRun
 from burn_telemetry.integrations import _stand_ins
+from burn_telemetry.integrations._resuming import summary_of
 from burn_telemetry.integrations._stand_ins import Absent
 from burn_telemetry.integrations.wandb._config import Config, Summary
-from burn_telemetry.integrations.wandb._files import Artifact, SavedFiles, StrPath
+from burn_telemetry.integrations.wandb._files import Artifact, SavedFiles, StrPath, own_artifact
 
 _GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
 
@@ -35,11 +37,16 @@ class Run:
         self.group, self.job_type = given.get("group"), given.get("job_type")
         self.disabled, self.offline = run is internal.NO_RUN, given.get("mode") == "offline"
         self.settings = SimpleNamespace(mode=given.get("mode") or "online", run_id=self.id)
-        self.config, self.summary = Config(run, {}), Summary(run)
         self.start_time = time.time()
         #: The step of the open row, which a call without a step joins.
         self.step = self.starting_step = internal.last_step(run) + 1
         self.resumed = internal.is_continued(run)
+        self.config, self.summary = Config(run, {}), Summary(run, {})
+        if self.resumed:
+            earlier = summary_of(run)
+            added = {key: value for key, value in earlier.params.items() if "/" not in key}
+            self.config = Config(run, copy.deepcopy({**internal.config_of(run), **added}))
+            self.summary = Summary(run, {name: m.last for name, m in earlier.metrics.items()})
         self._name, self._notes = run.name, None
         self._tags: tuple[str, ...] = tuple(given.get("tags") or ())
         #: By a glob of names, the metric that they are plotted against.
@@ -101,7 +108,7 @@ class Run:
         sync: Any = None,
     ) -> None:
         """Stores the values at once, in the open row or at `step`. A lower step is kept too."""
-        row = {name: value for name, value in data.items() if not isinstance(value, Absent)}
+        row = {name: value for name, value in data.items() if not isinstance(value, Absent | None)}
         at: Any = self.step if step is None else step if type(step) is int else as_number(step)
         self.summary.note(row)
         if row:
@@ -176,12 +183,15 @@ class Run:
     def use_artifact(
         self, artifact_or_name: Artifact | StrPath, *_: Any, **__: Any
     ) -> Artifact | Absent:
-        """Takes the path of a stored artifact. Names in W&B's registry mean nothing here."""
+        """Takes the path of a stored artifact, or `name:alias` for one of this run."""
         if isinstance(artifact_or_name, Artifact):
             return artifact_or_name
-        if not os.path.exists(artifact_or_name):
+        if os.path.exists(artifact_or_name):
+            path = self.run.use_artifact(artifact_or_name)
+        elif own := own_artifact(self.run, os.fspath(artifact_or_name)):
+            path = own
+        else:
             return Absent("wandb.use_artifact of a name in W&B's registry")()
-        path = self.run.use_artifact(artifact_or_name)
         artifact = Artifact(path.name)
         artifact._folder = path if path.is_dir() else path.parent
         return artifact

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -134,6 +135,35 @@ class _Plots:
         return table
 
     scatter = bar = histogram = line
+
+    @staticmethod
+    def line_series(xs: Any, ys: Any, keys: Any = None, *args: Any, **style: Any) -> Table:
+        """`xs` is one list for all lines, or one for each."""
+        xs = xs if np.ndim(xs[0]) else [xs] * len(ys)
+        keys = [f"line_{number}" for number in range(len(ys))] if keys is None else keys
+        rows = [
+            [x, key, y]
+            for key, own_xs, own_ys in zip(keys, xs, ys, strict=True)
+            for x, y in zip(own_xs, own_ys, strict=False)
+        ]
+        return Table(["step", "lineKey", "lineVal"], rows)
+
+    @staticmethod
+    def confusion_matrix(
+        probs: Any = None,
+        y_true: Any = None,
+        preds: Any = None,
+        class_names: Any = None,
+        *args: Any,
+        **style: Any,
+    ) -> Table:
+        """A row for each pair of classes, with how often the first was taken for the second."""
+        guesses = np.asarray(preds) if probs is None else np.asarray(probs).argmax(axis=1)
+        counts = Counter(zip(np.asarray(y_true).tolist(), guesses.tolist(), strict=True))
+        seen = sorted({label for pair in counts for label in pair})
+        names = {x: str(x) for x in seen} if class_names is None else dict(enumerate(class_names))
+        rows = [[names[a], names[b], counts[a, b]] for a in names for b in names]
+        return Table(["Actual", "Predicted", "nPredictions"], rows)
 
     def __getattr__(self, name: str) -> Absent:
         return absent("wandb.plot", name)
