@@ -32,10 +32,10 @@ class TelemetryTracker(_Tracker):
     def tracker(self) -> Run:
         """The run, as in `accelerator.get_tracker("burn_telemetry", unwrap=True)`.
 
-        It also takes the calls of TensorBoard's writer, such as `add_image`.
+        It also takes the calls of TensorBoard's writer, such as `add_image`, and of W&B's run.
         """
         run = self._target.run
-        _media_calls.lend_writer_calls(run, self._log_media)
+        _media_calls.lend_calls(run, self._log_media)
         return run
 
     writer = tracker

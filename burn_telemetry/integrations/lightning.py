@@ -15,7 +15,7 @@ from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
-from burn_telemetry.integrations import _checkpoints, _media_calls, _shared, _stand_ins
+from burn_telemetry.integrations import _checkpoints, _media_calls, _shared
 from burn_telemetry.integrations._lightning_hooks import (
     Hooks,
     last_step_trained,
@@ -70,12 +70,12 @@ class TelemetryLogger(_Logger):
     def experiment(self) -> Any:
         """The run, as in `self.logger.experiment.log_artifact(path)`.
 
-        It also takes the calls of TensorBoard's writer, such as `add_image`.
+        It also takes the calls of TensorBoard's writer, such as `add_image`, and of W&B's run.
         """
         run = self._logging_run()
         if run is None:
             return _fabric._DummyExperiment()
-        _media_calls.lend_writer_calls(run, self.log_metrics)
+        _media_calls.lend_calls(run, self.log_metrics, self._watch)
         return run
 
     # Lightning keeps its files in save_dir/name/version, which is thus the run's own folder.
@@ -177,9 +177,27 @@ class TelemetryLogger(_Logger):
 
     log_text = log_table
 
-    def watch(self, model: Any, *args: Any, **options: Any) -> None:
-        """Takes `WandbLogger`'s call, and says once that nothing comes of it."""
-        _stand_ins.no_counterpart("WandbLogger.watch")
+    def watch(
+        self, model: Any, log: str | None = "gradients", log_freq: int = 100, log_graph: bool = True
+    ) -> None:
+        """As `Run.watch`, with the arguments of `WandbLogger`'s and the step of `self.log`.
+
+        Args:
+            model: A `torch.nn.Module`.
+            log: None watches nothing. Anything else logs the norms of gradients and weights.
+            log_freq: How many backward passes lie between two readings.
+            log_graph: It has no effect.
+        """
+        if log:
+            self._watch(model, log_freq)
+
+    def _watch(self, model: Any, every: int) -> None:
+        if run := self._logging_run():
+            internal.watch(run, model, every, self._present_step)
+
+    def _present_step(self) -> int | None:
+        trainer = self._trainer() if self._trainer else None
+        return self._step(trainer) if trainer is not None and trainer.training else None
 
     def _log_evaluation_batch(
         self, run: Run, trainer: Any, metrics: Mapping[str, Any], batch: int

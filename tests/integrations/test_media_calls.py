@@ -2,6 +2,7 @@
 
 import pickle
 
+import lightning as L
 import numpy as np
 import pandas as pd
 import PIL.Image
@@ -10,8 +11,10 @@ import torch
 from accelerate import Accelerator
 
 import burn_telemetry as bt
+from burn_telemetry.integrations import wandb
 from burn_telemetry.integrations.accelerate import TelemetryTracker
 from burn_telemetry.integrations.lightning import TelemetryLogger
+from tests.integrations.lightning_parts import QUIET, loader
 from tests.integrations.test_lightning import Model, fit
 
 pytestmark = [
@@ -70,3 +73,36 @@ def test_calls_for_accelerates_own_trackers_are_stored_at_the_last_step():
         (point,) = history.series(name)
         assert (point.step, point.value.data.tolist()) == (7, RED.tolist())
     assert history.last["table"].rows == (("cat",),)
+
+
+def test_the_experiment_takes_the_calls_of_wandbs_run():
+    class Calling(Model):
+        def training_step(self, batch, index):
+            if index == 2:
+                self.logger.experiment.log({"open": 1}, commit=False)
+                self.logger.experiment.log({"closed": 1}, commit=True)
+            return super().training_step(batch, index)
+
+    logger, model = TelemetryLogger(), Calling()
+    with bt.Run(dir="run") as run:
+        logger.experiment.config.update({"width": 4}, allow_val_change=True)
+        logger.experiment.define_metric("open", summary="max")
+        logger.watch(model, log="all", log_freq=2)
+        L.Trainer(logger=logger, max_epochs=1, **QUIET | {"log_every_n_steps": 4}).fit(
+            model, loader()
+        )
+        for value in (1.0, 2.0):
+            logger.experiment.summary["open"] = value
+        artifact = wandb.Artifact("notes", type="text")
+        with artifact.new_file("a.txt") as file:
+            file.write("text")
+        logger.experiment.log_artifact(artifact)
+        run.log({"own": 1}, 9, level="fit")
+        assert (run.log_artifact("run/artifacts/notes/a.txt", "b.txt")).read_text() == "text"
+    history = bt.load("run")
+    steps = {name: history.series(name).step.tolist() for name in history.names}
+    assert (steps["open"], steps["closed"], steps["own"]) == ([2], [2], [9])
+    assert {tuple(at) for name, at in steps.items() if name.startswith("grad_norm/")} == {(1, 3)}
+    assert history.series("summary/open").value.tolist() == [2.0]
+    assert (history.params["width"], history.definitions["open"].goal) == (4, "max")
+    assert history.problems == []
