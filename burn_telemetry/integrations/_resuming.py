@@ -11,15 +11,13 @@ from pathlib import Path
 
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.records import Media, Scalars
+from burn_telemetry._read.clocks import TRAINER_STEP
 from burn_telemetry._read.curves import Curves
 from burn_telemetry._read.summary import Summary, summarize
 from burn_telemetry._read.tally import sources_of
 from burn_telemetry._run import internal
 from burn_telemetry._run.lineage import origin_of
 from burn_telemetry._run.run import Run
-
-#: The counter that gives the trainer's step for a point whose own step is on another clock.
-TRAINER_STEP = "trainer_step"
 
 
 def rewind(run: Run, step: int) -> dict[str, int]:

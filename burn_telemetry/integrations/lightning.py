@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from burn_telemetry._capture.torch_compile import DeferredRun, traced_as, untraced
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.records import Level
+from burn_telemetry._read.clocks import TRAINER_STEP
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
 from burn_telemetry.integrations import _checkpoints, _media_calls, _shared
@@ -23,7 +24,7 @@ from burn_telemetry.integrations._lightning_hooks import (
     step_of_loaded_checkpoint,
 )
 from burn_telemetry.integrations._phases import Phases
-from burn_telemetry.integrations._resuming import TRAINER_STEP, evaluation_step, note_input, rewind
+from burn_telemetry.integrations._resuming import evaluation_step, note_input, rewind
 
 __all__ = ["TelemetryLogger"]
 

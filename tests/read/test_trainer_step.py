@@ -37,5 +37,7 @@ def test_they_do_not_say_when_the_run_was_at_a_step():
 def test_they_take_the_run_no_further_towards_a_budget():
     train()
     sweep = bt.load_sweep("run")
-    ranks = [sweep.summary("loss", goal="min", at=f"step={n}")["rank"].notna().sum() for n in (5, 6)]
+    ranks = [
+        sweep.summary("loss", goal="min", at=f"step={n}")["rank"].notna().sum() for n in (5, 6)
+    ]
     assert ranks == [1, 0]
