@@ -37,7 +37,7 @@ class Server:
         self.calls, self.sent, self.logins, self.tunnels = Counter(), 0, 0, 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._transports = []
+        self._transports, self.most_sessions = [], 10
         (home / ".ssh").mkdir(parents=True)
         (home / ".ssh/id_ed25519").write_bytes(text)
         self.trust(self.host_key)
@@ -76,6 +76,7 @@ class Server:
 class _Door(paramiko.ServerInterface):
     def __init__(self, server, transport):
         self._server, self._transport = server, transport
+        self._sessions = 0
 
     def get_allowed_auths(self, username):
         return "publickey,password"
@@ -91,6 +92,9 @@ class _Door(paramiko.ServerInterface):
         return paramiko.AUTH_SUCCESSFUL if is_right else paramiko.AUTH_FAILED
 
     def check_channel_request(self, kind, chanid):
+        self._sessions += 1
+        if self._sessions > self._server.most_sessions:
+            return paramiko.OPEN_FAILED_RESOURCE_SHORTAGE
         return paramiko.OPEN_SUCCEEDED
 
     def check_channel_direct_tcpip_request(self, chanid, origin, destination):

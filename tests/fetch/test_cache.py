@@ -47,7 +47,7 @@ def test_a_ranking_fetches_a_few_pages_and_then_only_lists(sftp, cli):
     assert sftp.sent < 0.02 * size
     sftp.calls.clear()
     assert cli(*command) == first
-    assert set(sftp.calls) == {"list_folder"}
+    assert set(sftp.calls) == {"stat", "list_folder"}
 
 
 def test_media_and_artifacts_come_when_they_are_asked_for(sftp):

@@ -82,6 +82,14 @@ def test_a_name_from_the_ssh_config_with_a_gateway_and_the_home_folder(sftp):
     assert (sftp.tunnels, sftp.logins) == (1, 2)
 
 
+def test_a_server_that_allows_one_session(sftp):
+    sftp.most_sessions = 1
+    for name in "abc":
+        numbers(f"runs/{name}")
+    assert [run.status for run in bt.load_sweep(sftp.url("runs")).runs] == ["finished"] * 3
+    assert sftp.logins == 1
+
+
 def test_a_dropped_connection_is_made_again(sftp):
     rich("run")
     history = bt.load(sftp.url("run"))

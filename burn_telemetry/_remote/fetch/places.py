@@ -76,8 +76,6 @@ class Disk(Place):
             try:
                 names = self.names_in(path)
             except FileNotFoundError:
-                if path == folder:
-                    raise
                 return {}
             except PermissionError:
                 # As on a local disk, other people's closed folders do not end the search.
@@ -90,12 +88,8 @@ class Disk(Place):
             plain = (name for name in names if "/" not in name and name not in ("", ".", ".."))
             return {posixpath.join(path, name): names[name] for name in plain}
 
-        try:
-            below = names_in(folder)
-        except FileNotFoundError:
-            file = self.file_at(folder)
-            return {folder: file} if file else {}
-        found = {folder: Listed(is_folder=True)}
+        top = self.file_at(folder)
+        found, below = {}, {folder: top} if top else {}
         while below:
             found |= below
             level = [path for path, each in below.items() if each.is_folder]
@@ -214,8 +208,11 @@ def at_once(
     """`function` of each item, several at a time. The first error ends it."""
     if len(items) < 2:
         return list(map(function, items))
-    pool = ThreadPoolExecutor(most, "bt-fetch")
+    pool, waits = ThreadPoolExecutor(most, "bt-fetch"), True
     try:
         return list(pool.map(function, items))
+    except KeyboardInterrupt:
+        waits = False
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(waits, cancel_futures=True)

@@ -11,6 +11,7 @@ import posixpath
 import shlex
 import stat
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -46,7 +47,11 @@ class SftpDisk(Disk):
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(AT_ONCE)
         self._client: paramiko.SSHClient | None = None
+        #: The sessions that no thread is using, and how many the connection has in all.
         self._idle: list[paramiko.SFTPClient] = []
+        self._sessions = 0
+        self._is_at_limit = False
+        self._failure: FetchError | None = None
 
     def names_in(self, folder: str) -> dict[str, Listed]:
         def work(sftp: paramiko.SFTPClient) -> dict[str, Listed]:
@@ -150,9 +155,9 @@ class SftpDisk(Disk):
         work: Callable[[paramiko.SFTPClient], _Result],
         passed: tuple[type[OSError], ...],
     ) -> _Result:
-        client, sftp = self._connected()
+        client, sftp = self._connected(), None
         try:
-            sftp = sftp or _session(client)
+            sftp = self._session(client)
             result = work(sftp)
         except (*_BROKEN, UnicodeError) as error:
             channel = sftp and sftp.get_channel()
@@ -165,18 +170,48 @@ class SftpDisk(Disk):
             if isinstance(error, (FileNotFoundError, *passed)):
                 raise
             raise FetchError(f"{self.site}{path}: {error}") from None
+        except KeyboardInterrupt:  # an answer is still on its way, which the next request would get
+            client.close()
+            raise
         self._idle.append(sftp)
         return result
 
-    def _connected(self) -> tuple[paramiko.SSHClient, paramiko.SFTPClient | None]:
-        """The connection, and a session on it that is free."""
+    def _connected(self) -> paramiko.SSHClient:
+        known_failure = self._failure
         with self._lock:
-            transport = self._client and self._client.get_transport()
-            if not (self._client and transport and transport.is_active()):
-                self._idle.clear()
-                self._client = _connect(self._address.server, self._address.password)
+            if self._failure and self._failure is not known_failure:
+                raise FetchError(str(self._failure))  # another thread has just tried
+            if not (self._client and _is_open(self._client)):
+                self._idle, self._sessions, self._is_at_limit = [], 0, False
+                try:
+                    self._client = _connect(self._address.server, self._address.password)
+                except FetchError as error:
+                    self._failure = error
+                    raise
                 weakref.finalize(self, _close, self._client, os.getpid())
-            return self._client, self._idle.pop() if self._idle else None
+            return self._client
+
+    def _session(self, client: paramiko.SSHClient) -> paramiko.SFTPClient:
+        """A free one. Where the server allows only a few, threads wait for each other."""
+        while _is_open(client):
+            with self._lock:
+                if self._idle:
+                    return self._idle.pop()
+                transport = client.get_transport()
+                if transport and not self._is_at_limit:
+                    try:
+                        channel = transport.open_session()
+                    except paramiko.ChannelException:
+                        if not self._sessions:
+                            raise
+                        self._is_at_limit = True
+                        continue
+                    channel.settimeout(TIMEOUT)
+                    channel.invoke_subsystem("sftp")
+                    self._sessions += 1
+                    return paramiko.SFTPClient(channel)
+            time.sleep(0.002)
+        raise EOFError("the connection has closed")
 
 
 class _Dropped(FetchError):
@@ -226,8 +261,7 @@ def _connect(server: str, password: str | None = None, jumps: int = 0) -> parami
         )
     except (*_BROKEN, FetchError, ValueError) as error:
         # Once the keys are exchanged and the host is known, only the login is left to fail.
-        transport = client.get_transport()
-        is_login = transport and transport.is_active() and isinstance(error, paramiko.SSHException)
+        is_login = _is_open(client) and isinstance(error, paramiko.SSHException)
         client.close()
         if isinstance(error, FetchError):
             raise
@@ -284,14 +318,9 @@ def _tunnel(options: paramiko.SSHConfigDict, host: str, port: int, jumps: int) -
     return transport and transport.open_channel("direct-tcpip", (host, port), ("", 0))
 
 
-def _session(client: paramiko.SSHClient) -> paramiko.SFTPClient:
+def _is_open(client: paramiko.SSHClient) -> bool:
     transport = client.get_transport()
-    if transport is None:
-        raise EOFError("the connection has closed")
-    channel = transport.open_session()
-    channel.settimeout(TIMEOUT)
-    channel.invoke_subsystem("sftp")
-    return paramiko.SFTPClient(channel)
+    return transport is not None and transport.is_active()
 
 
 def _on_server(path: str) -> str:

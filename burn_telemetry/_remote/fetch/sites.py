@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, cast
 
 from burn_telemetry._journal.fetched import FetchError
@@ -51,7 +51,7 @@ class Site:
         }
         for run, files in zip(runs, stored, strict=True):
             self.mirrors[run] = files
-            found |= {posixpath.join(run, n): file for n, file in _as_files(run, files).items()}
+            found |= {posixpath.join(run, n): file for n, file in self._as_files(run, files)}
         return found
 
     def whole(self, name: str, file: RemoteFile) -> bytes:
@@ -93,6 +93,20 @@ class Site:
         before, _, after = pattern.rpartition("{}")
         numbers = itertools.count(first)
         return next(n for n in numbers if self.place.create(f"{before}{n}{after}", data))
+
+    def _as_files(self, run: str, entries: heads.Files) -> Iterator[tuple[str, RemoteFile]]:
+        notes = []
+        for name, entry in entries.items():
+            data = None if entry.text is None else entry.text.encode("latin-1")
+            pieces = [Piece(posixpath.join(run, heads.DATA, p[0]), *p[1:]) for p in entry.pieces]
+            version = digest(data, [(piece.size, piece.crc) for piece in pieces])
+            file = RemoteFile(Listed(entry.size, version, link=entry.link), pieces, data)
+            if name.startswith(heads.NOTES) and not entry.gone:
+                notes.append((_time_of(self.whole(posixpath.join(run, name), file)), name, file))
+            elif not entry.gone:
+                yield name, file
+        for number, (_, _, file) in enumerate(sorted(notes)):
+            yield f"{heads.NOTES}{number}.json", file
 
     def _mirror(self, run: str, keys: list[str], listing: Mapping[str, Listed]) -> heads.Files:
         store = cast(Any, _Listed(self, listing))
@@ -136,29 +150,11 @@ def _place(address: Address, process: int, login: object) -> Place:
     return Bucket(address.site)
 
 
-def _is_in_mirror(name: str, runs: Iterable[str]) -> bool:
+def _is_in_mirror(name: str, runs: Container[str]) -> bool:
     run, found, _ = f"{name}/".rpartition("/mirror/")
     return bool(found) and (run or "/") in runs
 
 
-def _as_files(run: str, entries: heads.Files) -> dict[str, RemoteFile]:
-    files, notes = {}, []
-    for name, entry in entries.items():
-        if entry.gone:
-            continue
-        data = None if entry.text is None else entry.text.encode("latin-1")
-        pieces = [Piece(posixpath.join(run, heads.DATA, p.object), *p[1:]) for p in entry.pieces]
-        version = digest(data, [(piece.size, piece.crc) for piece in pieces])
-        file = RemoteFile(Listed(entry.size, version, link=entry.link), pieces, data)
-        if name.startswith(heads.NOTES):
-            notes.append(file)
-        else:
-            files[name] = file
-    for number, note in enumerate(sorted(notes, key=_time_of)):
-        files[f"{heads.NOTES}{number}.json"] = note
-    return files
-
-
-def _time_of(note: RemoteFile) -> float:
-    time = (json_object(note.data or b"") or {}).get("time")
+def _time_of(note: bytes) -> float:
+    time = (json_object(note) or {}).get("time")
     return time if isinstance(time, float) else 0.0

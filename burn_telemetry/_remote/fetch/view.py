@@ -39,7 +39,8 @@ from burn_telemetry._remote.fetch.screening import is_below
 from burn_telemetry._remote.fetch.shelf import Shelf, digest, make_folder, remove
 from burn_telemetry._remote.fetch.sites import Site
 
-_DOWNLOADS_AT_ONCE = 4
+#: How many of a folder's files are downloaded at once.
+_DOWNLOADS = 4
 #: A journal that has grown counts as the same if it still has the last bytes that it had.
 _OVERLAP = 256
 _TRIES = 4
@@ -144,7 +145,11 @@ class View(fetched.Origin):
                 make_folder(folder, self.shelf.files)
             for old in set(_files_below(download)).difference(names):
                 remove(old)
-            at_once(lambda to: self._download(names[to], to), list(names), _DOWNLOADS_AT_ONCE)
+            given_up = threading.Event()
+            try:
+                at_once(lambda to: self._download(names[to], to, given_up), list(names), _DOWNLOADS)
+            finally:
+                given_up.set()
             self._mark_run(self.name_of(path))
         return download
 
@@ -349,16 +354,19 @@ class View(fetched.Origin):
         raise FetchError(f"{self.address.site}{name} is incomplete, or keeps changing")
 
     def _read(self, name: str, start: int, end: int) -> bytes:
-        for file, held in self._listed(name):
+        tries = self._listed(name)
+        while True:
+            file, held = next(tries)
             with contextlib.suppress(FileNotFoundError):  # its pieces have been joined, perhaps
                 if "/journal/" not in name:  # an artifact would crowd all else out of the cache
                     return self._fetch(file, start, end)
                 contents = Contents(held.identity, file.listed.size, partial(self._fetch, file))
                 return contents.read(start, end, sparing="/journal/media/" not in name)
-        raise AssertionError("unreachable")
 
-    def _download(self, name: str, target: Path) -> None:
+    def _download(self, name: str, target: Path, given_up: threading.Event) -> None:
         def counted(data: bytes) -> bytes:
+            if given_up.is_set():  # by Ctrl-C, which only the main thread hears
+                raise FetchError("the download was given up")
             self.received += len(data)
             return data
 
