@@ -86,8 +86,6 @@ class RunImport:
         try:
             for log in reversed(run.logs):
                 self.sink.configure(log.settings(self._problems))
-            if not run.logs:
-                self._problems.append("the job left no log of TensorBoard, W&B or Lightning")
             parts = [part for log in run.logs for part in self._parts(log)]
             taken = {part.key: self._read(part, number) for number, part in enumerate(parts)}
             attempts = max((each.attempt + 1 for each in taken.values()), default=1)

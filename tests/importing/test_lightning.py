@@ -121,7 +121,7 @@ def test_an_old_multirun_ranks_with_a_new_sweep(imported, cli, monkeypatch):
     monkeypatch.setenv("ELSEWHERE", "of-this-machine")
     runs = imported()
     assert list(runs)[:3] == ["lr=0.5,seed=0", "lr=0.5,seed=1", "lr=0.125,seed=0"]
-    assert "left no log" in runs["lr=-1,seed=0"]["problems"][0]
+    assert runs["lr=-1,seed=0"]["formats"] == []  # it logged nothing, and is listed all the same
     assert SECRET.encode() not in stored_bytes()
     assert b"of-this-machine" not in stored_bytes()
     board = cli("compare", "new", "today", "--metric", "loss", "--goal", "min", "--over", "seed")
