@@ -11,6 +11,7 @@ import os
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from burn_telemetry._model.errors import TelemetryError
 
@@ -49,6 +50,7 @@ class Origin:
         return text
 
 
+_ROOT = "burn-telemetry-view-of-"
 #: By folder, with a separator at its end.
 _origins: dict[str, Origin] = {}
 
@@ -85,7 +87,17 @@ def shown(text: str | Path) -> str:
     return text
 
 
+def root_name(site: str) -> str:
+    """For the folder that stands for a bucket or host, such as `s3://bucket`."""
+    return _ROOT + quote(site, safe="")
+
+
 def url_or_path(path: Path) -> str | Path:
-    """For a folder that is handed to users, who must not find stand-ins in it."""
-    url = shown(path)
+    """For a folder that is handed to users, who must not find stand-ins in it.
+
+    It also works in a destination's own process, where no folder is registered.
+    """
+    _, mark, rest = path.as_posix().partition(f"/{_ROOT}")
+    site, slash, inside = rest.partition("/")
+    url = unquote(site) + slash + inside if mark else shown(path)
     return path if url == str(path) else url

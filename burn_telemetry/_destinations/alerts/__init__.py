@@ -7,11 +7,12 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from burn_telemetry._destinations.alerts.services import Services
 from burn_telemetry._destinations.base import Destination, RunInfo
-from burn_telemetry._journal.fetched import shown
+from burn_telemetry._journal.fetched import url_or_path
 from burn_telemetry._model.errors import ConfigError, DeliveryError
 from burn_telemetry._model.notices import last_words, warn
 from burn_telemetry._model.options import option, require_positive
@@ -124,5 +125,5 @@ class Alerts(Destination):
         return False
 
 
-def how_to_look(run_dir: object) -> str:
-    return f"burn-telemetry why {shlex.quote(shown(str(run_dir)))}"
+def how_to_look(run_dir: Path) -> str:
+    return f"burn-telemetry why {shlex.quote(str(url_or_path(run_dir)))}"

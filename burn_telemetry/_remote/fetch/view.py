@@ -66,7 +66,7 @@ class View(fetched.Origin):
         self.address = address
         self.shelf = Shelf(address.site)
         self.home = self.shelf.view(address.path)
-        self.root = self.home / "root"
+        self.root = self.home / fetched.root_name(address.site)
         self.folder = self.path_of(address.path)
         #: What the site had at the last look, and how many bytes have been fetched.
         self.files: dict[str, RemoteFile] = {}
