@@ -27,7 +27,7 @@ from burn_telemetry._health.stalls import gil_timer
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.settings import Telemetry
-from burn_telemetry._process import patches
+from burn_telemetry._process import patches, system
 from burn_telemetry._process.dumps import Dumps
 
 # The streams are the process's, so of several open runs the first has them.
@@ -58,7 +58,9 @@ class BlackBoxRecorder:
         self._log = LogLines(box.descriptor, redactor)
         if settings.process_hooks:
             self._dumps = Dumps(box.descriptor)
-        if settings.capture_output and _streams.acquire(blocking=False):
+        if settings.capture_output and not system.CAN_COPY_OUTPUT:
+            warn("capture_output does not work on Windows: `why` will show only `logging`'s lines.")
+        elif settings.capture_output and _streams.acquire(blocking=False):
             from burn_telemetry._process.tee import Tee
 
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import secrets
 import time
@@ -13,6 +14,8 @@ _LONGEST = 120
 _FRESH = r"\d{10}-[a-z]+-[a-z]+"
 #: As in `task@_global_`, or `task@_here_.x`.
 _MARKER = re.compile(r"@_(?:global|group|here|name)_$|(?<=@)_(?:global|group|here|name)_\.")
+#: What Windows takes for a device in any folder, and with any extension.
+_DEVICE = re.compile(r"^(?:con|prn|aux|nul|(?:com|lpt)[1-9¹²³])(?= *(?:\.|$))", re.IGNORECASE)
 
 _ADJECTIVES = """
     agile amber bold brave breezy bright brisk calm cheery civil clever cosmic crisp curious
@@ -49,7 +52,15 @@ def holds_fresh_name(name: str) -> bool:
 def path_part(name: str) -> str:
     """`name` as one safe part of a path, of at most 120 bytes."""
     safe = re.sub(r"[^\w=,.+@-]", _or_underscore, name).lstrip(".") or "_"
-    return _cut(safe, _LONGEST)
+    safe = _cut(safe, _LONGEST)
+    if os.name == "nt" and is_refused_by_windows(safe):
+        safe = re.sub(r"\.$", "_", _cut(_DEVICE.sub(r"\g<0>_", safe), _LONGEST))
+    return safe
+
+
+def is_refused_by_windows(part: str) -> bool:
+    """Whether Windows has no file of that name, or takes it for a device, a drive or another."""
+    return bool(_DEVICE.match(part) or re.search(r'[<>:"|?*]|[. ]$', part))
 
 
 def sweep_name(values: Mapping[str, Any]) -> str:

@@ -70,10 +70,18 @@ class Bulletin:
         """What the child passes to `adopt`. Call it while the child is being pickled."""
         from multiprocessing import context, reduction
 
-        if context.get_spawning_popen() is None:
+        starting: Any = context.get_spawning_popen()
+        if starting is None:
             return None
         self.prepare()
-        return self._own and (os.getpid(), reduction.DupFd(self._own.fileno()))
+        if self._own is None:
+            return None
+        if sys.platform == "win32":
+            import msvcrt
+
+            handle = msvcrt.get_osfhandle(self._own.fileno())
+            return os.getpid(), starting.duplicate_for_child(handle)
+        return os.getpid(), reduction.DupFd(self._own.fileno())
 
     def adopt(self, handed: Any) -> None:
         from multiprocessing import parent_process
@@ -81,7 +89,13 @@ class Bulletin:
         parent = parent_process()
         # A grandchild may get the same facts, but not the descriptor.
         if handed and parent is not None and parent.pid == handed[0] and self._parents is None:
-            self._parents = os.fdopen(handed[1].detach(), "rb", buffering=0)
+            if sys.platform == "win32":
+                from burn_telemetry._process.windows import descriptor_for
+
+                descriptor = descriptor_for(handed[1])
+            else:
+                descriptor = handed[1].detach()
+            self._parents = os.fdopen(descriptor, "rb", buffering=0)
 
     def after_fork_in_child(self) -> None:
         self._own, self._parents = None, self._own or self._parents

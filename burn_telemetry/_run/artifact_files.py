@@ -14,7 +14,7 @@ from burn_telemetry._journal.child_logs import new_draft, remove
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder, Segment, on_disk
 from burn_telemetry._journal.ledger import Ledger, Stored, files_in, folders_of
-from burn_telemetry._process.system import clone_file, flush_to_disk
+from burn_telemetry._process.system import clone_file, flush_to_disk, replace, symlink
 
 
 class ArtifactFiles:
@@ -36,7 +36,7 @@ class ArtifactFiles:
         def make(draft: Path) -> None:
             source, place = self._folder.artifact(existing), self._folder.artifact(name).parent
             try:
-                draft.symlink_to(os.path.relpath(source.resolve(), place.resolve()))
+                symlink(os.path.relpath(source.resolve(), place.resolve()), draft)
             except OSError:  # a file system without links
                 _share(source, draft)
 
@@ -49,7 +49,7 @@ class ArtifactFiles:
         target.parent.mkdir(parents=True, exist_ok=True)
         self.note_new(name)
         if not (os.path.lexists(target) and (is_folder(target) or is_folder(ready))):
-            os.replace(ready, target)
+            replace(ready, target)
             return
         # A folder takes two renames. After a kill between them, `restore` finds the old files.
         remove(old)

@@ -11,6 +11,7 @@ import contextlib
 import io
 import os
 import struct
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -71,9 +72,29 @@ def pieces(path: Path, start: int, end: int) -> Iterator[bytes]:
                 return
 
 
+def saving(
+    stream: Any, write: Callable[[bytes], object]
+) -> contextlib.AbstractContextManager[None]:
+    """Passes what `stream` is sent to `write`, with an index at the end."""
+    return (_through_pipe if system.PIPES_HAVE_PATHS else _through_file)(stream, write)
+
+
 @contextlib.contextmanager
-def saving(stream: Any, write: Callable[[bytes], object]) -> Iterator[None]:
-    """Passes what `stream` is sent to `write`, with an index at the end, by way of a pipe."""
+def _through_file(stream: Any, write: Callable[[bytes], object]) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="bt-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "saved.rrd")
+        try:
+            stream.save(path)
+            yield
+        finally:
+            stream.disconnect()
+        with path.open("rb") as file:
+            while data := file.read(_PIECE):
+                write(data)
+
+
+@contextlib.contextmanager
+def _through_pipe(stream: Any, write: Callable[[bytes], object]) -> Iterator[None]:
     source, sink = os.pipe()
     errors: list[OSError] = []
     ended = False
