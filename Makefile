@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-slow matrix test-gpu check check-web bench soak reference lock
+.PHONY: demo test test-slow matrix test-gpu check check-web docs bench soak reference lock
 
 demo: .venv/demo.done
 	$(BIN)/python examples/digits/demo.py
@@ -41,6 +41,9 @@ bench: .venv/bench.done
 
 soak: .venv/dev.done
 	$(BIN)/python -m benchmarks.soak
+
+docs: .venv/dev.done
+	$(BIN)/mkdocs build --strict
 
 reference: .venv/dev.done
 	$(BIN)/python docs/options.py
