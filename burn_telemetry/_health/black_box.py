@@ -26,7 +26,7 @@ LOG_AT, OUTPUT_AT = READING_SIZE, READING_SIZE + TEXT_SIZE
 _DUMP_AT = OUTPUT_AT + TEXT_SIZE
 _LARGEST = 1 << 20
 _READ_TRIES = 3
-_FATAL = re.compile(r"^.*?Fatal Python error: (.*)$", re.MULTILINE)
+_FATAL = re.compile(r"^.*?(?:Fatal Python error|Windows fatal exception): (.*)$", re.MULTILINE)
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
@@ -34,6 +34,8 @@ _SIGNALS = {
     "Floating point exception": "SIGFPE",
     "Floating-point exception": "SIGFPE",
     "Illegal instruction": "SIGILL",
+    "access violation": "SIGSEGV",
+    "stack overflow": "SIGSEGV",
 }
 
 
@@ -142,7 +144,8 @@ class BlackBox:
         dump = _text(system.read_at(self.descriptor, end - _DUMP_AT, _DUMP_AT))
         os.ftruncate(self.descriptor, _DUMP_AT)
         os.lseek(self.descriptor, _DUMP_AT, os.SEEK_SET)
-        return dump
+        # Windows also reports exceptions that native code goes on to handle.
+        return "" if dump.startswith("Windows fatal exception") else dump
 
     def text_at(self, offset: int) -> str:
         return _text(system.read_at(self.descriptor, TEXT_SIZE, offset))

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -32,6 +33,8 @@ _own_births: dict[int, str | None] = {}
 @functools.cache
 def machine() -> str:
     """Equal for two processes exactly when they can see each other's process ids."""
+    if sys.platform != "linux":
+        return platform.node()
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"

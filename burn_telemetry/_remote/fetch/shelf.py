@@ -16,6 +16,7 @@ from pathlib import Path
 import filelock
 
 from burn_telemetry._journal.files import read_json, write_json
+from burn_telemetry._process import system
 from burn_telemetry._read import cache
 
 #: Folders and downloads are removed once nobody has asked for them for this many seconds.
@@ -53,7 +54,7 @@ class Shelf:
                 file.writelines(pieces)
                 if size is not None:
                     file.truncate(size)
-            os.replace(draft, path)
+            system.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
 

@@ -28,6 +28,7 @@ from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.notices import Once
 from burn_telemetry._model.progress import showing
+from burn_telemetry._process import system
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT
 from burn_telemetry._read.state import read_state
 from burn_telemetry._read.summary import summarize
@@ -394,7 +395,8 @@ class View(fetched.Origin):
 def _link(path: Path, target: str) -> None:
     # Where letter case makes no difference, its folder may have become another link.
     if not os.path.lexists(path) and path.parent.resolve() == path.parent:
-        path.symlink_to(target)
+        with contextlib.suppress(OSError):  # without links, the run's records say what an alias is
+            system.symlink(target, path)
 
 
 def _files_below(folder: Path) -> list[Path]:
