@@ -21,6 +21,7 @@ SECRET_KEYS = """
     aws_access_key_id secret_key_base private_key token hf_token HF_TOKEN HFToken hub_token
     accesstoken use_auth_token github_pat Authorization auth credentials cookie sentry_dsn
     OTEL_EXPORTER_OTLP_HEADERS OTEL_EXPORTER_OTLP_METRICS_HEADERS model.encoder.api_key
+    db.pwd mongo.pw tokens.hf keys.openai
 """
 INNOCENT_KEYS = """
     max_tokens max_new_tokens tokenizer tokenizer_name pad_token eos_token pad_token_id token_dim
@@ -49,6 +50,8 @@ def test_keys_that_only_resemble_them(key):
     [
         {"route_token": "<route>", "gist_token": "[GIST]", "decoder_token": 50256, "token": 0.5},
         {"password": None, "api_key": "", "use_auth_token": True, "secret": "???", "headers": {}},
+        {"loss": {"secret": 0.75, "lambda_secret": 1e-3}, "tokens": {"hf": "bert-base-uncased"}},
+        {"env": [{"name": "NCCL_DEBUG", "value": "INFO"}, {"name": "pad_token", "value": "PAD"}]},
         {"table": {"headers": ["name", "score"]}},
         {"api_key": "${oc.env:MY_KEY}"},
         {"seed": 123456, "lr": 1e-3, "big": 2**80, "args": ["--tokenizer", "bert-base2"]},
@@ -68,6 +71,11 @@ def test_all_below_a_secret_key_is_hidden_but_common_words_are_not_hunted():
         "task": "vision",
     }
     assert redactor.text("sent application/json") == "sent application/json"
+
+
+def test_a_pods_variable_is_judged_by_its_name():
+    config = {"env": [{"name": "DB_PASSWORD", "value": S}]}
+    assert Redactor().config(config) == {"env": [{"name": "DB_PASSWORD", "value": "***"}]}
 
 
 def test_a_numeric_secret_leaves_other_numbers_alone():
@@ -139,6 +147,8 @@ def test_command_lines(line, hidden):
         '    login(user, token="SECRET")',
         "host=db password=SECRET port=1",
         "export WANDB_API_KEY=SECRET",
+        "aws configure set aws_secret_access_key SECRET/SECRET",
+        "echo machine api.wandb.ai login user password SECRETSECRET >> ~/.netrc",
         "-----BEGIN RSA PRIVATE KEY-----\nabc\nSECRET\n-----END RSA PRIVATE KEY-----",
         "bad hf_SECRETSECRETSECRET",
         "bad sk-proj-SECRETSECRETSECRET",
@@ -163,6 +173,7 @@ def test_secrets_that_show_by_their_form(text):
         "docker://ubuntu:22.04@sha256:abcdef",
         '{"url":"http://host:80","mail":"a@b.c"}',
         "sk-learn-model-with-a-rather-long-name-0001 0.123456789 1e-08",
+        "the password reset_flow_for_the_second_user; token 0540a43971f4a8a16693a9de9de73c10",
         "commit 0540a43971f4a8a16693a9de9de73c1072020769",
     ],
 )
@@ -239,6 +250,7 @@ def test_the_rules_of_a_site_hold_without_hydra_and_for_numbers(monkeypatch):
         ("a.yaml", "wandb:\r\n  key: HIDE\r\ndata:\r\n  key: image\r\n"),
         ("a.yaml", "credentials:\n  - HIDE\n  - HIDE\nnext: {password: HIDE, port: 1}"),
         ("a.yaml", "private_key: |\n  HIDE\n  HIDE\napi_key: ${oc.env:KEY}\n# password: HIDE"),
+        ("a.yaml", "env:\n- name: HF_TOKEN\n  value: HIDE\n- name: MODE\n  value: fast"),
         ("a.ini", "[db]\npassword = HIDE\nuser = me"),
         ("run.sh", 'export DB_PASSWORD=HIDE\nexport HF_TOKEN="$(cat t)"\nserve --api-key $KEY'),
         ("run.sh", "mysql -u me -pHIDE db\nsshpass -p HIDE ssh\ncurl -u me:HIDE a\nmkdir -p out"),

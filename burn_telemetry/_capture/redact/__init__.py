@@ -193,6 +193,8 @@ class Redactor:
                 below = f"{path}.{key}" if path else key
                 own = self._secrecy(below) if "." in key else Secrecy.NONE
                 own = max(own, self._secrecy_below(level, below))
+                if key == "value" and isinstance(value.get("name"), str):  # a pod's variable
+                    own = max(own, self._secrecy(value["name"]))
                 hidden[self.text(key)] = self._hide(item, below, own)
             return hidden
         if isinstance(value, list):

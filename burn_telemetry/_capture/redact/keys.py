@@ -40,7 +40,9 @@ _DATA_KEYS = _words(
     """cache sort primary foreign partition hash shard idempotency dedup object blob public pub
     rng prng random jax data dataset label group join index row sample run checkpoint"""
 )
-_LOGINS = _words("db database sql mysql pg postgres redis smtp mail user admin root proxy ftp")
+_LOGINS = _words(
+    "db database sql mysql pg postgres mongo mongodb redis smtp mail user admin root proxy ftp"
+)
 #: Last words that make a name one about a credential, as in `api_key_file`.
 _ABOUT = _words(
     """file files path dir folder name names env var variable length len size type mode policy
@@ -60,6 +62,8 @@ _NUMBER = re.compile(r"-?\d{1,7}(?:\.\d+)?(?:e-?\d+)?")
 _NOTHING = re.compile(r"(?i:null|none|true|false|\?\?\?|\*\*\*|\{\}|\[\]|''|\"\"|)")
 _REFERENCE = re.compile(r"""['"]?\$\{(?:oc\.env:)?[\w.]+\}['"]?""")
 _SMALL_NUMBER = re.compile(r"-?\d{1,3}|-?\d*\.\d+(?:e-?\d+)?|\de-\d+")
+#: As in `loss: {secret: 0.75, cover: 1.0}`, where an image is hidden in another.
+_WEIGHT = re.compile(r"\d\d?\.\d{1,4}|\de-\d\d?")
 _SCHEMES = _words("basic bearer digest oauth oauth2 token anonymous default auto infer disabled")
 _KEY_ALPHABET = re.compile(r"[\w.~+/=:|%-]+", re.ASCII)
 _PATH = re.compile(r"[~.]{0,2}/[\w./-]*|\w+://[^@?]*|[\w./=-]+\.[a-z][a-z0-9]{1,10}")
@@ -109,7 +113,7 @@ def is_harmless(value: Any, level: Secrecy) -> bool:
     if _NOTHING.fullmatch(text) or _REFERENCE.fullmatch(text):
         return True
     if level >= Secrecy.SURE:
-        return False
+        return level is Secrecy.SURE and bool(_WEIGHT.fullmatch(text))
     text = text.strip("'\"")
     if level is Secrecy.GROUP:
         return bool(_SMALL_NUMBER.fullmatch(text)) or text.lower() in _SCHEMES
@@ -159,7 +163,9 @@ def _secrecy(key: str) -> Secrecy:
     words = [word.lower() for word in _WORD.findall(name)]
     if not words or words[-1] in _ABOUT or (len(words) > 1 and words[0] in _COUNTS):
         return Secrecy.NONE
-    if words in (["key"], ["pass"], ["token"]) and parents:  # `wandb.key`, `db.pass`
+    if words[-1] in _OWNERS and parents and parents[-1].lower() in ("tokens", "keys"):
+        return max(Secrecy.AMBIGUOUS, _secrecy(name))  # `tokens.hf`
+    if words in (["key"], ["pass"], ["pwd"], ["pw"], ["token"]) and parents:  # `wandb.key`
         words[:0] = [word.lower() for word in _WORD.findall(parents[-1])]
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if (

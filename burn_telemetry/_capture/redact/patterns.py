@@ -54,6 +54,8 @@ _SHORT_FLAG = re.compile(
 _LOGIN = re.compile(
     r"""login(?:\(\s{0,80}["']|(?: +--[\w=:/.-]{1,80}){0,4} +["']?)([\w.+/=-]{20,})"""
 )
+#: A name and a long word, as in `.netrc` and `aws configure set aws_secret_access_key KEY`.
+_SPACED = re.compile(r"""(?<![\w.-])([\w.-]{1,80})[ \t]["']?(?=([\w~+/=-]{20,400}))""")
 #: Python that gives a name its value, other than by `=`.
 _DEFAULT = re.compile(
     r"""(?: (?:setdefault|getenv|putenv|get)\(\s{0,80}["']([\w.-]{1,80})["'],\s{0,80}
@@ -106,6 +108,8 @@ def secrets_in(text: str, secrecy_of: SecrecyOf, *, any_key: bool) -> Iterator[S
         yield from _assigned_in_text(text, secrecy_of)
         yield from _given_to_flags(text, secrecy_of)
         yield from _given_as_defaults(text, secrecy_of)
+        named = (m for m in _SPACED.finditer(text) if secrecy_of(m[1]) >= Secrecy.TOKEN)
+        yield from (m.span(2) for m in named if looks_issued(m[2]))
 
 
 def secrets_in_settings(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
@@ -114,6 +118,7 @@ def secrets_in_settings(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
     It goes by lines and indents, so it also reads YAML that is half edited or a template.
     """
     above: list[tuple[int, str]] = []
+    variable = ""
     for line in _SETTING.finditer(text):
         if not (line[2] or line[3]) or (not line[2] and line[1].strip().startswith("#")):
             continue
@@ -127,6 +132,10 @@ def secrets_in_settings(text: str, secrecy_of: SecrecyOf) -> Iterator[Span]:
         quoted = _QUOTED.match(text, start)
         value = _COMMENT.split(line[3])[0].rstrip()
         span = _word(quoted) if quoted else (start, start + len(value))
+        # A pod's variable takes two lines: `- name: HF_TOKEN`, and then `value: ...`.
+        if line[2] == "value" and variable:
+            key = f"{key}.{variable}"
+        variable = text[slice(*span)] if line[2] == "name" else ""
         if value.startswith(("{", "[")) and not secrecy_of(key):
             inner = secrets_in_override(value, lambda name, key=key: secrecy_of(f"{key}.{name}"))  # type: ignore[misc]
             yield from ((start + a, start + b) for a, b in inner)
