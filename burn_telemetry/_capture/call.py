@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from burn_telemetry._capture.devices import LostOnDevice, Transfer
-from burn_telemetry._capture.entries import entries
+from burn_telemetry._capture.entries import by_name, entries
 from burn_telemetry._capture.failures import Failures
 from burn_telemetry._capture.kinds import advice_for, capture
 from burn_telemetry._capture.kinds.kind import Capturing
 from burn_telemetry._capture.kinds.table import is_frame
 from burn_telemetry._capture.nesting import reason_of
-from burn_telemetry._capture.numbers import as_number
+from burn_telemetry._capture.numbers import as_number, is_instance
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._model.values import Number, Value
 
@@ -61,8 +61,10 @@ class Call:
 
     def _entries(self, label: str, mapping: Any) -> dict[str, Any]:
         try:
-            if isinstance(mapping, Mapping):
-                return entries(mapping, self._skip)
+            is_series = is_instance(mapping, "pandas", "Series")  # such as `frame.mean()`
+            parts = mapping.to_dict() if is_series else by_name(mapping)
+            if parts is not None:
+                return entries(parts, self._skip)
             reason = advice_for(mapping) or "log takes mappings, as in run.log({'loss': loss})"
         except Exception as error:
             reason = reason_of(error)

@@ -16,10 +16,11 @@ from burn_telemetry._capture.nesting import (
     BoundedCopy,
     Refused,
     Skip,
+    fields_of,
     size_of,
 )
 from burn_telemetry._capture.numbers import is_instance
-from burn_telemetry._model.values import Audio, Video
+from burn_telemetry._model.values import Audio, Value, Video
 
 _MOST_PARTS = 10_000
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lrs?|learning[ _-]?rates?)(?![a-z])", re.IGNORECASE)
@@ -39,13 +40,24 @@ def are_plain_names(names: Iterable[object]) -> bool:
     return all(type(name) is str and name.isascii() and 0 < len(name) <= MAX_NAME for name in names)
 
 
+def by_name(value: Any) -> Mapping[Any, Any] | None:
+    """The parts of a mapping, a named tuple, a dataclass or a namespace. None for one value."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, Value) or hasattr(type(value), "__array__"):
+        return None
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return fields_of(value)
+
+
 def entries(data: Mapping[Any, Any], skip: Skip) -> dict[str, Any]:
     """`data` with nested mappings flattened."""
     if size_of(data) > MAX_ENTRIES:
         first_left_out = next(islice(data.keys(), MAX_ENTRIES, None))
         skip(f"{_key_text(first_left_out)[:60]} and the rest", data, TOO_MANY)
         data = dict(islice(data.items(), MAX_ENTRIES))
-    copy = BoundedCopy(lambda value: value if isinstance(value, Mapping) else None, _key_text)
+    copy = BoundedCopy(by_name, _key_text)
     tree, flat = copy.of(data), dict[str, Any]()
     if isinstance(tree, Refused):
         skip("the data", data, tree.reason)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
+import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import getitem
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 MAX_DEPTH = 32
@@ -29,6 +32,15 @@ class Refused(NamedTuple):
 def size_of(container: Collection[Any]) -> int:
     """A TensorDict's `len` and iteration are over its batch, so a mapping is asked for its keys."""
     return len(container.keys() if isinstance(container, Mapping) else container)
+
+
+def fields_of(value: Any) -> Mapping[str, Any] | None:
+    """Those of a namespace or of an instance of a dataclass. None for any other value."""
+    if isinstance(value, argparse.Namespace | SimpleNamespace):
+        return vars(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    return None
 
 
 def reason_of(error: BaseException) -> str:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
 import enum
 import math
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
-from burn_telemetry._capture.nesting import MAX_NAME, TOO_MANY, BoundedCopy, Refused, Skip
+from burn_telemetry._capture.nesting import (
+    MAX_NAME,
+    TOO_MANY,
+    BoundedCopy,
+    Refused,
+    Skip,
+    fields_of,
+)
 
 MAX_CHARACTERS = 4_000_000
 _LARGEST_ARRAY = 1000
@@ -28,10 +33,8 @@ def plain(value: Any, skip: Skip | None = None) -> Any:
 def _opened(value: Any) -> Collection[Any] | None:
     if isinstance(value, enum.Enum | str | bytes):
         return None
-    if isinstance(value, argparse.Namespace):
-        return vars(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    if (fields := fields_of(value)) is not None:
+        return fields
     return value if isinstance(value, Mapping | Sequence | Set) else None
 
 

@@ -1,10 +1,13 @@
 """What training code has in hand, from the real libraries."""
 
+import collections
+import dataclasses
 import resource
 import sys
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -50,6 +53,32 @@ def test_a_tensordict_with_a_long_batch_is_a_few_keys_wherever_it_stands():
         table = history.last[name]
         assert (table.columns, table.rows) == (("id", "hit"), ((0, 1.0), (1, 1.0)))
     assert (history.params, history.problems) == ({"sizes/id": [0, 1], "sizes/hit": [1, 1]}, [])
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        collections.namedtuple("Losses", "actor critic"),
+        dataclasses.make_dataclass("Losses", ["actor", "critic"]),
+        SimpleNamespace,
+    ],
+)
+def test_a_record_is_logged_by_its_fields(record):
+    losses = record(actor=torch.tensor(0.5), critic=2.0)
+    with bt.Run(dir="run") as run:
+        for _ in range(3):
+            run.log(losses)
+            run.log({"train": losses, "weights": bt.Tensor([1, 2])})
+    history = bt.load("run")
+    assert history.last.pop("weights").data.tolist() == [1, 2]
+    assert history.series("actor").value.tolist() == [0.5] * 3
+    assert history.series("train/critic").value.tolist() == [2.0] * 3
+    assert history.problems == []
+
+
+def test_the_means_of_a_frame_are_a_call():
+    history = logged(pd.DataFrame({"a": [1, 2], "b": [2, 4]}).mean(), times=3)
+    assert (history.last, len(history.series("a").step)) == ({"a": 1.5, "b": 3.0}, 3)
 
 
 def test_any_mapping_is_logged():
