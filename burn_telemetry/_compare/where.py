@@ -206,6 +206,10 @@ class _Comparison:
 
     def _meanings(self, wanted: Any, name: str, present: list[Any]) -> list[Any]:
         """What `wanted` stands for among the values of these runs."""
+        kinds = {type(value) for value in present if value is not None}
+        if isinstance(wanted, list) and kinds and not kinds & {list, tuple}:
+            either = ",".join(map(text_of, wanted))
+            raise self._error(f"no run has a list there; for either of several write {either}")
         texts = {value for value in present if isinstance(value, str)}
         has_switches = any(isinstance(value, bool) for value in present)
         if type(wanted) is int and wanted in (0, 1) and has_switches:
@@ -264,12 +268,12 @@ class _Comparison:
     def _question(self, wanted: Any, name: str, present: list[Any]) -> None:
         """For a value that no run has: refuses a slip of the hand, and mentions any other."""
         given = [value for value in present if value is not None]
-        if not given or not isinstance(wanted, str | int | float) or name == "run.tag":
+        if not given or isinstance(wanted, OverrideFunction) or wanted is None or name == "run.tag":
             return
         is_wildcard = isinstance(wanted, Word) and {"*", "?"} & set(wanted)
         kinds = {"number" if _is_number(value) else type(value).__name__ for value in given}
         own = "number" if _is_number(wanted) else "bool" if isinstance(wanted, bool) else "str"
-        if own not in kinds and "str" not in kinds:
+        if own not in kinds and "str" not in kinds and not isinstance(wanted, list | dict):
             raise self._unlike(given[0])
         shown = list(dict.fromkeys(map(text_of, given)))
         if isinstance(wanted, Word) and not is_wildcard and self.operator == "!=":

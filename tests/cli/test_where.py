@@ -135,6 +135,8 @@ def test_a_date_stands_for_its_whole_day(cli, runs):
         ("amp=maybe", "values such as True"),
         ("model=vit|resnet", "write vit,resnet"),
         ("lr=0.01 0.001", "write 0.01,0.001"),
+        ("model!=[vit,resnet]", "write vit,resnet"),
+        ("seed=[0, 1]", "write 0,1"),
         ("model!=resnte", "did you mean 'resnet'"),
         ("lr>0.1<1", "two conditions"),
         ("duration<10 parsecs", "values such as"),
@@ -156,6 +158,8 @@ def test_a_wrong_filter_names_the_fix(cli, runs, text, words):
 def test_a_value_that_no_run_has_gets_a_notice(cli, runs, caplog):
     assert cli("ls", runs, "--where", "model=vti", "--json").json == []
     assert "no run has model=vti; its values are: vit, resnet" in caplog.text
+    assert cli("ls", runs, "--where", "sizes=[2,1]", "--json").json == []
+    assert "no run has sizes=[2,1]; its values are: [1,2], [2]" in caplog.text
 
 
 def test_a_runs_size_is_a_key(cli):
