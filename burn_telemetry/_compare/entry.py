@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 from burn_telemetry._compare.points import PointReader, Reading
 from burn_telemetry._journal.fetched import shown
-from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.notices import damage_in, last_words
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._model.values import Number
 from burn_telemetry._read.attempts import attempts_of
+from burn_telemetry._read.experiment import experiment_of
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.summary import Summary, summarize
 
@@ -65,7 +65,7 @@ class Entry:
     #: Whether a later version of the format is why it cannot be read.
     too_new: bool = False
 
-    #: Its config by dotted key; without one, its parameters.
+    #: Its config by dotted key, less the checkpoints of restarts; without one, its parameters.
     config: Mapping[str, Any] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, Any] = field(default_factory=dict)
@@ -109,7 +109,7 @@ class Entry:
     def of(cls, state: RunState, summary: Summary, where: str) -> Entry:
         info, metrics = state.info, summary.metrics.values()
         code = code_facts(info.environment)
-        config = flatten(info.config, ".")
+        config, overrides, _ = experiment_of(state)
         config.pop("telemetry.name", None)  # it only repeats the run's name
         times = (s.last_time for n, s in summary.metrics.items() if not n.startswith("system/"))
         last_time = max(times, default=None)
@@ -133,7 +133,7 @@ class Entry:
             problems=[*state.problems, *summary.problems],
             config=config or summary.params,
             params=summary.params,
-            overrides=info.overrides,
+            overrides=overrides,
             choices=info.choices,
             derived=info.logging.get("derived", {}),
             options=info.logging.get("flags", ()),

@@ -12,6 +12,7 @@ from typing import Any
 from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._compare import derived
 from burn_telemetry._compare.entry import Entry, by_sweep, grouped
+from burn_telemetry._model.setting_keys import differ_only_in_place
 from burn_telemetry._model.settings import Telemetry
 
 #: The column for the version of the code, and its name where the config has a `commit` too.
@@ -87,7 +88,8 @@ def override_key(override: str) -> str:
 def varied_keys(entries: Sequence[Entry], asked: Sequence[str] = ()) -> list[str]:
     """The swept keys, those in which separate sweeps and lone runs differ, and the code.
 
-    Keys that merely follow from others or from the clock are left out, unless they are `asked` for.
+    Keys that merely follow from others or from the clock, or say where a run ran, are left out
+    unless they are `asked` for.
     """
     readable = [entry for entry in entries if entry.config]
     keys = list(dict.fromkeys(key for entry in entries for key in entry.swept))
@@ -156,7 +158,12 @@ def _launches(entries: Sequence[Entry]) -> list[list[Entry]]:
 def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list[str]:
     if len(sweeps := _launches(readable)) < 2:
         return []
-    differing = [key for key in settings_that_differ(readable) if key not in swept]
+    differing = [
+        key
+        for key in settings_that_differ(readable)
+        if key not in swept
+        and not differ_only_in_place(key, [entry.config.get(key) for entry in readable])
+    ]
     # The longest go first: of a name and the key that it spells out, the name is to go.
     for key in sorted(differing, key=lambda key: -len(str(readable[0].config.get(key)))):
         sources = [other for other in (*swept, *differing) if other != key]

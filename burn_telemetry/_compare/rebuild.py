@@ -22,6 +22,7 @@ from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._process.git import GitError, git, submodules
 from burn_telemetry._process.provenance import describe
 from burn_telemetry._read.attempts import attempts_of
+from burn_telemetry._read.experiment import experiment_of
 from burn_telemetry._read.state import RunState
 
 # With these, the new run would be stored in the old one's folder, or not run at all.
@@ -59,7 +60,7 @@ def rebuild(state: RunState, folder: Path, repository: Path | None = None) -> Re
     if not _COMMIT.fullmatch(commit):
         raise TelemetryError(
             f"the code of {info.name} had no git commit, so none of it is stored; "
-            f"its command was: {shlex.join(_arguments(info))}"
+            f"its command was: {shlex.join(_arguments(state))}"
         )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise TelemetryError(f"{folder} is not empty: give -o a new folder")
@@ -88,7 +89,7 @@ def rebuild(state: RunState, folder: Path, repository: Path | None = None) -> Re
             not_restored.append(f"{file.path}: a secret in it is replaced by {REDACTED}")
     root = str(facts.get("root") or source)
     cwd = str(info.logging.get("cwd") or facts.get("cwd") or root)
-    arguments = [_moved(word, root, folder) for word in _arguments(info)]
+    arguments = [_moved(word, root, folder) for word in _arguments(state)]
     linked: list[str] = []
     if (start := Path(_moved(cwd, root, folder))).resolve().is_relative_to(folder.resolve()):
         start.mkdir(parents=True, exist_ok=True)
@@ -226,15 +227,16 @@ def _restore(file: SavedFile, folder: Path, committed: bytes) -> str | None:
     return None
 
 
-def _arguments(info: RunIdentity) -> list[str]:
+def _arguments(state: RunState) -> list[str]:
     """Under Hydra, this one job's; otherwise the process's."""
+    info, experiment = state.info, experiment_of(state)
     if program := info.logging.get("program"):
-        words = [*program, *info.logging.get("flags", ()), *info.overrides]
+        words = [*program, *info.logging.get("flags", ()), *experiment.overrides]
     else:
-        words = list(info.environment.get("command") or ())
+        words = list(experiment.command)
         if info.sweep:  # the command is the whole sweep's
             options = (w for w in words if "=" not in w and w not in ("-m", "--multirun"))
-            words = [*options, *info.overrides]
+            words = [*options, *experiment.overrides]
     return [str(word) for word in words if override_key(str(word)) not in _TIED_TO_THE_FOLDER]
 
 

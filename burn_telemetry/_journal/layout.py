@@ -86,6 +86,9 @@ class RunFolder:
     def ledger(self) -> Path:
         return self.journal / "artifacts"
 
+    def setup(self, attempt: int) -> Path:
+        return self.journal / f"a{attempt}.setup"
+
     def segment(self, rank: int, attempt: int) -> Segment:
         if attempt >= ATTACHED:
             return Segment(0, attempt, self.journal / "attached" / f"{attempt - ATTACHED}.journal")

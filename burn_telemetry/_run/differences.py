@@ -1,7 +1,7 @@
 """In which settings two starts differ.
 
-Three things are no difference: credentials, what differs at every start, and the way in which a
-restart names its checkpoint.
+These are no difference: credentials, what differs at every start, which devices are used, and the
+way in which a restart names its checkpoint.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from burn_telemetry._capture.redact import REDACTED
+from burn_telemetry._model.setting_keys import differ_only_in_place, says_where_to_go_on, spaced
 from burn_telemetry._run.setups import Setup
 
 #: A date or time counts as the clock's only if it is this close to the start.
@@ -45,10 +46,6 @@ _MACHINE_WORDS = re.compile(
     r"\b(host(name)?|node( ?name| ?list)?|addr|port|job ?id|(cache|work) ?dir"
     r"|(l?scratch|tmp)( ?dir| path| root| folder)?)$"
 )
-_RESUMING = re.compile(
-    r"\b(resum\w*|restor\w*|continue|requeue\w*)\b(?! best)|\brestart (from|count)\b"
-    r"|\b(start|starting|first|current|global) (step|epoch|iter\w*)$"
-)
 
 
 def differences(old: Setup, new: Setup) -> dict[str, tuple[Any, Any]]:
@@ -72,7 +69,7 @@ def differences(old: Setup, new: Setup) -> dict[str, tuple[Any, Any]]:
             found[key] = pair
         elif not are_alike(variables, old, new):
             found[key] = variables
-    return found
+    return {key: pair for key, pair in found.items() if not differ_only_in_place(key, pair)}
 
 
 def as_written(keys: Iterable[str], old: Setup, new: Setup) -> list[str]:
@@ -125,14 +122,14 @@ def are_alike(pair: tuple[Any, Any], old: Setup, new: Setup) -> bool:
 
 def is_about_machine(key: str, pair: tuple[Any, Any]) -> bool:
     """Whether another node explains a change: a host, a port, or a scratch folder."""
-    if _MACHINE_WORDS.search(_spaced(key)):
+    if _MACHINE_WORDS.search(spaced(key)):
         return True
     if not all(isinstance(value, str) and os.path.isabs(value) for value in pair):
         return False
     first, second = map(Path, pair)
     # Either the same thing in another place, or two folders that were made for the job.
     return first.name == second.name or (
-        first.parent == second.parent and bool(_MACHINE_WORDS.search(_spaced(first.parent.name)))
+        first.parent == second.parent and bool(_MACHINE_WORDS.search(spaced(first.parent.name)))
     )
 
 
@@ -151,10 +148,6 @@ def _follows(key: str, old: Setup, new: Setup) -> bool:
         are_alike((before.get(key), now.get(key)), old, new)
         for before, now in ((old.written, new.written), (old.interpolated, new.interpolated))
     )
-
-
-def _spaced(key: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", key).lower()
 
 
 def _prefixes(key: str) -> Iterator[str]:
@@ -183,10 +176,9 @@ def _steady(text: str, start: Setup) -> str:
 
 
 def _names_checkpoint(key: str, first: Any, now: Any, run_dir: Path, started: float) -> bool:
-    spaced = _spaced(key)
-    if _RESUMING.search(spaced):
+    if says_where_to_go_on(key, now):
         return True
-    words = set(spaced.split())
+    words = set(spaced(key).split())
     if not isinstance(now, str) or not now or words & {"save", "output", "out"}:
         return False
     is_weights = now.endswith(_CHECKPOINT_SUFFIXES)

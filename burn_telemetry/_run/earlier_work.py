@@ -16,6 +16,7 @@ from burn_telemetry._journal.code import read_code
 from burn_telemetry._journal.frames import EVENT, KIND_AT, LOOSE_ROW, ROW, ROW_PREFIX, json_payload
 from burn_telemetry._journal.layout import Segment
 from burn_telemetry._journal.scan import FileSource, JournalSource, Scanner
+from burn_telemetry._model.setting_keys import differ_only_in_place
 from burn_telemetry._process import provenance
 from burn_telemetry._process.git import GitError, changed_paths, git, git_state, listed
 from burn_telemetry._read.state import RunState, start_of
@@ -70,7 +71,7 @@ class EarlierWork:
         for name in given.keys() & self._parameters.keys():
             old, values = self._parameters[name]
             pairs = [(value, given[name]) for value in values]
-            if not any(self._is_same(pair, old) for pair in pairs):
+            if not any(self._is_same(p, old) or differ_only_in_place(name, p) for p in pairs):
                 changes[name] = pairs[0]
         info = self.state.info
         resuming = differences.checkpoints_among(changes, Setup(), info.dir, info.started)

@@ -74,7 +74,7 @@ def store(folder: RunFolder, attempt: int, setup: Setup) -> None:
     """Without the config, which is in the attempt's start record."""
     stored = {key: value for key, value in vars(setup).items() if key != "config"}
     with contextlib.suppress(OSError):  # a later start then compares only that config
-        retried(write_json, _file(folder, attempt), stored)
+        retried(write_json, folder.setup(attempt), stored)
 
 
 def read(state: RunState, attempt: int | None = None, rank: int = 0) -> Setup:
@@ -89,16 +89,12 @@ def read(state: RunState, attempt: int | None = None, rank: int = 0) -> Setup:
     )
     if attempt is None:
         attempt = max((s.attempt for s in state.segments if not s.rank), default=0)
-    stored = load_json(_file(state.folder, attempt)) or {}
+    stored = load_json(state.folder.setup(attempt)) or {}
     for each in fields(Setup):
         default, value = getattr(setup, each.name), stored.get(each.name)
         if isinstance(value, list if isinstance(default, tuple) else type(default)):
             setattr(setup, each.name, value if each.name != "config" else default)
     return setup
-
-
-def _file(folder: RunFolder, attempt: int) -> Path:
-    return folder.journal / f"a{attempt}.setup"
 
 
 def sources() -> dict[str, str]:

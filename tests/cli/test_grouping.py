@@ -32,6 +32,10 @@ def lone_runs(extra):
         lambda lr, seed: {"experiment": f"trial-{seed}"},
         lambda lr, seed: {"experiment": f"v0_lr{lr:.0e}_s{seed:03}"},
         lambda lr, seed: {"data": {"seed": 1000 + seed}},
+        lambda lr, seed: {"device": ["cuda", "cuda:3"][seed]},
+        lambda lr, seed: {"trainer": {"devices": [[0, 1], [4, 5]][seed]}, "gpu_id": 2 * seed},
+        lambda lr, seed: {"gpus": ["0,1", "2,3"][seed], "master_port": 29500 + seed},
+        lambda lr, seed: {"job_id": 8100 + seed, "wandb": {"id": ["k3x", "9qa"][seed]}},
         lambda lr, seed: {"stamp": time.time()},
         lambda lr, seed: {"out": f"runs/{time.strftime('%Y-%m-%d/%H-%M-%S')}.{seed}0{lr * 10:.0f}"},
         lambda lr, seed: {"db_password": ["hunter2-hunter2", None][seed]},
@@ -47,10 +51,14 @@ def test_what_nobody_chose_splits_no_group(extra):
     "extra",
     [
         lambda lr, seed: {"depth": seed},
+        lambda lr, seed: {"trainer": {"devices": [2, 8][seed]}},
+        lambda lr, seed: {"gpus": ["0", "0,1"][seed]},
+        lambda lr, seed: {"resources": {"gpu": 1 + seed}},
+        lambda lr, seed: {"resume": ["a.pt", "b.pt"][seed]},
         lambda lr, seed: {"model": f"gpt{seed}"},
         lambda lr, seed: {"model": ["vit", "resnet"][seed]},
         lambda lr, seed: {"data": f"dump-2021-03-0{seed + 1}_10-00"},
-        lambda lr, seed: {"init": f"{int(time.time()) - seed}/best.pt"},
+        lambda lr, seed: {"init": f"{int(time.time()) - 30 * seed}/best.pt"},
     ],
 )
 def test_a_setting_that_happens_to_go_with_the_seed_keeps_runs_apart(extra):
@@ -65,6 +73,19 @@ def test_a_key_is_derived_if_all_runs_interpolated_it_alike(other, sizes):
     for entry in entries:
         entry.derived = {"aug": other if entry.config["seed"] else "${f:${seed}}"}
     assert [group.n for group in rank(entries, ["val/loss"], over=["seed"]).groups] == sizes
+
+
+@pytest.mark.parametrize("at_first", [{}, {"ckpt_path": None}, {"ckpt_path": "base.ckpt"}])
+def test_a_seed_that_was_restarted_from_a_checkpoint_stays_in_its_group(at_first):
+    for number, ((lr, seed), loss) in enumerate(LOSSES.items()):
+        config, folder = {"lr": lr, "seed": seed, **at_first}, f"s/job{number}"
+        for restart in range(2 * seed):
+            bt.Run(dir=folder, config=config).close("preempted")
+            config["ckpt_path"] = f"{folder}/{restart}.ckpt"
+        with bt.Run(dir=folder, config=config) as run:
+            run.log({"val/loss": loss})
+    assert groups() == [("lr=0.2", 2), ("lr=0.1", 2)]
+    assert bt.load("s/job1").config["ckpt_path"] == "s/job1/1.ckpt"
 
 
 def test_a_seed_from_the_clock_can_be_averaged_over():

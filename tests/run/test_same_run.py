@@ -47,6 +47,10 @@ def slurm(monkeypatch):
         ({}, {"checkpoint": {"path": "/elsewhere/step-5"}}),
         ({"weights": "base.pt"}, {"weights": "out/last.pt"}),
         ({"resume": False, "start_epoch": 0}, {"resume": True, "start_epoch": 3}),
+        ({"trainer": {"start_step": 0}}, {"trainer": {"start_step": 500}}),
+        ({"autoResume": False, "restore_step": 0}, {"autoResume": True, "restore_step": 9}),
+        ({"device": "cuda:0", "gpu": 0}, {"device": "cuda:3", "gpu": 3}),
+        ({"devices": [0, 1], "master_port": 29500}, {"devices": [2, 3], "master_port": 29511}),
         ({"api_key": "a1b2c3d4e5f6"}, {"api_key": "f6e5d4c3b2a1"}),
         ({"db": "pg://u:first-secret@h/d"}, {"db": "pg://u:other-secret@h/d"}),
         ({"tag": str(uuid.UUID(int=1, version=4))}, {"tag": str(uuid.UUID(int=2, version=4))}),
@@ -67,12 +71,27 @@ def test_what_is_no_setting_splits_nothing(first, second):
         ("checkpoint_every", None, 100),
         ("gradient_checkpointing", False, True),
         ("restore_best_weights", False, True),
+        ("ema_start_step", 0, 500),
+        ("prune.start_epoch", 1, 5),
+        ("resume_lr", 0.1, 0.5),
+        ("restormer.width", 32, 48),
+        ("restoration_loss", "l1", "l2"),
+        ("continue_head.act", "relu", "silu"),
+        ("devices", 2, 8),
+        ("devices", [0], [0, 1]),
+        ("device", "cpu", "cuda:0"),
+        ("batch_per_gpu", 8, 16),
+        ("loss.secret", 0.75, 1.5),
         ("data", "/data/2020-01-01", "/data/2020-01-02"),
     ],
 )
 def test_another_setting_is_another_run_and_is_named(key, first, second, caplog):
     assert start({key: first}).id != start({key: second}).id
     assert f"its config differs in {key}." in caplog.text
+
+
+def test_another_device_among_the_parameters_is_the_same_run():
+    assert start(params={"gpu": 0}).id == start(params={"gpu": 1}).id
 
 
 def test_each_restart_may_name_a_later_checkpoint_or_none():
