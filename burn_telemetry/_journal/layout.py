@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from burn_telemetry._journal.files import create_json
+from burn_telemetry._model.naming import is_refused_by_windows
 from burn_telemetry._process.heartbeat import this_process
 
 _SEGMENT = re.compile(r"r(\d+)-a(\d+)\.journal")
@@ -133,6 +134,11 @@ class RunFolder:
             raise ValueError(
                 f"{name!r} cannot name an artifact: use a relative name such as 'ckpt/best.pt', "
                 "without '..', backslashes or control characters, and up to 200 bytes a part"
+            )
+        if os.name == "nt" and any(map(is_refused_by_windows, parts)):
+            raise ValueError(
+                f'{name!r} cannot name an artifact on Windows: leave out <>:"|?*, a dot or space '
+                "at the end, and the names of devices, such as aux and con"
             )
         parts = ["artifacts", *map(on_disk, parts)]
         steps = list(accumulate(parts, Path.joinpath, initial=self.path))
