@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import logging
 import math
@@ -150,12 +151,12 @@ class MLflow(Destination):
         # job, which also reports it.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ["MLFLOW_ENABLE_ASYNC_LOGGING"] = "false"  # a queued point is not delivered
+        os.environ["MLFLOW_TRACKING_URI"] = self._uri()  # older clients look here when they upload
         if self.workspace:
             os.environ["MLFLOW_WORKSPACE"] = self.workspace
         import mlflow
 
-        for name in ("mlflow", "alembic"):  # they would print a traceback for each failed try
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it logs each failed try at length
         database = _sqlite_file(self._uri())
         if database is not None:
             _create_database(database)
@@ -517,7 +518,8 @@ def _create_database(path: Path) -> None:
     with contextlib.closing(sqlite3.connect(path, timeout=20, isolation_level=None)) as store:
         if not is_empty():
             return
-        with tempfile.TemporaryDirectory() as scratch:
+        # Older versions print a line for each step.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):
             files = path.with_name("mlruns").as_uri()  # for the default experiment
             SqlAlchemyStore(f"sqlite:///{scratch}/new.db", files)  # type: ignore[no-untyped-call]
             with contextlib.closing(sqlite3.connect(f"{scratch}/new.db")) as made:

@@ -69,7 +69,9 @@ def _convert(value: Value, scratch: Path) -> Any:
     if isinstance(value, Image):
         return _image(value, scratch)
     if isinstance(value, Video):
-        return wandb.Video(_saved(value.encoded(".gif", ".mp4", ".webm", ".ogg"), scratch))
+        encoded = value.encoded(".gif", ".mp4", ".webm", ".ogg")
+        kind: Any = encoded[0].removeprefix(".")  # older SDKs warn without it
+        return wandb.Video(_saved(encoded, scratch), format=kind)
     assert isinstance(value, Audio)
     rate = None if value.file else value.sample_rate
     return wandb.Audio(_saved(value.encoded(), scratch), sample_rate=rate)
