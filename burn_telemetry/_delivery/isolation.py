@@ -21,13 +21,13 @@ from typing import Any
 
 from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._destinations.base import Destination, RunInfo
-from burn_telemetry._destinations.long_calls import thread_clock
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import logger
 from burn_telemetry._model.options import option_values
 from burn_telemetry._model.records import Entry, Scalars
 from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.supervisor import Subprocess
+from burn_telemetry._process.system import thread_clock
 
 # The parts of `RunInfo` that the worker changes, and those that the destination changes.
 _FROM_WORKER = (

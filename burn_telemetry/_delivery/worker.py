@@ -19,8 +19,8 @@ from burn_telemetry._delivery.rounds import Rounds
 from burn_telemetry._delivery.selection import Selection
 from burn_telemetry._delivery.served_run import ServedRun
 from burn_telemetry._destinations.base import Destination
-from burn_telemetry._destinations.long_calls import thread_clock
 from burn_telemetry._journal.scan import JournalSource
+from burn_telemetry._process.system import thread_clock
 
 
 class Worker:

@@ -14,24 +14,6 @@ _INTERVAL = 0.25
 _BUSY_SECONDS = 0.02
 
 
-def thread_clock() -> Callable[[], float]:
-    """A function that gives any thread the processor time of the thread that made it.
-
-    It gives 0 once that thread has ended, and on systems that keep no such clock, such as macOS.
-    """
-    if not hasattr(time, "pthread_getcpuclockid"):
-        return lambda: 0.0
-    clock = time.pthread_getcpuclockid(threading.get_ident())
-
-    def read() -> float:
-        try:
-            return time.clock_gettime(clock)
-        except OSError:
-            return 0.0
-
-    return read
-
-
 @contextlib.contextmanager
 def while_changing(run: RunInfo, measure: Callable[[], object]) -> Iterator[None]:
     """Reports progress whenever `measure` gives something new."""

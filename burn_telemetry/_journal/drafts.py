@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from burn_telemetry._process import system
+
 
 @contextlib.contextmanager
 def replacing(path: Path, *, only_writer: bool = False) -> Iterator[Path]:
@@ -17,7 +19,7 @@ def replacing(path: Path, *, only_writer: bool = False) -> Iterator[Path]:
     """
     with _draft(path, "draft" if only_writer else os.urandom(6).hex()) as draft:
         yield draft
-        os.replace(draft, path)
+        system.replace(draft, path)
 
 
 def create_bytes(path: Path, data: bytes) -> bool:
