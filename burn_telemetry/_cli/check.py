@@ -28,6 +28,7 @@ from burn_telemetry._hydra.compose import compose_logging, is_missing_config
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._remote.syncing import try_store
 
 _TIMEOUT = 30.0
 _LEAST_ROOM = 100_000_000
@@ -74,6 +75,8 @@ def run(args: argparse.Namespace) -> int:
     destinations, settings = _compose(args)
     redactor = options_redactor(destinations, settings.redact)
     found = {"telemetry": _own_problems(settings), **_try_all(destinations, settings, args.timeout)}
+    if settings.remote:
+        found["telemetry.remote"] = try_store(settings.remote)
     found = {name: [redactor.text(text) for text in problems] for name, problems in found.items()}
     if args.json:
         viewing.print_json([{"name": n, "ok": not p, "problems": p} for n, p in found.items()])

@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,15 @@ from burn_telemetry._delivery.sync.catch_up import Sync
 from burn_telemetry._delivery.sync.twins import Twins
 from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.notices import printable
-from burn_telemetry._read.state import find_runs
+from burn_telemetry._model.progress import showing
+from burn_telemetry._read.state import find_runs, read_state, walk
+from burn_telemetry._read.sweep_plan import PLAN_FILE
+from burn_telemetry._remote.store import Store
+from burn_telemetry._remote.syncing import upload_run, upload_sweep
+from burn_telemetry._remote.urls import Refused, Unreachable
 
 _CHOICE = re.compile(r"\+*logger=")
+_REMOTE = re.compile(r"\+*telemetry\.remote=")
 _CHANGE = re.compile(r"\+*logger\.[^.=]+\.[^=]+=")
 
 
@@ -27,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OVERRIDE",
         nargs="*",
         help="logger=... sends the runs to these destinations; logger.KEY.OPTION=... alone "
-        "changes an option of a run's own",
+        "changes an option of a run's own; telemetry.remote=URL uploads the runs",
     )
     parser.add_argument(
         "--config-dir", type=Path, help="your app's config folder, for its own logger options"
@@ -62,6 +69,39 @@ def run(args: argparse.Namespace) -> int:
     paths = viewing.run_folders(root, args.where) if args.where else every
     if not paths:
         raise TelemetryError(f"none of the {len(every)} runs in {root} meets --where")
+    urls = [line.partition("=")[2].strip("'\"") for line in args.overrides if _REMOTE.match(line)]
+    args.overrides = [line for line in args.overrides if not _REMOTE.match(line)]
+    store = Store(urls[-1]) if urls else None
+    complete = all(isinstance(error, PermissionError) for error in unlisted)  # someone else's
+    if store is None or args.overrides:
+        complete &= _deliver(args, paths, every)
+    if store is not None:
+        complete &= _upload(store, root, paths)
+    return 0 if complete else 1
+
+
+def _upload(store: Store, root: Path, paths: list[Path]) -> bool:
+    complete = True
+    for number, path in enumerate(paths, 1):
+        heading = f"[{number}/{len(paths)}]"
+        try:
+            state = read_state(path)
+            with showing(partial("uploading {}".format, printable(state.info.name))):
+                result = upload_run(store, state)
+            print(printable(f"{heading} {state.info.name} ({state.status}): {result}"), flush=True)
+        except (Refused, Unreachable):  # the other runs would fare no better
+            raise
+        except (TelemetryError, OSError) as error:
+            complete = False
+            print(printable(f"{heading} {path}: not uploaded"), flush=True)
+            print(printable(f"    {error}"), file=sys.stderr, flush=True)
+    for folder, _, files in walk(root):
+        if PLAN_FILE in files:
+            upload_sweep(store, folder.absolute())
+    return complete
+
+
+def _deliver(args: argparse.Namespace, paths: list[Path], every: list[Path]) -> bool:
     sync = Sync(
         trust=args.trust,
         patience=args.timeout,
@@ -78,7 +118,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         sync.changes = _changes(args.overrides)
 
-    complete = all(isinstance(error, PermissionError) for error in unlisted)  # someone else's
+    complete = True
     for number, path in enumerate(paths, 1):
         done, lines = _serve(sync, path)
         complete &= done
@@ -89,7 +129,7 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(
             f"no run has a destination {strangers[0]!r}: to add it, pass logger={strangers[0]}"
         )
-    return 0 if complete else 1
+    return complete
 
 
 def _serve(sync: Sync, path: Path) -> tuple[bool, list[str]]:
@@ -126,7 +166,7 @@ def _changes(overrides: list[str]) -> dict[str, dict[str, Any]]:
         if not _CHANGE.match(override):
             raise ConfigError(
                 f"sync cannot use {override.partition('=')[0]!r}: pass logger=... or "
-                "logger.KEY.OPTION=..."
+                "logger.KEY.OPTION=..., or telemetry.remote=URL"
             )
     changes: dict[str, dict[str, Any]] = parse_changes(overrides)["logger"]
     return changes

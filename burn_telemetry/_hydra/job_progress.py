@@ -16,7 +16,7 @@ from burn_telemetry._model.notices import Once, last_words
 from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL
 from burn_telemetry._process.periodic import Periodic
 from burn_telemetry._process.ranks import detect
-from burn_telemetry._read.sweep_plan import JobNote, write_job_note
+from burn_telemetry._read.sweep_plan import JobNote, note_file, write_job_note
 
 if TYPE_CHECKING:
     from burn_telemetry._run.run import Run
@@ -63,6 +63,9 @@ class JobProgress:
         self.begin(waiting=False)
         self._stop_heartbeat()
         self._write(runs=[each.dir for each in self.runs])
+        folder, sweep = self._job.sweep_dir, self._job.sweep
+        note = note_file(folder, sweep.id, sweep.job) if self._note and folder and sweep else None
+        internal.keep_uploading(run, note)
 
     def end(self, error: BaseException | None, returned: Any) -> None:
         self._stop_heartbeat()
@@ -77,6 +80,8 @@ class JobProgress:
         status, trace = ending_for(error, None)[:2]
         cause = trace and self._without_secrets(last_words(trace))
         self._write(status=status, error=cause, result=internal.as_result(returned))
+        for run in self.runs:
+            internal.finish_uploading(run)
 
     def _without_secrets(self, text: str) -> str:
         from burn_telemetry._run import internal

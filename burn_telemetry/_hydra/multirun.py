@@ -79,6 +79,8 @@ class Multirun:
             return result
         finally:
             try:
+                if self._planner.remote is not None:
+                    self._planner.remote.close()
                 self._finish(completed)
             except Exception as error:
                 warn(f"the leaderboard could not be shown: {error}")
@@ -106,11 +108,13 @@ class Multirun:
                 write_plan(self._planner.dir, self._planner.plan())
             except OSError as error:
                 warn(f"jobs that never start will be missing from this sweep's list: {error}")
+            if self._planner.remote is not None:
+                self._planner.remote.send_plan(self._notes["id"])
 
     def _finished(self, batch: Batch, jobs: list[PlannedJob]) -> dict[int, JobReturn]:
-        results = {}
+        results, finished = {}, self._planner.finished_among(jobs)
         for index, (lines, job) in enumerate(zip(batch, jobs, strict=True)):
-            if (note := self._planner.finished(job)) is None:
+            if (note := finished.get(job.job)) is None:
                 continue
             config = self._compose(lines)
             if note.settings != fingerprint(settings_of(config)):
@@ -126,11 +130,12 @@ class Multirun:
         folder = self._planner.dir
         if not (self._leads and self._jobs):
             return
-        if any(find_runs(folder)) or self._planner.has_runs():
+        remote = self._planner.remote
+        if remote or any(find_runs(folder)) or self._planner.has_runs():
             if self._settings["leaderboard"] is not False:
                 from burn_telemetry._compare import print_leaderboard
 
-                print_leaderboard(folder)
+                print_leaderboard(remote.address(self._notes["id"]) if remote else folder)
         elif completed or not self._logs:  # its jobs log nothing, and only seem not started
             shutil.rmtree(folder / NOTES_FOLDER, ignore_errors=True)
             with contextlib.suppress(OSError):  # a plan that stays is only untidy

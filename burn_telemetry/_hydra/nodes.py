@@ -49,7 +49,7 @@ def telemetry_of(config: DictConfig) -> HydraTelemetry:
 def sweep_settings(config: DictConfig) -> dict[str, Any]:
     """The options that the launching process needs. Others may resolve only inside a job."""
     defaults = schema.defaults_of(HydraTelemetry) | site.defaults().telemetry
-    keys = ("objective", "leaderboard", "skip_finished")
+    keys = ("objective", "leaderboard", "skip_finished", "remote")
     given = {key: peek(config, f"telemetry.{key}") for key in keys}
     return {key: defaults[key] if given[key] is None else given[key] for key in keys}
 

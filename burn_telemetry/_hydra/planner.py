@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
@@ -27,6 +28,9 @@ from burn_telemetry._read.sweep_plan import JobNote, PlannedJob, SweepPlan, read
 from burn_telemetry._run.attempts import COMPLETE
 from burn_telemetry._run.job import Job
 from burn_telemetry._run.rendezvous import shared_folder
+
+if TYPE_CHECKING:
+    from burn_telemetry._hydra.remote_sweep import RemoteSweep
 
 
 class Planner:
@@ -55,6 +59,9 @@ class Planner:
         study = [peek(config, f"hydra.sweeper.{key}") for key in ("storage", "study_name")]
         self._stored_study = bool(study[0])
         self._fingerprint = self._identify(study)
+        self.remote = self._open_remote(settings["remote"])
+        if self.remote and (named or settings["skip_finished"]):
+            self.remote.fetch_plan(self._notes["id"] if named else None)
         if earlier := read_plan(self.dir):
             is_same = self._fingerprint and self._fingerprint == earlier.fingerprint
             goes_on = settings["skip_finished"] or (is_same and not self._notes["clocked"])
@@ -112,7 +119,25 @@ class Planner:
             clocked=self._notes["clocked"],
         )
 
-    def finished(self, job: PlannedJob) -> JobNote | None:
+    def finished_among(self, jobs: Sequence[PlannedJob]) -> dict[int, JobNote]:
+        """The notes of those that need not be run again, by their numbers."""
+        notes = {job.job: note for job in jobs if (note := self._finished(job))}
+        if self.remote is not None:
+            others = (job.job for job in jobs if job.job not in notes)
+            found = self.remote.finished(self._notes["id"], others).items()
+            notes |= {job: n for job, n in found if not self._directions or n.result is not None}
+        return notes
+
+    def _open_remote(self, url: object) -> RemoteSweep | None:
+        if not url:
+            return None
+        from burn_telemetry._hydra.remote_sweep import RemoteSweep  # other sweeps need not load it
+
+        cwd = self._config.hydra.runtime.cwd
+        home = [self._config.hydra.job.name, os.path.relpath(self.dir, cwd)]
+        return RemoteSweep(str(url), self.dir, None if self._notes["clocked"] else home)
+
+    def _finished(self, job: PlannedJob) -> JobNote | None:
         """The job's note, if its function returned and its runs and their children are complete."""
         note = read_job_note(self.dir, self._notes["id"], job.job)
         if note is None:

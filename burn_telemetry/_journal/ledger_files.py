@@ -28,6 +28,7 @@ from burn_telemetry._process.system import flush_to_disk
 Stream = Sequence[tuple[Author, Any]]
 
 _FILE = re.compile(r"r(\d+)-a(\d+)\.\w+\.jsonl")
+_PARTIAL = re.compile(r"r(\d+)-a(\d+)\.partial")
 
 
 class LedgerFiles:
@@ -54,7 +55,8 @@ class LedgerFiles:
         """
         folder, offsets = self.ledger.folder.now(), {}
         streams: list[Stream] = []
-        for name in sorted(names_in(folder.ledger)):
+        names = sorted(names_in(folder.ledger))
+        for name in names:
             match = _FILE.fullmatch(name)
             if match is None or name == self._own:
                 continue
@@ -64,8 +66,11 @@ class LedgerFiles:
                 records, offsets[name] = _read(folder, name, self._offsets.get(name, 0))
                 streams.append([(author, record) for record in records])
         known = {(type(record), record.time) for stream in streams for _, record in stream}
+        # A journal from a bucket may name artifacts whose files never got there.
+        ahead = {Author(int(m[1]), int(m[2])) for m in map(_PARTIAL.fullmatch, names) if m}
         for journal in journals:
-            streams.append([pair for pair in journal if (type(pair[1]), pair[1].time) not in known])
+            unknown = (pair for pair in journal if (type(pair[1]), pair[1].time) not in known)
+            streams.append([pair for pair in unknown if pair[0] not in ahead])
         self._offsets |= offsets
         self.apply(streams)
 

@@ -18,7 +18,7 @@ class MediaStore:
 
     def __init__(self, folder: RunFolder, *, background: bool = True) -> None:
         self._files = MediaFiles(folder, background)
-        self.compact = self._files.compact
+        self.id, self.compact = self._files.id, self._files.compact
 
     def put(self, value: Value) -> Description:
         """Stores a captured value. Raises `OSError` if it fits neither the disk nor a frame."""

@@ -37,7 +37,8 @@ class MediaFiles:
     def __init__(self, folder: RunFolder, background: bool = True) -> None:
         self._background = background
         self._folder = folder
-        self._id = os.urandom(8).hex()
+        #: What the names of its files start with.
+        self.id = os.urandom(8).hex()
         self._lock = threading.RLock()
         self._sizes: dict[str, int] = {}
         self._slots = 0
@@ -52,7 +53,7 @@ class MediaFiles:
             for last_try in (False, True):
                 try:
                     return (
-                        self._append(f"{self._id}.pack", data) | _form(array) | {"crc": crc32(data)}
+                        self._append(f"{self.id}.pack", data) | _form(array) | {"crc": crc32(data)}
                     )
                 except OSError:
                     if last_try and array.nbytes > _INLINE_WITHOUT_DISK:
@@ -79,7 +80,7 @@ class MediaFiles:
             return None
         with self._lock:
             try:
-                where = self._append(f"{self._id}-{self._raw_files}.raw", _bytes_of(array))
+                where = self._append(f"{self.id}-{self._raw_files}.raw", _bytes_of(array))
             except OSError:
                 return None
             where |= _form(array) | {"slot": self._slots}
@@ -131,9 +132,9 @@ class MediaFiles:
         while waiting:
             where, shrink = waiting[0]
             data = shrink(self.get(where))
-            at = self._append(f"{self._id}.shrunk", data)["at"]
+            at = self._append(f"{self.id}.shrunk", data)["at"]
             slot = _SLOT.pack(at, len(data), crc32(data))
-            self._write(f"{self._id}.index", where["slot"] * _SLOT.size, slot)
+            self._write(f"{self.id}.index", where["slot"] * _SLOT.size, slot)
             if len(waiting) == 1:
                 self._path(where["in"]).unlink()
                 del self._sizes[where["in"]]

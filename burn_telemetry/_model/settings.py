@@ -80,12 +80,17 @@ class Telemetry:
     attach: str | Path | None = option(
         None, "The folder of a run to add values to, as `bt.attach` does, instead of opening one."
     )
+    remote: str | None = option(
+        None, "A URL such as `s3://bucket/runs`, below which runs and sweeps are mirrored."
+    )
+    remote_interval: float = option(30.0, "The time between two uploads to `remote`.")
 
     def __post_init__(self) -> None:
         if isinstance(self.metrics, Mapping):
             self.metrics = check_metrics(self.metrics)
         check_options(self)
         require_positive(self, "system_metrics", "stall_after", "non_finite_after")
+        require_positive(self, "remote_interval")
         if unknown := set(self.detectors) - set(DETECTORS):
             raise ConfigError(f"detectors cannot hold {min(unknown)!r}: use {', '.join(DETECTORS)}")
         for glob, count in self.keep_artifacts.items():

@@ -100,7 +100,7 @@ def read_plan(sweep_dir: Path) -> SweepPlan | None:
 
 def write_job_note(sweep_dir: Path, sweep_id: str, job: int, note: JobNote) -> None:
     """Each job has a file of its own, as jobs on different machines cannot share one safely."""
-    path = _note_file(sweep_dir, sweep_id, job)
+    path = note_file(sweep_dir, sweep_id, job)
     path.parent.mkdir(parents=True, exist_ok=True)
     # Relative, so that the sweep's folder can be moved.
     folder, *runs = (os.path.relpath(each, sweep_dir) for each in (note.dir, *note.runs))
@@ -108,7 +108,7 @@ def write_job_note(sweep_dir: Path, sweep_id: str, job: int, note: JobNote) -> N
 
 
 def read_job_note(sweep_dir: Path, sweep_id: str, job: int) -> JobNote | None:
-    stored = read_json(_note_file(sweep_dir, sweep_id, job)) or {}
+    stored = read_json(note_file(sweep_dir, sweep_id, job)) or {}
     try:
         status = str(stored["status"])
         error, process = _text(stored["error"]), stored["process"]
@@ -127,7 +127,7 @@ def read_job_note(sweep_dir: Path, sweep_id: str, job: int) -> JobNote | None:
         return None
 
 
-def _note_file(sweep_dir: Path, sweep_id: str, job: int) -> Path:
+def note_file(sweep_dir: Path, sweep_id: str, job: int) -> Path:
     return sweep_dir / NOTES_FOLDER / path_part(sweep_id) / f"{job}.json"
 
 

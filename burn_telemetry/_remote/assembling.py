@@ -148,7 +148,8 @@ class Assembler:
         if path.is_symlink() and os.readlink(path) == relative:
             return
         path.unlink(missing_ok=True)
-        path.symlink_to(relative)
+        with contextlib.suppress(OSError):  # where there are no links, the records find an alias
+            path.symlink_to(relative)
 
 
 def holds(path: Path, entry: Entry) -> bool:

@@ -25,6 +25,10 @@ LAYOUT = 1
 HEADS, CLAIMS, DATA = "mirror/heads", "mirror/claims", "mirror/data"
 #: The `claim` of a head that no restart replaces: that of `sync`, an edit or an attached job.
 GUEST = -1
+#: The claim in the versions of an attached job's files, which win over a restart's copy of them.
+ATTACHED_CLAIM = 1 << 30
+#: Where ranks meet, and word is left of the runs and sweeps that have no id.
+SHARED = ".burn-telemetry"
 NOTES = "journal/notes/"
 #: No data object is larger.
 LARGEST_OBJECT = 32 << 20

@@ -1,7 +1,7 @@
 """Objects below a URL, through fsspec. Every call has a deadline, and an error is never absence.
 
 Only fsspec's calls for one file are used, as the others take a path for a glob. A training's
-process does not import this module: clients are large, and their retries draw from `random`.
+process makes no `Store`: its `Helper` does.
 """
 
 from __future__ import annotations
@@ -118,7 +118,7 @@ class Store:
             self._call("rm_file", self._path(key))
 
     def list(self, folder: str = "") -> dict[str, Listed]:
-        """Every object below `folder`, by its key. The keys are someone else's text."""
+        """Every object at or below `folder`, by its key. The keys are someone else's text."""
         path = self._path(folder)
         try:
             if self._is_bucket:
@@ -130,7 +130,7 @@ class Store:
         listed = {}
         for info in found:
             name = str(info["name"])
-            if name.startswith(f"{path}/") and f"/{_DRAFT}" not in name and name[-1] != "/":
+            if f"{name}/".startswith(f"{path}/") and f"/{_DRAFT}" not in name and name[-1] != "/":
                 marks = ("ETag", "etag", "generation", "mtime", "ino", "size", "created")
                 mark = " ".join(str(info[each]) for each in marks if each in info)
                 listed[name[len(self._root) + 1 :]] = Listed(int(info["size"]), mark)

@@ -144,6 +144,11 @@ def claim(wanted: RunAttempt | None) -> RunAttempt | None:
     return replace(wanted, number=number)
 
 
+def free_folder(folder: Path) -> Path:
+    """Where a run that is not there yet would go."""
+    return next(path for path in _candidates(folder) if not (holds_run(path) or was_removed(path)))
+
+
 def _candidates(folder: Path) -> Iterator[Path]:
     yield folder
     yield from (folder / f"run-{number}" for number in itertools.count(2))

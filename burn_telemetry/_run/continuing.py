@@ -120,13 +120,17 @@ class Search:
             f"or give this one another telemetry.id. {_ATTACH}"
         )
 
-    def _by_id(self, given: str) -> RunAttempt | None:
+    def places(self) -> list[dict[str, Any]]:
+        """The `dir` and `id` of each run that has this start's id, or is in its folder."""
         places = []
-        for folder in self._id_folders():
+        for folder in self._id_folders() if self.id is not None else ():
             self._next_place[folder] = max(numbered(folder, "json"), default=-1) + 1
             places += _places(folder)
         in_folder = attempts.runs_in(self.folder) if self.folder else None
-        places += [{"dir": path, "id": stored.get("id")} for path, stored in in_folder or ()]
+        return places + [{"dir": path, "id": stored.get("id")} for path, stored in in_folder or ()]
+
+    def _by_id(self, given: str) -> RunAttempt | None:
+        places = self.places()
         found = (self._compared(place) for place in places if place.get("id") == run_id(given))
         earlier = next(filter(None, found), None)
         if earlier is None:

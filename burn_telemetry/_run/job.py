@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._model.identity import RunIdentity, fingerprint
 from burn_telemetry._model.naming import fresh_name, fresh_part, holds_fresh_name
@@ -19,6 +19,9 @@ from burn_telemetry._run.continuing import Search
 from burn_telemetry._run.rendezvous import Agreement
 from burn_telemetry._run.setups import Setup
 from burn_telemetry._run.srun_tasks import sort_out
+
+if TYPE_CHECKING:
+    from burn_telemetry._run.remote_start import RemoteStart
 
 
 @dataclass
@@ -79,7 +82,12 @@ class Job:
         return self._name
 
     def claim(
-        self, folder: Path, name: str, resume: str, parameters: Mapping[str, Any] | None = None
+        self,
+        folder: Path,
+        name: str,
+        resume: str,
+        parameters: Mapping[str, Any] | None = None,
+        remote: RemoteStart | None = None,
     ) -> RunAttempt:
         """Takes a new run in or below `folder`, or the next attempt of this job's earlier one.
 
@@ -88,10 +96,12 @@ class Job:
 
         def decide(noted: Any) -> dict[str, Any]:
             if self.is_child:
-                return asdict(self._claim_child(folder, name))
+                return asdict(self._claim_child(folder, name, remote))
             search = self._search(folder, resume)
             search.parameters = parameters or {}
-            earlier = search.find(noted)
+            earlier = remote.find(search, noted) if remote else search.find(noted)
+            if remote:
+                remote.claim(search, earlier)
             attempt = attempts.claim(earlier)
             if earlier and not attempt and self.id is not None:
                 raise search.second_writer(earlier.dir)
@@ -103,7 +113,15 @@ class Job:
         published = self._published()
         if taken := published.pop(self.role, None):
             os.environ[OPEN_RUNS] = json.dumps(published)  # later runs meet as any ranks do
-        attempt = RunAttempt(**(taken or self._agree("place", decide, resume)))
+        meeting = fingerprint(self.meeting or self.fingerprint, self.id)
+        if taken or remote is None:
+            attempt = RunAttempt(**(taken or self._agree("place", decide, resume)))
+        elif self.launch.rank:
+            attempt = remote.join(self._search(folder, resume), meeting, name)
+        else:
+            remote.lead(self.launch, meeting)
+            attempt = RunAttempt(**self._agree("place", decide, resume))
+            remote.settle(attempt)
         self.siblings.append(attempt)
         # A further run of this job starts afresh.
         self._last_agreement, self._agreement, self._live = self._agreement, None, set()
@@ -154,11 +172,16 @@ class Job:
             self._live,
         )
 
-    def _claim_child(self, folder: Path, name: str) -> RunAttempt:
+    def _claim_child(self, folder: Path, name: str, remote: RemoteStart | None) -> RunAttempt:
         """Its fingerprint has the parent's id, so one that is found had its parent continued."""
+        search = self._search(folder, "never")
+        if remote:
+            remote.fetch(search, str(self.id))
         state = attempts.own_run(folder, self.fingerprint)
         earlier = attempts.requeued(state.info.dir, state.info.id) if state else None
-        return attempts.claim(earlier) or self._search(folder, "never").create(folder, name)
+        if remote:
+            remote.claim(search, earlier)
+        return attempts.claim(earlier) or search.create(folder, name)
 
     def _own_name(self, name: str) -> str:
         """A new run does not keep the made-up name of the one that it was taken for."""

@@ -9,7 +9,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
@@ -37,6 +37,9 @@ from burn_telemetry._run.journal import segments_of
 from burn_telemetry._run.session import Session
 from burn_telemetry._run.setups import Setup
 from burn_telemetry._run.srun_tasks import sort_out
+
+if TYPE_CHECKING:
+    from burn_telemetry._run.remote_start import RemoteStart
 
 #: While there is one, the last gives the destinations and settings for any run that is opened.
 diversions: list[Callable[[Telemetry], tuple[Mapping[str, Destination], Telemetry]]] = []
@@ -88,7 +91,8 @@ def open_run(
     if diversions:
         destinations, settings = diversions[-1](settings)
         job = dataclasses.replace(job or Job("", Path()), launch=Launch(), _agreement=None)
-        settings = dataclasses.replace(settings, id=None)  # or a test would continue a real run
+        # A test must neither continue a real run nor upload one.
+        settings = dataclasses.replace(settings, id=None, remote=None)
     config = redactor.config(as_mapping("config", {} if config is None else config))
     if attach_to is not None:
         return _attach(attach_to, settings, config, redactor)
@@ -151,6 +155,8 @@ def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> S
     # A restart finds it through its parent.
     launch = Launch() if diversions else dataclasses.replace(detect(), job=None, agent=None)
     job = Job(own, parent.folder.journal, is_child=True, launch=launch)
+    if parent.settings.remote:  # on an empty machine, a restart finds it by this id
+        job.id, job.cwd = own[:16], parent.folder.journal
     if parent.destinations is None:
         warn(
             f"a run leaves its destinations behind when it is pickled, so {wanted.name} has none. "
@@ -177,7 +183,18 @@ def _attach(
         hint = f"burn-telemetry sync {shlex.quote(str(path))}"
         logger.info("%s", printable(f"burn-telemetry: to deliver what is attached, run: {hint}"))
     settings = dataclasses.replace(settings, system_metrics=None, keep_artifacts={})
-    return Session(identity, None, segment, {}, settings, redactor, registry.signals, None)
+    remote = _remote_start(settings, identity)
+    return Session(identity, None, segment, {}, settings, redactor, registry.signals, None, remote)
+
+
+def _remote_start(
+    settings: Telemetry, run: RunIdentity, *, is_child: bool = False
+) -> RemoteStart | None:
+    if not settings.remote:
+        return None
+    from burn_telemetry._run.remote_start import RemoteStart  # other runs need not load it
+
+    return RemoteStart(settings, run.sweep, run.dir.parent if is_child else None)
 
 
 def _open(
@@ -192,7 +209,13 @@ def _open(
     for key, destination in destinations.items():
         require_modules(key, destination.requires, load=not destination.needs_own_process)
     sampler = SystemSampler() if settings.system_metrics else None
-    attempt = job.claim(wanted.dir, wanted.name, settings.resume, parameters)
+    remote = _remote_start(settings, wanted, is_child=job.is_child)
+    try:
+        attempt = job.claim(wanted.dir, wanted.name, settings.resume, parameters, remote)
+    except BaseException:
+        if remote is not None:
+            remote.abandon()
+        raise
     launch = job.launch  # a task of srun knows its rank only now
     setup = job.setup.here(launch.job, launch.restart)
     earlier = None
@@ -227,7 +250,7 @@ def _open(
     segment = _free_segment(folder, launch.rank, attempt.number)
     role = job.role if launch.may_start_ranks else None
     session = Session(
-        identity, role, segment, destinations, settings, redactor, registry.signals, sampler
+        identity, role, segment, destinations, settings, redactor, registry.signals, sampler, remote
     )
     if earlier is not None:
 

@@ -19,8 +19,14 @@ _TIMEOUT = 2.0
 
 class OtherRanks:
     def __init__(
-        self, folder: RunFolder, own: Segment, destinations: Mapping[str, Destination]
+        self,
+        folder: RunFolder,
+        own: Segment,
+        destinations: Mapping[str, Destination],
+        *,
+        share_a_disk: bool = True,
     ) -> None:
+        self._share_a_disk = share_a_disk
         self._folder = folder
         self._own = own
         self._destinations = destinations
@@ -53,7 +59,11 @@ class OtherRanks:
             deliver_if_late(self._folder, self._own, self._destinations, time_left)
 
     def warn_if_alone(self) -> None:
-        if self._own.rank and all(segment.rank for segment in self._segments()):
+        if (
+            self._share_a_disk
+            and self._own.rank
+            and all(segment.rank for segment in self._segments())
+        ):
             self._once.warn(
                 "alone",
                 f"this process is rank {self._own.rank}, but no rank 0 has joined its run yet, "

@@ -68,6 +68,8 @@ class Run:
         keep_artifacts: Mapping[str, int] = _NOTHING,
         save_code: Literal["changes", "all", "none"] = "changes",
         attach: str | os.PathLike[str] | None = None,
+        remote: str | None = None,
+        remote_interval: float = 30.0,
         _job: Job | None = None,
     ) -> None:
         given = locals()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._delivery.dispatcher import Dispatcher
@@ -28,6 +29,9 @@ from burn_telemetry._run.outcome import Outcome
 from burn_telemetry._run.shutdown import Shutdown
 from burn_telemetry._run.upkeep import Upkeep
 
+if TYPE_CHECKING:
+    from burn_telemetry._run.remote_start import RemoteStart
+
 
 class Session:
     def __init__(
@@ -40,6 +44,7 @@ class Session:
         redactor: Redactor,
         signals: SignalWatch,
         sampler: SystemSampler | None,
+        remote: RemoteStart | None = None,
     ) -> None:
         self.identity = identity
         #: What the ranks that this process starts know it by, if they are to join it.
@@ -73,7 +78,11 @@ class Session:
             redactor=redactor,
             on_failure=self.recorder.fail if settings.strict else None,
         )
-        ranks = OtherRanks(self.folder, segment, destinations)
+        ranks = OtherRanks(self.folder, segment, destinations, share_a_disk=remote is None)
+        #: The upload to `telemetry.remote`.
+        self.mirror = (
+            remote.mirror(self.folder, segment, self.recorder.media.id) if remote else None
+        )
         imports = LateImports(self.folder, identity.environment.get("code", {}), redactor)
         upkeep = Upkeep(
             journal, dispatcher, ranks, signals, sampler, settings, imports, self.left_open
@@ -92,6 +101,7 @@ class Session:
             ranks,
             upkeep,
             monitor,
+            self.mirror,
             settings,
         )
         dispatcher.start()
@@ -104,7 +114,11 @@ class Session:
         copied = self.recorder.settle(self.settings.close_timeout if timeout is None else timeout)
         self._journal.collect_children()
         left = None if timeout is None else timeout - (time.monotonic() - started)
-        return self._dispatcher.flush(left) and copied
+        taken = self._dispatcher.flush(left) and copied
+        if self.mirror is None:
+            return taken
+        left = None if timeout is None else timeout - (time.monotonic() - started)
+        return self.mirror.flush(left) and taken
 
     def before_rewind(self) -> None:
         """What children have logged so far has to be in the journal, to be taken back too."""

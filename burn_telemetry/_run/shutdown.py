@@ -6,6 +6,7 @@ import math
 import signal
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from burn_telemetry._delivery.dispatcher import Dispatcher
 from burn_telemetry._health.monitor import Monitor
@@ -20,6 +21,9 @@ from burn_telemetry._run.metering import Metering
 from burn_telemetry._run.other_ranks import OtherRanks
 from burn_telemetry._run.upkeep import Upkeep
 
+if TYPE_CHECKING:
+    from burn_telemetry._remote.mirror import Mirror
+
 
 class Shutdown:
     def __init__(
@@ -32,6 +36,7 @@ class Shutdown:
         ranks: OtherRanks,
         upkeep: Upkeep,
         monitor: Monitor | None,
+        mirror: Mirror | None,
         settings: Telemetry,
     ) -> None:
         self._journal = journal
@@ -42,6 +47,7 @@ class Shutdown:
         self._ranks = ranks
         self._upkeep = upkeep
         self._monitor = monitor
+        self._mirror = mirror
         self._settings = settings
         self._callbacks: list[Callable[[], object]] = []
         self._deadline = math.inf
@@ -61,6 +67,8 @@ class Shutdown:
         journal, timeout = self._journal, self._settings.close_timeout
         if hurried:
             self._within(timeout)
+            if self._mirror is not None:
+                self._mirror.hurry()
         try:
             if journal.ending is None:
                 self._call_back(hurried)
@@ -72,6 +80,8 @@ class Shutdown:
         finally:
             journal.end(ending, self._time_left(share=0.5), self._earlier.before_end)
         if not self._handed_over and (end := journal.ending):
+            if self._mirror is not None:
+                self._mirror.note_end(end.status)
             self._dispatcher.finish(*self._ranks.overall(end._asdict(), self._time_left), end.time)
             self._handed_over = True
 
@@ -104,6 +114,8 @@ class Shutdown:
             self._journal.release()
         if self._deadline == math.inf:
             self._ranks.deliver_if_late(self._time_left)
+        if self._mirror is not None and not self._mirror.close(lambda: self._deadline):
+            short = [*short, "telemetry.remote"]
         if short and self._settings.strict:
             self._journal.recorder.fail(DeliveryError(f"not everything reached {', '.join(short)}"))
 

@@ -1,0 +1,139 @@
+"""Ranks and sweeps on machines that share nothing but the store."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import burn_telemetry as bt
+from burn_telemetry._cli.main import main
+from burn_telemetry._remote.store import Store
+from tests.remote.mirrored import as_rank, fetched, output_of, runs_in, start
+from tests.remote.s3 import free_ports
+
+pytestmark = pytest.mark.slow
+
+RANKS = """
+    import os, sys
+    import numpy as np
+    import burn_telemetry as bt
+
+    rank, step = int(os.environ["RANK"]), int(sys.argv[2])
+    with bt.Run(dir="run", remote=sys.argv[1], id=os.environ.get("ID")) as run:
+        if step:
+            found = bt.load(run.dir).artifacts
+            assert [found[f"shard{r}"].read_text() for r in (0, 1)] == ["0 at 0", "1 at 0"]
+            assert found["random"].read_text() == "0 at 0" or rank
+        print("open", flush=True)
+        sys.stdin.readline()
+        noise = np.random.default_rng(rank).integers(0, 255, (64, 64, 3), np.uint8)
+        run.log({f"loss{rank}": 1.0, "picture": bt.Image(noise)}, step)
+        open(f"new{rank}", "w").write(f"{rank} at {step}")
+        run.log_artifact(f"new{rank}", f"shard{rank}", overwrite=True)
+        run.log_artifact(f"new{rank}", "random", overwrite=True)
+"""
+
+
+def check_both_ranks(url, steps):
+    (key,) = runs_in(url)
+    history = bt.load(folder := fetched(url, key))
+    assert (history.status, history.problems) == ("finished", [])
+    for rank in (0, 1):
+        assert history.series(f"loss{rank}").step.tolist() == steps
+        assert history.artifacts[f"shard{rank}"].read_text() == f"{rank} at {steps[-1]}"
+        own = bt.load(folder, rank=rank).artifacts["random"]
+        assert own.read_text() == f"{rank} at {steps[-1]}"
+    assert main(["verify", str(folder)]) == 0
+
+
+@pytest.mark.parametrize("machines", [("a", "b"), ("a", "a")], ids=["apart", "together"])
+def test_ranks_are_one_run_and_restart_as_one(url, machines):
+    for step in (0, 1):
+        # Rank 1 comes first, while the answer to the earlier launch is still there.
+        ranks = [start(RANKS, machines[r], url, step, ID="job", **as_rank(r)) for r in (1, 0)]
+        assert [rank.stdout.readline() for rank in ranks] == ["open\n"] * 2
+        for rank in reversed(ranks):  # rank 1 stores its share after rank 0 has left
+            output_of(rank)
+        for machine in set(machines):
+            shutil.rmtree(machine)
+    check_both_ranks(url, [0, 1])
+
+
+def test_a_rank_joins_after_rank_zero_has_left(url):
+    for rank in (0, 1):
+        output_of(start(RANKS, f"node{rank}", url, 0, **as_rank(rank)))
+    check_both_ranks(url, [0])
+
+
+def test_two_nodes_under_torchrun_need_no_id(url):
+    (port,), agents = free_ports(1), []
+    for node in (0, 1):
+        Path(f"node{node}").mkdir()
+        Path(f"node{node}/train.py").write_text(RANKS.replace("\n    ", "\n"))
+        command = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--nnodes=2",
+            "--nproc-per-node=1",
+        ]
+        command += [f"--node-rank={node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        agents.append(
+            subprocess.Popen([*command, "train.py", url, "0"], cwd=f"node{node}", **pipes)
+        )
+    for agent in agents:
+        output_of(agent)
+    check_both_ranks(url, [0])
+
+
+SWEEP = """
+    import os
+    import hydra
+    import burn_telemetry as bt
+
+    @hydra.main(version_base="1.3")
+    def main(cfg):
+        with bt.start(cfg) as run:
+            print("training", cfg.lr, flush=True)
+            run.log({"loss": cfg.lr})
+            assert cfg.lr != int(os.environ["FAILS"])
+        return cfg.lr
+
+    main()
+"""
+
+
+@pytest.mark.parametrize("which", ["telemetry.id=grid", "hydra.sweep.dir=grid"])
+def test_a_sweep_skips_what_another_machine_has_finished(url, which):
+    line = ["-m", "+lr=1,2", f"telemetry.remote={url}", which, "telemetry.skip_finished=true"]
+    output_of(start(SWEEP, "first", *line, FAILS=2), 1)
+    output = output_of(start(SWEEP, "second", *line, FAILS=0))
+    assert "training 1" not in output
+    assert "training 2" in output
+    assert "lr=1" in output.partition("training 2")[2], "the leaderboard has both jobs"
+    sweep = bt.load_sweep(url)
+    found = {run.name: ([a.status for a in run.attempts], run.result) for run in sweep}
+    assert found == {"lr=1": (["finished"], 1), "lr=2": (["failed", "finished"], 2)}
+
+
+def test_the_jobs_of_a_launcher_are_one_sweep(url):
+    line = ["-m", "+lr=1,2", f"telemetry.remote={url}", "hydra/launcher=joblib"]
+    output_of(start(SWEEP, "node", *line, "hydra.launcher.n_jobs=2", FAILS=0))
+    assert len({key.partition("/")[0] for key in runs_in(url)}) == 1
+    assert sorted(run.result for run in bt.load_sweep(url)) == [1, 2]
+
+
+def test_a_sweep_that_was_uploaded_later_is_skipped_too(url):
+    line = ["-m", "+lr=1,2", "telemetry.id=grid"]
+    output_of(start(SWEEP, "first", *line, FAILS=0))
+    assert main(["sync", "first", f"telemetry.remote={url}"]) == 0
+    assert "grid/burn-telemetry-sweep.json" in Store(url).list()
+    line += [f"telemetry.remote={url}", "telemetry.skip_finished=true"]
+    assert "training" not in output_of(start(SWEEP, "second", *line, FAILS=0))
