@@ -78,7 +78,9 @@ class Telemetry:
         "modules that are imported, with `all` every untracked source file, or `none`.",
     )
     attach: str | Path | None = option(
-        None, "The folder of a run to add values to, as `bt.attach` does, instead of opening one."
+        None,
+        "The folder or URL of a run to add values to, as `bt.attach` does, instead of opening one.",
+        or_url=True,
     )
     remote: str | None = option(
         None, "A URL such as `s3://bucket/runs`, below which runs and sweeps are mirrored."

@@ -18,6 +18,7 @@ from burn_telemetry._remote.place import Known, Stamp, own_folder, stamp_of
 
 _RECORDS = "journal/artifacts/"
 _MOST_RECORD_PIECES = 32
+_WORTH_AN_OBJECT = 1 << 20
 
 
 def is_of_artifacts(name: str) -> bool:
@@ -116,10 +117,14 @@ class Snapshots:
 
     def _send(self, found: dict[str, Stamp], sources: dict[str, Path | Entry]) -> bool:
         self.left = {n: found[n][1] for n, source in sources.items() if isinstance(source, Path)}
-        known, is_whole = Known(), True
+        known, is_whole, is_after_records = Known(), True, False
         by_stamp: dict[Stamp, Entry] = {}
-        for name, source in sources.items():
+        for name, source in sources.items():  # the records come first
             stamp, old = found[name], self.known.files.get(name)
+            # An object stays while any file in it does, and the records stay for ever.
+            if is_after_records and not name.startswith(_RECORDS):
+                self._packer.flush()
+            is_after_records = name.startswith(_RECORDS)
             if isinstance(source, Entry):
                 entry = source
             elif stamp in by_stamp:
@@ -127,6 +132,8 @@ class Snapshots:
             else:
                 entry = by_stamp[stamp] = self._send_file(name, source, stamp[1], old)
                 is_whole &= name.startswith(_RECORDS) or stamp_of(source) == stamp
+                if stamp[1] >= _WORTH_AN_OBJECT and not is_after_records:
+                    self._packer.flush()
             known.files[name] = entry
             if entry is not old or isinstance(source, Path) or self.known.stamps.get(name) == stamp:
                 known.stamps[name] = stamp

@@ -130,7 +130,8 @@ class Store:
         listed = {}
         for info in found:
             name = str(info["name"])
-            if f"{name}/".startswith(f"{path}/") and f"/{_DRAFT}" not in name and name[-1] != "/":
+            is_object = info["type"] == "file" and f"/{_DRAFT}" not in name and name[-1] != "/"
+            if is_object and f"{name}/".startswith(f"{path}/"):
                 marks = ("ETag", "etag", "generation", "mtime", "ino", "size", "created")
                 mark = " ".join(str(info[each]) for each in marks if each in info)
                 listed[name[len(self._root) + 1 :]] = Listed(int(info["size"]), mark)

@@ -25,7 +25,8 @@ JOB = """
         run.rewind(first)
         print("training", flush=True)
         for step in range(first, first + 30) if is_last else itertools.count(first):
-            run.log({f"loss{rank}": launch + step / 1e6, "weights": bt.Histogram(np.arange(999))}, step)
+            weights = bt.Histogram(np.arange(999))
+            run.log({f"loss{rank}": launch + step / 1e6, "weights": weights}, step)
             if step % 10 == 9 and not rank:
                 open("new", "wb").write(b"%8d" % step * 20_000)
                 run.log_artifact("new", f"ckpt-{step}", move=True)
