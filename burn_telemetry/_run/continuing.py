@@ -275,7 +275,7 @@ class Search:
         found = []
         for root in dict.fromkeys([self.cwd, self.folder.parent if self.folder else self.cwd]):
             with contextlib.suppress(OSError):  # the other place, or the run's folder, will do
-                found.append(shared_folder(root, f"id {self.id}", lasting=True))
+                found.append(_id_folder(root, self.id))
         return found
 
     def _reserve_id(self) -> None:
@@ -285,6 +285,17 @@ class Search:
                 last = read_json(folder / f"{number - 1}.json") or {}
                 if is_alive(last) or not create_first(folder / f"{number}.json", this_process()):
                     raise self.second_writer("another job that has just started")
+
+
+def leave_word(root: Path, own_id: str, folder: Path) -> None:
+    """Lets a start in `root` find the run in `folder` by an id that nobody chose."""
+    word = _id_folder(root, own_id)
+    if not _places(word):
+        retried(write_json, word / "0.json", {"dir": str(folder), "id": own_id})
+
+
+def _id_folder(root: Path, given: str | None) -> Path:
+    return shared_folder(root, f"id {given}", lasting=True)
 
 
 def _places(folder: Path) -> list[dict[str, Any]]:
