@@ -22,13 +22,14 @@ from burn_telemetry._journal.events import event_fields, parse_event
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._journal.ledger import Author, Ledger
+from burn_telemetry._journal.ledger_nodes import joined
 from burn_telemetry._process.system import flush_to_disk
 
 #: The records of one process, in the order written.
 Stream = Sequence[tuple[Author, Any]]
 
 _FILE = re.compile(r"r(\d+)-a(\d+)\.\w+\.jsonl")
-_PARTIAL = re.compile(r"r(\d+)-a(\d+)\.partial")
+_MARK = re.compile(r"r(\d+)-a(\d+)\.(partial|apart)")
 
 
 class LedgerFiles:
@@ -66,8 +67,10 @@ class LedgerFiles:
                 records, offsets[name] = _read(folder, name, self._offsets.get(name, 0))
                 streams.append([(author, record) for record in records])
         known = {(type(record), record.time) for stream in streams for _, record in stream}
+        apart = _marked(names, "apart")
+        streams = joined(streams, apart) if apart else streams
         # A journal from a bucket may name artifacts whose files never got there.
-        ahead = {Author(int(m[1]), int(m[2])) for m in map(_PARTIAL.fullmatch, names) if m}
+        ahead = _marked(names, "partial")
         for journal in journals:
             unknown = (pair for pair in journal if (type(pair[1]), pair[1].time) not in known)
             streams.append([pair for pair in unknown if pair[0] not in ahead])
@@ -156,6 +159,11 @@ def read_ledger(
             return files.ledger
     files.apply(journals)
     return files.ledger
+
+
+def _marked(names: list[str], mark: str) -> set[Author]:
+    matches = filter(None, map(_MARK.fullmatch, names))
+    return {Author(int(match[1]), int(match[2])) for match in matches if match[3] == mark}
 
 
 def _read(folder: RunFolder, name: str, offset: int) -> tuple[list[Any], int]:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from burn_telemetry._journal.frames import MALFORMED
+from burn_telemetry._journal.ledger import rank_name
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._remote.urls import Unreachable
 
@@ -89,6 +90,8 @@ class Head:
     files: Files = field(default_factory=dict)
     #: The data object that lists the files which seldom change.
     index: str | None = None
+    #: Equal for the processes in one folder. Empty for rank 0's.
+    node: str = ""
 
 
 def in_run(run: str, *parts: object) -> str:
@@ -151,7 +154,8 @@ def read_head(store: Store, run: str, key: str) -> Head | None:
         files |= files_from(stored["files"], listed)
         status = stored["status"] and str(stored["status"])
         process = dict(stored["process"])
-        return Head(int(stored["claim"]), int(stored["rank"]), process, status, files, index)
+        claim, rank, node = int(stored["claim"]), int(stored["rank"]), str(stored.get("node", ""))
+        return Head(claim, rank, process, status, files, index, node)
     except (*MALFORMED, zlib.error) as error:
         raise TelemetryError(f"{store.url}/{key} is damaged: {error!r}") from None
 
@@ -177,12 +181,27 @@ def current(heads: Iterable[Head]) -> list[Head]:
 
 def merged(heads: Iterable[Head]) -> Files:
     """The run's files by their paths in its folder, with those that are `gone`."""
-    files: Files = {}
+    nodes: dict[str, Files] = {}
     for head in current(heads):
+        own = nodes.setdefault(head.node, {})
         for name, entry in head.files.items():
-            if name not in files or entry.version.precedence > files[name].version.precedence:
-                files[name] = entry
+            if name not in own or entry.version.precedence > own[name].version.precedence:
+                own[name] = entry
+    files: Files = {}
+    for name, entry in (pair for own in nodes.values() for pair in own.items()):
+        other = files.setdefault(name, entry)
+        if other is entry:
+            continue
+        # Of two nodes in one start, the lower rank has the name, and the other's file its own.
+        other, files[name] = sorted((entry, other), key=_standing)
+        is_rival = other.version.claim == files[name].version.claim and other.pieces
+        if is_rival and name.startswith("artifacts/"):
+            files[rank_name(name, other.version.rank)] = other
     return files
+
+
+def _standing(entry: Entry) -> tuple[int, bool, int]:
+    return entry.version.claim, not entry.gone, -entry.version.rank
 
 
 def objects_of(files: Files) -> set[str]:

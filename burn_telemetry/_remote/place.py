@@ -61,6 +61,11 @@ def version_mark(folder: Path, version: Version) -> Path:
     return own_folder(folder) / "v{}.{}.{}".format(*version)
 
 
+def restoring_claim(folder: Path, claim: int, turn: int = 0) -> Path:
+    """Names the rank that fetches the run. Only a folder that is not rank 0's has one."""
+    return own_folder(folder) / f"c{claim}.{turn}.restoring"
+
+
 def media_mark(folder: Path, claim: int, media_id: str) -> Path:
     """An empty file, which shows that a rank uploads the media files with this id itself."""
     return own_folder(folder) / f"c{claim}.{media_id}.media"

@@ -25,7 +25,7 @@ _SUMMARY_SHARE = 8
 _SMALL = re.compile(
     r"journal/(run\.json|watch\.json|summary(\.r\d+)?\.json|a\d+\.(setup|job)|code-\w+\.json\.gz"
     r"|(r\d+-a\d+|attached/\d+)\.(alive|blackbox)|cursors/[^.].*\.json|notes/\d+\.json"
-    r"|artifacts/r\d+-a\d+\.partial)"
+    r"|artifacts/r\d+-a\d+\.(partial|apart))"
 )
 _JOURNAL = re.compile(r"journal/(r\d+-a\d+|attached/\d+)\.journal")
 _MEDIA = re.compile(r"journal/media/[^.].*")

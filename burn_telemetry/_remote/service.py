@@ -18,7 +18,7 @@ from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_lo
 from burn_telemetry._remote import meeting, scanning, starts, sweeps
 from burn_telemetry._remote.assembling import Outdated
 from burn_telemetry._remote.heads import SHARED, Files, in_run
-from burn_telemetry._remote.place import Place, own_folder, read_place, write_place
+from burn_telemetry._remote.place import Place, own_folder, read_place, restoring_claim, write_place
 from burn_telemetry._remote.restoring import Restoration, last_attempt
 from burn_telemetry._remote.rounds import Report, Rounds, Wish
 from burn_telemetry._remote.store import Store
@@ -151,7 +151,7 @@ class Service:
         own_folder(folder).mkdir(parents=True, exist_ok=True)
         turn = 0
         while read_place(folder) != place:
-            claim = own_folder(folder) / f"c{place.claim}.{turn}.restoring"
+            claim = restoring_claim(folder, place.claim, turn)
             if create_json(claim, this_process()):
                 self._read(place.run)
                 self._restore(place.run, folder, earlier)

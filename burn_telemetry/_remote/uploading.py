@@ -12,6 +12,7 @@ import itertools
 import os
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +20,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from burn_telemetry._journal.files import create_json, json_object, read_json, write_json
 from burn_telemetry._journal.layout import ATTACHED, RunFolder, names_in
+from burn_telemetry._journal.ledger_files import read_ledger
+from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, this_process
 from burn_telemetry._remote import heads, scanning
 from burn_telemetry._remote.heads import CLAIMS, DATA, GUEST, HEADS, Entry, Files, Head, Version
 from burn_telemetry._remote.packing import Line, Packer
-from burn_telemetry._remote.place import Known, Place, media_mark, own_folder, version_mark
+from burn_telemetry._remote.place import (
+    Known,
+    Place,
+    media_mark,
+    own_folder,
+    restoring_claim,
+    version_mark,
+)
 from burn_telemetry._remote.snapshots import Snapshots
 from burn_telemetry._remote.urls import Refused, Unreachable
 
@@ -98,8 +108,12 @@ class Upload:
         #: The objects that are its to delete once nothing needs them, and further keys to delete.
         self._objects: set[str] = set()
         self.obsolete: set[str] = set()
-        partial = f"journal/artifacts/r{share.rank}-a{share.attempt}.partial"
-        self._apply({partial: Entry(self._version, text="")})
+        self._node = ""
+        if share.rank and restoring_claim(share.folder, self._claim).exists():
+            self._node = fingerprint(read_json(restoring_claim(share.folder, self._claim)))[:8]
+        for mark in ("partial", "apart") if self._node else ("partial",):
+            name = f"journal/artifacts/r{share.rank}-a{share.attempt}.{mark}"
+            self._apply({name: Entry(self._version, text="")})
         if is_attached:
             self._start_artifacts(Known())
 
@@ -257,9 +271,18 @@ class Upload:
         before, now = self._artifacts.files, snapshot.known.files
         removed = [name for name in before.keys() - now.keys() if self._is_removed(name)]
         self._apply(dict.fromkeys(removed))
-        self._apply({name: entry for name, entry in now.items() if before.get(name) != entry})
+        new = {name: entry for name, entry in now.items() if before.get(name) != entry}
+        self._apply(dict(self._with_authors(new) if self._node else new))
         self._artifacts = snapshot.known
         self._objects |= snapshot.objects
+
+    def _with_authors(self, files: Files) -> Iterator[tuple[str, Entry]]:
+        """Where another node has a file's name too, the rank that stored it gives it its own."""
+        ledger = read_ledger(RunFolder(self.folder), [])
+        for name, entry in files.items():
+            item = ledger.holder(name.removeprefix("artifacts/"))
+            rank = item.author.rank if item and item.author.rank else self._share.rank
+            yield name, entry._replace(version=entry.version._replace(rank=rank))
 
     def _is_removed(self, name: str) -> bool:
         """For an artifact's file that the folder lacks."""
@@ -290,7 +313,9 @@ class Upload:
 
         def write() -> None:
             process = this_process() if self._status is None else {}
-            head = Head(self._claim, self._share.rank, process, self._status, files, self._index)
+            head = Head(
+                self._claim, self._share.rank, process, self._status, files, self._index, self._node
+            )
             data, number = heads.head_bytes(head, self._indexed), self._head_number or 1
             key = heads.in_run(self.line.run, HEADS, f"{self._writer}.{number}")
             self._head_number = number + 1

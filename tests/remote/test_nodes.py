@@ -25,7 +25,7 @@ RANKS = """
         if step:
             found = bt.load(run.dir).artifacts
             assert [found[f"shard{r}"].read_text() for r in (0, 1)] == ["0 at 0", "1 at 0"]
-            assert found["random"].read_text() == "0 at 0" or rank
+            assert bt.load(run.dir, rank=rank).artifacts["random"].read_text() == f"{rank} at 0"
         print("open", flush=True)
         sys.stdin.readline()
         noise = np.random.default_rng(rank).integers(0, 255, (64, 64, 3), np.uint8)
@@ -65,6 +65,27 @@ def test_a_rank_joins_after_rank_zero_has_left(url):
     for rank in (0, 1):
         output_of(start(RANKS, f"node{rank}", url, 0, **as_rank(rank)))
     check_both_ranks(url, [0])
+
+
+def test_the_folders_of_two_nodes_are_joined(url):
+    program = """
+        import os, sys
+        import burn_telemetry as bt
+
+        with bt.Run(dir="run", remote=sys.argv[1], keep_artifacts={"ckpt-*": 1}) as run:
+            os.mkdir("new")
+            open(f"new/shard{os.environ['RANK']}", "w").write("weights")
+            for step in range(2):
+                run.log({"loss": 1.0}, step)
+                run.log_artifact("new", f"ckpt-{step}")
+            run.alias("ckpt-1", "best")
+    """
+    for rank in [start(program, f"node{rank}", url, **as_rank(rank)) for rank in (0, 1)]:
+        output_of(rank)
+    history = bt.load(folder := fetched(url, *runs_in(url)))
+    assert sorted(history.artifacts) == ["best", "ckpt-1"]
+    assert sorted(path.name for path in history.artifacts["best"].iterdir()) == ["shard0", "shard1"]
+    assert main(["verify", str(folder)]) == 0
 
 
 def test_two_nodes_under_torchrun_need_no_id(url):
