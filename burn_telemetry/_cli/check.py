@@ -12,12 +12,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
 
 from burn_telemetry._cli import viewing
-from burn_telemetry._cli.trial import RUN_NAME, Trial
+from burn_telemetry._cli.trial import RUN_NAME, Compose, Trial
 from burn_telemetry._compare.progress import track
 from burn_telemetry._compare.terminal import Terminal, line
 from burn_telemetry._delivery.secrets import options_redactor
@@ -70,11 +71,11 @@ def run(args: argparse.Namespace) -> int:
     sys.path.append(os.getcwd())  # where the training script finds the user's own classes
     if args.config_dir:
         sys.path.append(str(Path(os.path.expanduser(args.config_dir)).absolute().parent))
-    for module in args.modules:
-        _import(module)
-    destinations, settings = _compose(args)
+    compose = partial(_compose, args.modules, args.overrides, args.config_dir, args.config_name)
+    destinations, settings = compose()
     redactor = options_redactor(destinations, settings.redact)
-    found = {"telemetry": _own_problems(settings), **_try_all(destinations, settings, args.timeout)}
+    found = {"telemetry": _own_problems(settings)}
+    found |= _try_all(destinations, settings, args.timeout, compose)
     if settings.remote:
         found["telemetry.remote"] = try_store(settings.remote)
     found = {name: [redactor.text(text) for text in problems] for name, problems in found.items()}
@@ -102,13 +103,17 @@ def _import(module: str) -> None:
         sys.argv = argv
 
 
-def _compose(args: argparse.Namespace) -> tuple[dict[str, Destination], Telemetry]:
+def _compose(
+    modules: list[str], overrides: list[str], config_dir: str | None, config_name: str | None
+) -> tuple[dict[str, Destination], Telemetry]:
+    for module in modules:
+        _import(module)
     try:
-        return compose_logging(args.overrides, args.config_dir, args.config_name, as_job=True)
+        return compose_logging(overrides, config_dir, config_name, as_job=True)
     except ConfigError as error:
         if "add --multirun" in str(error):  # Hydra's advice, which does not apply here
             raise ConfigError("check tries one job: give each override a single value") from error
-        if is_missing_config(error) and not args.modules:
+        if is_missing_config(error) and not modules:
             raise ConfigError(
                 f"{error}\nIf the app keeps it in the ConfigStore, add --import with the module "
                 "that stores it, such as --import train."
@@ -132,7 +137,7 @@ def _own_problems(settings: Telemetry) -> list[str]:
 
 
 def _try_all(
-    destinations: Mapping[str, Destination], settings: Telemetry, timeout: float
+    destinations: Mapping[str, Destination], settings: Telemetry, timeout: float, compose: Compose
 ) -> dict[str, list[str]]:
     with contextlib.ExitStack() as stack:
         root = stack.enter_context(
@@ -149,7 +154,7 @@ def _try_all(
                 tags=tuple(settings.tags),
                 key=key,
             )
-            trials[f"logger.{key}"] = trial = Trial(destination, info)
+            trials[f"logger.{key}"] = trial = Trial(destination, info, compose)
             stack.callback(trial.end)
         waiting = track(trials.items(), "trying destinations")
         return {name: trial.problems(timeout) for name, trial in waiting}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import shutil
 import time
@@ -17,17 +18,28 @@ from burn_telemetry._model.records import Level, Scalars
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.supervisor import Subprocess
+from burn_telemetry._process.warden import CAN_FORK
+
+Compose = Callable[[], tuple[dict[str, Destination], object]]
 
 RUN_NAME = "burn-telemetry-check"
 _LARGEST_COPY = 1 << 20
 
 
 class Trial:
-    """Starts at once, so that all destinations are tried at the same time."""
+    """Starts at once, so that all destinations are tried at the same time.
 
-    def __init__(self, destination: Destination, run: RunInfo) -> None:
-        # A fork, as a user's own class need not be one that can be pickled.
-        self._process = Subprocess(partial(_main, destination, run), quiet=True, fork=True)
+    A user's own class need not be one that can be pickled. So the process is a fork, or else it
+    calls `compose`, which is pickled, to make the destinations again.
+    """
+
+    def __init__(self, destination: Destination, run: RunInfo, compose: Compose) -> None:
+        if CAN_FORK:
+            self._process = Subprocess(partial(_main, destination, run), quiet=True, fork=True)
+        else:
+            self._process = Subprocess(_compose_and_try, quiet=True)
+            with contextlib.suppress(EOFError):  # `problems` says that it has died
+                self._process.channel.send(compose, run)
         self._started = time.monotonic()
 
     def problems(self, timeout: float) -> list[str]:
@@ -49,6 +61,11 @@ class Trial:
 
     def end(self) -> None:
         self._process.close()
+
+
+def _compose_and_try(channel: Channel) -> None:
+    compose, run = channel.receive()
+    _main(compose()[0][run.key], run, channel)
 
 
 def _main(destination: Destination, run: RunInfo, channel: Channel) -> None:

@@ -56,7 +56,7 @@ class JobProgress:
                 self._heartbeat.start()
 
     def add(self, run: Run) -> None:
-        from burn_telemetry._run import internal
+        from burn_telemetry._run import aftermath, internal
 
         internal.follow_job(run)
         self.runs.append(run)
@@ -65,14 +65,14 @@ class JobProgress:
         self._write(runs=[each.dir for each in self.runs])
         folder, sweep = self._job.sweep_dir, self._job.sweep
         note = note_file(folder, sweep.id, sweep.job) if self._note and folder and sweep else None
-        internal.keep_uploading(run, note)
+        aftermath.keep_uploading(run, note)
 
     def end(self, error: BaseException | None, returned: Any) -> None:
         self._stop_heartbeat()
         if self._note is None and not self.runs:
             return
         from burn_telemetry._process.endings import ending_for
-        from burn_telemetry._run import internal
+        from burn_telemetry._run import aftermath, internal
 
         internal.end_job(error)
         for run in self.runs if error is None else ():
@@ -81,7 +81,7 @@ class JobProgress:
         cause = trace and self._without_secrets(last_words(trace))
         self._write(status=status, error=cause, result=internal.as_result(returned))
         for run in self.runs:
-            internal.finish_uploading(run)
+            aftermath.finish_uploading(run)
 
     def _without_secrets(self, text: str) -> str:
         from burn_telemetry._run import internal

@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from burn_telemetry._journal.files import write_json
 from burn_telemetry._model.notices import last_words
@@ -18,6 +20,9 @@ from burn_telemetry._process.periodic import Periodic
 from burn_telemetry._process.prompts import ShownErrors, is_interactive
 from burn_telemetry._read.state import job_file
 from burn_telemetry._run.session import Session
+
+if TYPE_CHECKING:
+    from burn_telemetry._run.run import Run
 
 _LONGEST_ERROR = 2000
 
@@ -72,6 +77,19 @@ def end_job(error: BaseException | None) -> None:
     mark, _mark = _own_mark(), None
     if mark is not None:
         mark.end(error)
+
+
+def keep_uploading(run: Run, job_note: Path | None) -> None:
+    """Has `run` upload what its job adds after the close. `finish_uploading` must follow."""
+    if isinstance(run._session, Session) and (mirror := run._session.mirror):
+        mirror.stays = True
+        if job_note is not None:
+            mirror.follow_note(job_note)
+
+
+def finish_uploading(run: Run) -> None:
+    if isinstance(run._session, Session) and (mirror := run._session.mirror):
+        mirror.leave()
 
 
 def note_closed(session: Session) -> None:

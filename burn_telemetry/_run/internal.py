@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from burn_telemetry._capture.numbers import as_number
@@ -119,19 +118,6 @@ def follow_job(run: Run) -> None:
 
 def end_job(error: BaseException | None) -> None:
     aftermath.end_job(error)
-
-
-def keep_uploading(run: Run, job_note: Path | None) -> None:
-    """Has `run` upload what its job adds after the close. `finish_uploading` must follow."""
-    if isinstance(run._session, Session) and (mirror := run._session.mirror):
-        mirror.stays = True
-        if job_note is not None:
-            mirror.follow_note(job_note)
-
-
-def finish_uploading(run: Run) -> None:
-    if isinstance(run._session, Session) and (mirror := run._session.mirror):
-        mirror.leave()
 
 
 def as_result(value: Any) -> Number | list[Number] | None:

@@ -26,7 +26,7 @@ from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._model.site_files import site_rules
-from burn_telemetry._process import gpus, provenance
+from burn_telemetry._process import gpus, provenance, system
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._run import late_split, registry, setups
@@ -225,6 +225,8 @@ def _open(
     if attempt.number and not launch.rank:
         logger.info("%s", printable(f"burn-telemetry: continuing {attempt.name} in {attempt.dir}"))
     folder, environment = RunFolder(Path(attempt.dir)), provenance.describe(redactor)
+    if problem := system.folder_problem(folder.path):
+        warn(problem)
     if not launch.rank:
         app = provenance.app_folder()
         if code := save_code(folder, settings.save_code, redactor, app, environment["git"]):
