@@ -14,6 +14,7 @@ from zlib import crc32
 from burn_telemetry._journal.files import json_object, write_bytes
 from burn_telemetry._journal.layout import RunFolder, numbered, on_disk
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._process import system
 from burn_telemetry._remote.heads import DATA, NOTES, Entry, Files, Piece, in_run, note_name
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ class Assembler:
                     with path.open("rb") as old:
                         file.writelines(old.read(piece.size) for piece in entry.pieces[:count])
                 file.writelines(self.read_pieces(entry.pieces[count:]))
-            os.replace(draft, path)
+            system.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -149,7 +150,7 @@ class Assembler:
             return
         path.unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # where there are no links, the records find an alias
-            path.symlink_to(relative)
+            system.symlink(relative, path)
 
 
 def holds(path: Path, entry: Entry) -> bool:

@@ -140,7 +140,7 @@ def test_a_sweep_skips_what_another_machine_has_finished(url, which):
     assert "training 2" in output
     assert "lr=1" in output.partition("training 2")[2], "the leaderboard has both jobs"
     sweep = bt.load_sweep(url)
-    found = {run.name: ([a.status for a in run.attempts], run.result) for run in sweep}
+    found = {run.name: ([a.status for a in run.attempts], run.result) for run in sweep.runs}
     assert found == {"lr=1": (["finished"], 1), "lr=2": (["failed", "finished"], 2)}
 
 
@@ -148,7 +148,7 @@ def test_the_jobs_of_a_launcher_are_one_sweep(url):
     line = ["-m", "+lr=1,2", f"telemetry.remote={url}", "hydra/launcher=joblib"]
     output_of(start(SWEEP, "node", *line, "hydra.launcher.n_jobs=2", FAILS=0))
     assert len({key.partition("/")[0] for key in runs_in(url)}) == 1
-    assert sorted(run.result for run in bt.load_sweep(url)) == [1, 2]
+    assert sorted(run.result for run in bt.load_sweep(url).runs) == [1, 2]
 
 
 def test_a_sweep_that_was_uploaded_later_is_skipped_too(url):
