@@ -47,6 +47,7 @@ docs: .venv/dev.done
 
 reference: .venv/dev.done
 	$(BIN)/python docs/options.py
+	$(BIN)/python docs/api.py
 
 # torch is pinned in pyproject.toml and left out here, as what it needs depends on its build.
 lock: .venv/base.done

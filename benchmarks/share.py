@@ -95,5 +95,8 @@ def measure(root: Path, receiver: Receiver, in_receiver: list[float]) -> Iterato
     cost = {name: [found.get(name, 0.0) for found in turns] for name in turns[0]}
     rows = [(name, Spread.of(s * 1e6 for s in seconds)) for name, seconds in cost.items()]
     print_table(("CPU time for each step", "µs"), rows)
-    share = ratio([100 * (found[LOG] + found[ELSEWHERE]) for found in turns], cost[STEP])
-    yield at_most("a 1 ms step logged to TensorBoard, Rerun and OTLP: CPU time", 4, share, "%")
+    ours_in_all = [found[LOG] + found[ELSEWHERE] for found in turns]
+    share = ratio([100 * seconds for seconds in ours_in_all], cost[STEP])
+    print_table(("share of the step", "%"), [("all our work", share)])
+    work = "all our work in a 1 ms step, with TensorBoard, Rerun and OTLP, to the bare floor"
+    yield at_most(work, 2, ratio(ours_in_all, cost[FLOOR]))

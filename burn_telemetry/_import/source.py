@@ -72,4 +72,4 @@ class _DataLoader(yaml.SafeLoader):
         return node.value or tag.rpartition(":")[2]
 
 
-_DataLoader.add_multi_constructor("", _DataLoader.untagged)  # type: ignore[no-untyped-call]
+_DataLoader.add_multi_constructor("", _DataLoader.untagged)

@@ -53,7 +53,7 @@ class WandbLog(Log):
 
     def read(self, file: LogFile, records: Iterable[bytes], sink: Sink, report: Report) -> None:
         from google.protobuf.message import DecodeError
-        from wandb.proto.wandb_internal_pb2 import Record
+        from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
         sink.about.endings.pop(-1, None)
         reader = _Reader(sink, WandbFiles(self.source, file.path.parent / "files"), self.latest)
@@ -236,7 +236,7 @@ def wandb_logs(source: Source, paths: Sequence[Path]) -> list[WandbLog]:
 
 def _first_run_record(source: Source, path: Path) -> Any:
     from google.protobuf.message import DecodeError
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
     try:
         with source.open(path) as file:

@@ -52,7 +52,8 @@ class WandbFiles:
         return self._image(name, {**value, **overlays, "path": paths[0], "caption": caption})
 
     def _image(self, name: str, value: Mapping[str, Any]) -> Image:
-        boxes, masks, classes = [], {}, {}
+        boxes, masks = [], {}
+        classes: dict[Any, Any] = {}
         for group in (value.get("boxes") or {}).values():
             stored = json.loads(self._read(group["path"]))
             boxes += [box_of(box, (value["width"], value["height"])) for box in stored["box_data"]]
