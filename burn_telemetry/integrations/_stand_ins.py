@@ -6,6 +6,7 @@ import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from burn_telemetry._destinations.base import Destination
@@ -37,6 +38,13 @@ def in_hydra_job() -> bool:
     from burn_telemetry._hydra.start import job_config
 
     return job_config() is not None
+
+
+def launch_folder() -> Path:
+    """Where the app was started, which in a Hydra job may not be the working folder."""
+    if in_hydra_job():
+        return Path(sys.modules["hydra.core.hydra_config"].HydraConfig.get().runtime.cwd)
+    return Path.cwd()
 
 
 def start_in_job(

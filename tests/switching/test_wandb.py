@@ -383,3 +383,23 @@ def test_charts_are_stored_as_their_tables_and_none_is_no_problem():
     )
     assert history.last["lines"].rows == ((0, "a", 1), (1, "a", 2), (0, "b", 3))
     assert history.problems == []
+
+
+@pytest.mark.slow
+def test_a_hydra_job_resumes_by_the_id_that_an_earlier_one_was_given():
+    app = """
+import hydra
+from burn_telemetry.integrations import wandb
+
+@hydra.main(version_base=None, config_path=None)
+def main(cfg):
+    run = wandb.init(id=cfg.get("id"), resume="allow")
+    run.log({"a": 1})
+    print(run.id)
+
+main()
+"""
+    Path("app.py").write_text(app)
+    run_id = python("app.py", "hydra.run.dir=days/1", "hydra.job.chdir=true").split()[-1]
+    python("app.py", "hydra.run.dir=days/2", f"+id='{run_id}'")
+    assert points(bt.load("days/1"), "a") == [(0, 1), (1, 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import time
@@ -14,6 +15,7 @@ from typing import Any
 from burn_telemetry._capture.numbers import as_number
 from burn_telemetry._capture.torch_compile import untraced
 from burn_telemetry._run import internal
+from burn_telemetry._run.continuing import leave_word
 from burn_telemetry._run.run import Run as OurRun
 from burn_telemetry.integrations import _stand_ins
 from burn_telemetry.integrations._resuming import summary_of
@@ -32,11 +34,12 @@ class Run:
     url = project_url = sweep_id = sweep_url = None
 
     def __init__(self, run: OurRun, given: Mapping[str, Any]) -> None:
-        self.run, self.id = run, given.get("id") or run.id
+        self.run, self._id = run, str(given.get("id") or run.id)
+        self._is_findable = self._id != run.id or not _stand_ins.in_hydra_job()
         self.project, self.entity = given.get("project"), given.get("entity")
         self.group, self.job_type = given.get("group"), given.get("job_type")
         self.disabled, self.offline = run is internal.NO_RUN, given.get("mode") == "offline"
-        self.settings = SimpleNamespace(mode=given.get("mode") or "online", run_id=self.id)
+        self.settings = SimpleNamespace(mode=given.get("mode") or "online", run_id=self._id)
         self.start_time = time.time()
         #: The step of the open row, which a call without a step joins.
         self.step = self.starting_step = internal.last_step(run) + 1
@@ -58,6 +61,15 @@ class Run:
     @property
     def is_open(self) -> bool:
         return not self._finished and (self.disabled or _stand_ins.is_open(self.run))
+
+    @property
+    def id(self) -> str:
+        """An app that asks for it may resume by it, and Hydra gives that start another folder."""
+        if not (self._is_findable or self.disabled):
+            self._is_findable = True
+            with contextlib.suppress(OSError):  # `resume="must"` then says that it found no run
+                leave_word(_stand_ins.launch_folder(), self._id, self.run.dir)
+        return self._id
 
     @property
     def dir(self) -> str:
