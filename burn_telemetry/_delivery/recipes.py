@@ -57,7 +57,8 @@ def describe(
         options |= destination._before_recall
         for name, value in options.items():
             if isinstance(value, Path) and value.is_relative_to(folder.path):
-                options[name] = value.relative_to(folder.path)  # so that the folder can be moved
+                # So that the folder can be moved, to another system too.
+                options[name] = value.relative_to(folder.path).as_posix()
         options |= {name: REDACTED for name in destination.secret_options if options[name]}
         options["level"] = getattr(destination.level, "name", destination.level)
         options, target = redactor.config(options), target_of(type(destination))

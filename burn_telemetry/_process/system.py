@@ -75,6 +75,14 @@ def symlink(target: str, place: Path) -> None:
     place.symlink_to(target)
 
 
+def relative_path(path: Path, start: Path) -> str:
+    """With `/`, which every system reads. On another drive of Windows it stays absolute."""
+    try:
+        return os.path.relpath(path, start).replace(os.sep, "/")
+    except ValueError:
+        return path.as_posix()
+
+
 def folder_problem(folder: Path) -> str | None:
     """Why the files of a run may not fit below `folder`, and what to do about it."""
     length = len(str(folder))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.jsonl.values import as_data, strict_json
 from burn_telemetry._model.records import Level
+from burn_telemetry._process.system import relative_path
 from burn_telemetry.records import (
     Alert,
     Alias,
@@ -83,7 +83,7 @@ class JsonLines:
             del fields["side"], fields["static"]
             return {"type": kind, **fields}
         if isinstance(record, Artifact):
-            fields["path"] = os.path.relpath(record.path, self._run.dir)
+            fields["path"] = relative_path(record.path, self._run.dir)
         elif isinstance(record, Params):
             fields["params"] = fields.pop("values")
         return {"type": _TYPES[type(record)], **fields} if type(record) in _TYPES else None
