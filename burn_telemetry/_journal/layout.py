@@ -57,6 +57,11 @@ class RunFolder:
         return self.journal / "run.json"
 
     @property
+    def restored(self) -> Path:
+        """Has the `time` at which the run was fetched from a bucket to be continued here."""
+        return self.journal / "restored.json"
+
+    @property
     def notes(self) -> Path:
         return self.journal / "notes"
 
