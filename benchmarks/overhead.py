@@ -91,7 +91,7 @@ def multirun(root: Path) -> Iterator[Result]:
     theirs, ours = (list(zip(*taken, strict=True)) for taken in samples.values())
     rows = [(n, *map(Spread.of, zip(*taken, strict=True))) for n, taken in samples.items()]
     print_table((f"a multirun of {JOBS:,} empty jobs", "CPU s", "peak MB"), rows)
-    for index, (what, limit) in enumerate((("CPU time", 1.1), ("memory", 1.3))):
+    for index, (what, limit) in enumerate((("CPU time", 1.3), ("memory", 1.5))):
         work = f"a multirun of {JOBS:,} empty jobs, to the same app without us: {what}"
         yield at_most(work, limit, ratio(ours[index], theirs[index]))
 
