@@ -22,6 +22,8 @@ BROKEN_PIPE_EXIT = 141
 CAN_COPY_OUTPUT = sys.platform != "win32"
 #: Whether a library that wants a file's name can be given `/dev/fd/N`.
 PIPES_HAVE_PATHS = sys.platform != "win32"
+#: Windows allows symbolic links to few accounts, and cannot replace one that leads to a folder.
+USES_SYMLINKS = sys.platform != "win32"
 _FICLONE = 0x40049409
 # How long Windows may refuse a rename because a reader or a virus scanner has the file open.
 _BUSY_FOR = 2.0
@@ -66,11 +68,8 @@ def replace(source: Path, target: Path) -> None:
 
 
 def symlink(target: str, place: Path) -> None:
-    """For a link that will be renamed or replaced. Raises `OSError` where there are no such links.
-
-    Windows allows links to few accounts, and cannot replace one that leads to a folder.
-    """
-    if sys.platform == "win32":
+    """For a link that will be renamed or replaced. Raises `OSError` where there can be none."""
+    if not USES_SYMLINKS:
         raise OSError(errno.ENOTSUP, "symbolic links are not used on Windows")
     place.symlink_to(target)
 
