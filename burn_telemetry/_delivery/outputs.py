@@ -55,7 +55,7 @@ class Outputs:
         sizes, root, edited = self._noted
         files = {}
         for path, size in sizes.items():
-            name = str(path.relative_to(root) if path.is_relative_to(root) else path)
+            name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
             known, checksum = self._files.get(name, (0, 0))
             if edited or size < known:
                 known, checksum = 0, 0
