@@ -14,6 +14,7 @@ from burn_telemetry._journal.layout import RunFolder, as_name
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import ArtifactUse
+from burn_telemetry._process.system import USES_SYMLINKS
 from burn_telemetry._read.state import holds_run, read_state
 from burn_telemetry._read.summary import summarize
 from burn_telemetry._remote.fetch.address import address_of
@@ -36,7 +37,8 @@ class Lineage:
         self._recorder.check_open()
         address = address_of(path)
         given = located(address) if address else Path(os.path.abspath(os.path.expanduser(path)))
-        real = (given if given.exists() else _through_lost_alias(given)).resolve()
+        shows_its_links = given.exists() and USES_SYMLINKS
+        real = (given if shows_its_links else _through_alias(given)).resolve()
         shown = fetched.shown(given)
         if not (real.is_file() or real.is_dir()):
             raise FileNotFoundError(f"cannot use {shown}: there is no such file or folder")
@@ -112,12 +114,16 @@ def origin_of(real: Path) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _through_lost_alias(path: Path) -> Path:
-    """Where `path` would lead if a copy of its run had kept the links."""
+def _through_alias(path: Path) -> Path:
+    """Where `path` would lead if aliases were links: a copy drops them, and Windows has none."""
     for parent in path.parents:
         if parent.name == "artifacts" and holds_run(parent.parent):
             folder = RunFolder(parent.parent)
-            paths = summarize(folder, folder.segments(), 0).facts.ledger(folder).paths()
+            ledger = summarize(folder, folder.segments(), 0).facts.ledger(folder)
+            paths = ledger.paths()
+            if path.exists():
+                aliases = (item for item in ledger.items.values() if item.is_alias)
+                paths = {a.name: folder.artifact(a.target) for a in aliases if a.target}
             for alias in (path, *path.parents):
                 name = parent in alias.parents and as_name(alias.relative_to(parent).as_posix())
                 if name and name in paths:
