@@ -13,7 +13,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from burn_telemetry._model.errors import ConfigError
-from burn_telemetry._model.options import clean_option, option_types
+from burn_telemetry._model.options import clean_option, is_allowed_url, option_types
 from burn_telemetry._model.settings import Telemetry
 
 _FOR_HYDRA = ("_target_", "_convert_", "_recursive_")
@@ -39,7 +39,8 @@ def check(where: str, cls: type, node: DictConfig, keys: list[str]) -> None:
     known = {key: raw[key] for key in keys if not _is_deferred(raw[key])}
     hints = option_types(cls)
     for key, value in known.items():
-        clean_option(f"{where}.{key}", value, hints.get(key, Any))
+        if not is_allowed_url(cls, key, value):
+            clean_option(f"{where}.{key}", value, hints.get(key, Any))
     # Only our own classes are known to do nothing when they are made.
     is_ours = cls.__module__.startswith("burn_telemetry.")
     if issubclass(cls, Telemetry) or (is_ours and len(known) == len(keys)):

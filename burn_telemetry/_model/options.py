@@ -50,13 +50,18 @@ def _option_types(cls: type) -> dict[str, Any]:
     return {f.name: hints.get(f.name, Any) for f in dataclasses.fields(cls) if f.init}
 
 
-def check_options(owner: Any) -> None:
+def check_options(owner: object) -> None:
     """Replaces each option of a dataclass by its clean form, or raises `ConfigError`."""
-    urls = [field.name for field in dataclasses.fields(owner) if field.metadata.get("or_url")]
     for name, hint in option_types(type(owner)).items():
         label, value = f"{type(owner).__name__}.{name}", getattr(owner, name)
-        if not (name in urls and _URL.match(str(value))):
+        if not is_allowed_url(type(owner), name, value):
             object.__setattr__(owner, name, clean_option(label, value, hint))
+
+
+def is_allowed_url(cls: type, name: str, value: Any) -> bool:
+    """Whether `value` is a URL, and that option takes one in place of a path."""
+    field = getattr(cls, "__dataclass_fields__", {}).get(name)
+    return bool(field and field.metadata.get("or_url") and _URL.match(str(value)))
 
 
 def clean_option(label: str, value: Any, hint: Any) -> Any:

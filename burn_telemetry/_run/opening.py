@@ -29,6 +29,7 @@ from burn_telemetry._model.site_files import site_rules
 from burn_telemetry._process import gpus, provenance, system
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import RunState, read_state
+from burn_telemetry._remote.fetch.urls import workplace_for
 from burn_telemetry._run import late_split, registry, setups
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.earlier_work import EarlierWork
@@ -39,6 +40,7 @@ from burn_telemetry._run.setups import Setup
 from burn_telemetry._run.srun_tasks import sort_out
 
 if TYPE_CHECKING:
+    from burn_telemetry._remote.fetch.workplace import Workplace
     from burn_telemetry._run.remote_start import RemoteStart
 
 #: While there is one, the last gives the destinations and settings for any run that is opened.
@@ -82,9 +84,12 @@ def open_run(
     if job is None:  # under Hydra, the settings have the site's rules already
         settings = dataclasses.replace(settings, redact=[*settings.redact, *site_rules()])
     registry.end_abandoned()
-    attach_to = None
+    attach_to = workplace = None
     if settings.attach is not None and not diversions:
-        attach_to = retried(read_state, _encodable(settings.attach))
+        workplace = workplace_for(settings)
+        attach_to = retried(
+            read_state, workplace.path if workplace else _encodable(settings.attach)
+        )
     inherited = attach_to.start.get("redact", ()) if attach_to else ()
     redactor = options_redactor(destinations, [*settings.redact, *map(str, inherited)])
     redactor.learn(list(job.secrets) if job else [])
@@ -95,7 +100,7 @@ def open_run(
         settings = dataclasses.replace(settings, id=None, remote=None)
     config = redactor.config(as_mapping("config", {} if config is None else config))
     if attach_to is not None:
-        return _attach(attach_to, settings, config, redactor)
+        return _attach(attach_to, settings, config, redactor, workplace)
     folder = None if settings.dir is None else _encodable(settings.dir)
     if job is None:
         # A config made by hand may differ from rank to rank, so ranks meet by name alone.
@@ -167,23 +172,27 @@ def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> S
 
 
 def _attach(
-    state: RunState, settings: Telemetry, config: Mapping[str, Any], redactor: Redactor
+    state: RunState,
+    settings: Telemetry,
+    config: Mapping[str, Any],
+    redactor: Redactor,
+    workplace: Workplace | None,
 ) -> Session:
     """A journal of its own in another job's run, whose destinations serve it."""
     path = state.info.dir
     try:
-        segment = retried(state.folder.new_attached)
+        segment = workplace.new_attached() if workplace else retried(state.folder.new_attached)
     except OSError as error:
         raise TelemetryError(f"cannot attach to the run in {path}: {error.strerror}") from None
     environment = provenance.describe(redactor)
     identity = dataclasses.replace(
         state.info, config=config, environment=environment, host=environment["host"]
     )
-    if not state.live:
+    if not (state.live or workplace):
         hint = f"burn-telemetry sync {shlex.quote(str(path))}"
         logger.info("%s", printable(f"burn-telemetry: to deliver what is attached, run: {hint}"))
     settings = dataclasses.replace(settings, system_metrics=None, keep_artifacts={})
-    remote = _remote_start(settings, identity)
+    remote = workplace or _remote_start(settings, identity)
     return Session(identity, None, segment, {}, settings, redactor, registry.signals, None, remote)
 
 

@@ -11,12 +11,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from burn_telemetry._capture.numbers import as_number, whole_number
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.torch_compile import no_span, no_timing, traced_as, untraced
 from burn_telemetry._destinations.base import Destination
+from burn_telemetry._journal.fetched import url_or_path
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import END_STATUSES, Alert, Level, Plan, Rollback
 from burn_telemetry._model.settings import DETECTORS, Telemetry
@@ -97,7 +98,9 @@ class Run:
 
     @property
     def dir(self) -> Path:
-        return self._session.folder.locate() or self._session.identity.dir
+        folder = self._session.folder.locate() or self._session.identity.dir
+        # A job that is attached to a URL gets that, as its own folder has only stand-ins.
+        return cast("Path", url_or_path(folder))
 
     @property
     def destinations(self) -> Mapping[str, Destination]:

@@ -89,7 +89,8 @@ class Disk(Place):
             return {posixpath.join(path, name): names[name] for name in plain}
 
         top = self.file_at(folder)
-        found, below = {}, {folder: top} if top else {}
+        found: dict[str, Listed] = {}
+        below = {folder: top} if top else {}
         while below:
             found |= below
             level = [path for path, each in below.items() if each.is_folder]

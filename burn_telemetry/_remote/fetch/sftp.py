@@ -246,7 +246,7 @@ def _connect(server: str, password: str | None = None, jumps: int = 0) -> parami
         options = _ssh_config().lookup(host)
         known = options.get("userknownhostsfile", "~/.ssh/known_hosts").split()
         _load_host_keys(client.get_host_keys(), ["/etc/ssh/ssh_known_hosts", *known])
-        name, number = options["hostname"], int(port or options.get("port", 22))
+        name, number = options["hostname"], int(port or options.get("port", "22"))
         client.connect(
             name,
             number,

@@ -26,11 +26,11 @@ UNSENT = "unsent.json"
 
 
 class Shelf:
-    """`views/` has a folder for each URL that was read, and `files/` the whole downloads."""
+    """It has a folder for each URL that was read and each attached job, and the downloads."""
 
     def __init__(self, site: str) -> None:
         self.path = _root() / digest(site)
-        self.files = self.path / "files"
+        self.files, self.workplaces = self.path / "files", self.path / "attached"
         for name in ("views", "files", "versions", "drafts"):
             (self.path / name).mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(OSError):  # another process is at it too
@@ -38,10 +38,6 @@ class Shelf:
 
     def view(self, name: str) -> Path:
         return self.path / "views" / digest(name)
-
-    def new_workplace(self) -> Path:
-        (path := self.path / "attached" / os.urandom(8).hex()).mkdir(parents=True)
-        return path
 
     def draft(self) -> Path:
         return self.path / "drafts" / os.urandom(8).hex()
@@ -113,7 +109,7 @@ def _root() -> Path:
 @functools.cache
 def _temporary() -> Path:
     path, owner = Path(tempfile.mkdtemp(prefix="burn-telemetry-")).resolve(), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+    atexit.register(lambda: remove(path) if os.getpid() == owner else None)
     return path
 
 

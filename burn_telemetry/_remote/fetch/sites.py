@@ -82,11 +82,14 @@ class Site:
         if run in self.mirrors:
             content = json.dumps(fields)
             entry = heads.Entry(heads.Version(heads.GUEST, 0, 0), text=content)
-            head = heads.Head(heads.GUEST, 0, files={heads.note_name(content.encode()): entry})
-            name = posixpath.join(run, heads.HEADS, f"note-{os.urandom(8).hex()}.0")
-            self.place.put(name, heads.head_bytes(head, {}))
+            self.add_files(run, {heads.note_name(content.encode()): entry})
         else:
             self.create_numbered(posixpath.join(run, "journal/notes/{}.json"), fields, first)
+
+    def add_files(self, run: str, files: heads.Files) -> None:
+        """To a mirrored run, in a head that no restart replaces."""
+        name = posixpath.join(run, heads.HEADS, f"g-{os.urandom(8).hex()}.0")
+        self.place.put(name, heads.head_bytes(heads.Head(heads.GUEST, 0, files=files), {}))
 
     def create_numbered(self, pattern: str, data: dict[str, Any], first: int) -> int:
         """Stores `data` under the first free number, which takes the place of the last `{}`."""

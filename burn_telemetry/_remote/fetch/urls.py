@@ -13,8 +13,10 @@ from burn_telemetry._model.requirements import require_modules
 from burn_telemetry._remote.fetch.address import Address, address_of
 
 if TYPE_CHECKING:
+    from burn_telemetry._model.settings import Telemetry
     from burn_telemetry._read.history import History
     from burn_telemetry._remote.fetch.view import View
+    from burn_telemetry._remote.fetch.workplace import Workplace
 
 
 class Folder:
@@ -84,3 +86,14 @@ def located(address: Address) -> Path:
         if view.site.has_run(view.address.path):
             return view.refresh().joinpath(*parts[depth:])
     return view_of(address).refresh()
+
+
+def workplace_for(settings: Telemetry) -> Workplace | None:
+    """None unless `settings.attach` is a URL."""
+    address = address_of(settings.attach or "")
+    if address is None:
+        return None
+    view = view_of(address)
+    from burn_telemetry._remote.fetch.workplace import Workplace
+
+    return Workplace(view, settings)
