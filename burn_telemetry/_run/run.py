@@ -38,10 +38,20 @@ _LONGEST_ALERT = 10_000
 
 @untraced
 class Run:
-    """An open run. Use it as a context manager, or call `close`.
+    """An open run. Use it as a context manager, or call `close`. It is safe to use from threads.
 
-    `destinations` is a list, or a mapping that gives each its key. `config` is stored with the run
-    and sent to every destination. The other keywords are those of the `telemetry` config node.
+    Under Hydra, `bt.start` makes one. The other keywords are the options of `telemetry`.
+
+    Args:
+        destinations: Where values go besides the journal: a list, or a mapping that gives each a
+            key.
+        dir: The run's folder.
+        name: The name that listings and backends show.
+        config: The settings. They are stored with the run and sent to every destination.
+
+    Example:
+        >>> with bt.Run([bt.Jsonl()], dir="runs/first", config={"lr": 0.1}) as run:
+        ...     run.log({"loss": 0.5})
     """
 
     def __init__(
@@ -90,17 +100,19 @@ class Run:
 
     @property
     def name(self) -> str:
+        """The name that listings and backends show."""
         return self._session.identity.name
 
     @property
     def id(self) -> str:
+        """What identifies the run. It stays the same when the run is continued."""
         return self._session.identity.id
 
     @property
     def dir(self) -> Path:
+        """The run's folder. A job that is attached to a URL gets that URL, as a string."""
         folder = self._session.folder.locate() or self._session.identity.dir
-        # A job that is attached to a URL gets that, as its own folder has only stand-ins.
-        return cast("Path", url_or_path(folder))
+        return cast("Path", url_or_path(folder))  # its own folder has only stand-ins
 
     @property
     def destinations(self) -> Mapping[str, Destination]:
@@ -117,12 +129,21 @@ class Run:
         counters: Mapping[str, Any] | None = None,
         static: bool = False,
     ) -> None:
-        """Stores the values in `data`; once it returns, not even SIGKILL loses them.
+        """Stores values. Once it returns, not even SIGKILL loses them.
 
-        Nested mappings flatten with "/". Without `step`, it is one past the last step. `epoch`
-        holds until it is given again or `end_epoch` is called. `counters` are other clocks, such as
-        `{"token": 1_000_000}`. A value that cannot be logged is skipped with one warning. With
-        `static`, the values hold at every step, as a class legend does, and the clock stays.
+        A value that cannot be logged is skipped with one warning.
+
+        Args:
+            data: Numbers, tensors, text or media by name. Nested mappings flatten with "/".
+            step: By default, one past the last step.
+            epoch: It holds until it is given again or `end_epoch` is called.
+            level: "batch", "epoch" or "fit". A destination can take only the rarer levels.
+            counters: Other clocks, such as `{"token": 1_000_000}`.
+            static: Leave the step as it is. Values other than numbers then hold at every step, as a
+                class legend does.
+
+        Example:
+            >>> run.log({"train": {"loss": 0.31}, "lr": 1e-3}, step=10, counters={"token": 4096})
         """
         self._session.recorder.log(data, step, epoch, level, counters, static)
 
@@ -137,24 +158,45 @@ class Run:
         reduce: str | None = None,
         warmup: int = 0,
     ) -> None:
-        """Describes a metric, or all that match a glob. What is not given stays as it was.
+        """Describes a metric. What is not given stays as it was.
 
-        `format` is a format spec such as ".3f", and `goal` is "min" or "max". `reduce` says what
-        its meter reports: "mean" (the default), "sum", "min", "max", "last", or "rate", the sum per
-        second. The meter discards its first `warmup` updates.
+        Args:
+            name: The metric, or a glob such as "val/*".
+            unit: Such as "samples/s".
+            format: A format spec, such as ".3f".
+            goal: "min" or "max": which way is better, for rankings.
+            stage: Such as "train" or "val", if the name does not start with it.
+            reduce: What its meter reports: "mean" (the default), "sum", "min", "max", "last", or
+                "rate", the sum per second.
+            warmup: How many of its first updates the meter discards.
+
+        Example:
+            >>> run.define("val/acc", goal="max", format=".1%")
         """
         self._session.metering.define(
             name, warmup, unit=unit, format=format, goal=goal, stage=stage, reduce=reduce
         )
 
     def update(self, name: str, value: Any, n: Any = 1) -> None:
-        """Feeds the meter `name`. `n` is the value's weight in a mean, such as the batch size."""
+        """Feeds a meter, which gathers values until `report` or `end_epoch` logs them.
+
+        Args:
+            name: The meter, and the metric that it logs.
+            value: A number, or a tensor that holds one.
+            n: The value's weight in a mean, such as the batch size.
+
+        Example:
+            >>> run.update("train/loss", 0.4, n=32)
+            >>> run.report(step=20)
+        """
         self._session.metering.update(name, value, n)
 
     def report(self, step: int | None = None, *, across_ranks: bool = False) -> None:
         """Logs the meters that were fed since the last report, and resets them.
 
-        `across_ranks` combines the meters of all ranks; it is a collective call that all must make.
+        Args:
+            step: As for `log`.
+            across_ranks: Combine the meters of all ranks. Every rank must then make this call.
         """
         self._session.metering.report(step, across_ranks)
 
@@ -162,14 +204,23 @@ class Run:
         """Logs each meter's aggregate over the epoch, at the last step, and starts the next epoch.
 
         The aggregate of a meter that `report` has logged before is named `<name>_epoch`.
+
+        Args:
+            across_ranks: Combine the meters of all ranks. Every rank must then make this call.
         """
         self._session.metering.end_epoch(across_ranks)
 
     def rewind(self, step: int, names: str | Iterable[str] | None = None) -> None:
-        """Takes what was logged so far at `step` and later out of the curves, as after a rollback.
+        """Takes what was logged so far at `step` and later out of the curves.
 
-        `names` are globs that limit it. Without them, the next step is `step`. The points stay
-        readable with `series(name, all=True)`.
+        Call it when you load a checkpoint. The points stay readable with `series(name, all=True)`.
+
+        Args:
+            step: The first step that will be trained again.
+            names: Globs that limit it to some metrics. Without them, the next step is `step`.
+
+        Example:
+            >>> run.rewind(500)
         """
         if isinstance(number := as_number(step), float) and math.isfinite(number):
             step = math.ceil(number)  # points at the whole step below may be earlier ones
@@ -193,12 +244,24 @@ class Run:
         """Times a phase on the host, not on the device: a context manager, or a decorator.
 
         Inside code that `torch.compile` compiles it does nothing, and the graph stays whole.
+
+        Args:
+            name: The phase, such as "forward". Spans may nest.
+
+        Example:
+            >>> with run.span("forward"):
+            ...     loss = 0.5
         """
         return self._session.recorder.spans.span(name)
 
     @traced_as(no_timing)
     def timed(self, iterable: Iterable[_Item], name: str) -> Iterable[_Item]:
-        """The same items, with a span around each wait for the next."""
+        """The same items, with a span around each wait for the next.
+
+        Args:
+            iterable: Such as a `DataLoader`.
+            name: The name of the spans, such as "data".
+        """
         return self._session.recorder.spans.timed(iterable, name)
 
     def watch(self, model: Any, every: int = 100) -> None:
@@ -216,7 +279,15 @@ class Run:
         model_watch.watch(session.recorder, model, every, rank=session.identity.rank, alerts=alerts)
 
     def expect(self, *, steps: int | None = None, epochs: int | None = None) -> None:
-        """Says how long training will be, so that the console can show the time left."""
+        """Gives the plan: how long training will be.
+
+        The console works out the time left from it, and a run that reaches it is "finished" after
+        any signal.
+
+        Args:
+            steps: The number of steps in all.
+            epochs: The number of epochs in all.
+        """
         totals = {"steps": steps, "epochs": epochs}
         counts = [None if v is None else whole_number(k, v) for k, v in totals.items()]
         plan = Plan(time.time(), *counts)
@@ -224,7 +295,11 @@ class Run:
         self._recorder.plan = plan
 
     def log_params(self, mapping: Mapping[str, Any]) -> None:
-        """Stores facts that have no step, such as hyperparameters. A later value replaces one."""
+        """Stores facts that have no step, such as hyperparameters. A later value replaces one.
+
+        Args:
+            mapping: The facts by name. Nested mappings are flattened.
+        """
         late_split.check(self, mapping)
         self._recorder.log_params(mapping)
 
@@ -249,6 +324,11 @@ class Run:
             metadata: Facts of your own about it.
             reference: Only record where the file, folder or URL is, as for a data set.
             move: Take the original away, which needs no copy on one file system.
+
+        Example:
+            >>> _ = Path("model.pt").write_bytes(b"weights")
+            >>> stored = run.log_artifact("model.pt", "checkpoints/100.pt", move=True)
+            >>> run.alias("checkpoints/100.pt", "best")
         """
         artifacts = self._session.artifacts
         if reference and move:
@@ -263,15 +343,29 @@ class Run:
         """Records a file or folder as an input, with its digest and the run that stored it.
 
         Returns its real path, which stays the same if `path` is an alias that moves.
+
+        Args:
+            path: The file or folder that the job is about to read.
         """
         return self._session.lineage.use(path)
 
     def alias(self, existing: str, name: str, *, overwrite: bool = False) -> None:
-        """Gives the artifact `existing` a further name, such as "best", for its present files."""
+        """Gives an artifact's present files a further name.
+
+        Args:
+            existing: The name of an artifact of this run.
+            name: The further name, such as "best".
+            overwrite: Whether an alias of that name may move here.
+        """
         self._session.artifacts.alias(existing, name, overwrite)
 
     def alert(self, text: str, level: str = "warning") -> None:
-        """Stores an incident, which `logger=alerts` sends. `level` is info, warning or error."""
+        """Stores an incident, which the console shows and `logger=alerts` sends.
+
+        Args:
+            text: What happened.
+            level: "info", "warning" or "error".
+        """
         if (known := str(level).strip().lower()) not in _ALERT_LEVELS:
             raise ValueError(f"unknown level {level!r}: use one of {', '.join(_ALERT_LEVELS)}")
         recorder, rank = self._recorder, self._session.identity.rank
@@ -282,7 +376,12 @@ class Run:
     def child(self, /, **keywords: Any) -> Run:
         """Opens a run of its own in this job, as for one fold, with the same destinations.
 
-        The keywords tell it apart: they extend its name, and count as swept.
+        Args:
+            **keywords: What tells it apart. They extend its name, and count as swept.
+
+        Example:
+            >>> with run.child(fold=0) as fold:
+            ...     fold.log({"val/loss": 0.2})
         """
         child = Run._of(open_child(self._session, keywords))
         if keywords:
@@ -290,9 +389,10 @@ class Run:
         return child
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Waits for the destinations; True when every one has taken everything.
+        """Waits for the destinations, and returns whether every one has taken everything.
 
-        Without `timeout` it waits as `close` does: for as long as they make progress.
+        Args:
+            timeout: The longest wait in seconds. By default it waits as long as they make progress.
         """
         taken = self._session.flush(timeout)
         self._recorder.raise_failure()
@@ -301,8 +401,9 @@ class Run:
     def close(self, status: str | None = None) -> None:
         """Stores the status and closes the destinations. Calling it again does nothing.
 
-        Without `status` it is "finished", unless a signal has come or an exception is being
-        handled, so that `finally: run.close()` tells the truth.
+        Args:
+            status: Such as "finished" or "pruned". By default it is "finished", unless a signal has
+                come or an exception is being handled, so `finally: run.close()` tells the truth.
         """
         if status is not None and status not in END_STATUSES:
             raise ValueError(f"unknown status {status!r}: use one of {', '.join(END_STATUSES)}")
@@ -338,9 +439,16 @@ class Run:
 
 
 def attach(run_dir: str | os.PathLike[str], **options: Any) -> Run:
-    """Opens the live or ended run in `run_dir`, to add values and artifacts to it.
+    """Opens a live or ended run, to add values and artifacts to it.
 
-    Its status, config, step count and other points stay as they are. `options` are those of `Run`,
-    such as `strict` and `redact`.
+    Its status, config and step count stay as they are.
+
+    Args:
+        run_dir: The run's folder.
+        **options: Those of `Run`, such as `strict` and `redact`.
+
+    Example:
+        >>> with bt.attach("runs/a") as evaluation:
+        ...     evaluation.log({"test/acc": 0.83}, step=2)
     """
     return Run(attach=run_dir, **options)

@@ -63,6 +63,11 @@ def load(run_dir: str | os.PathLike[str], *, rank: int | None = None) -> History
         run_dir: The run's folder, or its URL, such as "s3://bucket/runs/ID" or
             "sftp://cluster/home/me/outputs/0". Media and artifacts are fetched when they are used.
         rank: Read only this rank. By default, each name comes from the lowest rank that logged it.
+
+    Example:
+        >>> history = bt.load("runs/a")
+        >>> history.status, history.last["loss"]
+        ('finished', 0.25)
     """
     from burn_telemetry._read.load import load as load_folder
 

@@ -22,7 +22,7 @@ from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL, is_alive, this_process
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.summary import summarize
-from burn_telemetry._remote import heads
+from burn_telemetry._remote import heads, uploading
 from burn_telemetry._remote.fetch import screening
 from burn_telemetry._remote.fetch.places import Disk
 from burn_telemetry._remote.fetch.sending import Sender, Stamps, stamps_in
@@ -30,7 +30,7 @@ from burn_telemetry._remote.fetch.shelf import UNSENT
 from burn_telemetry._remote.fetch.view import View
 from burn_telemetry._remote.mirror import Mirror
 from burn_telemetry._remote.place import Place
-from burn_telemetry._remote.uploading import Share, Upload, attached_version
+from burn_telemetry._remote.uploading import Share, Upload
 
 
 class Workplace(fetched.Origin):
@@ -98,10 +98,11 @@ class Workplace(fetched.Origin):
 
     def _mark_removed(self, attempt: int) -> None:
         """For the files that another attached job's folder had before this one replaced it."""
-        gone = heads.Entry(attached_version(attempt), gone=True)
         names = [name for name in self._stamps if name.startswith("artifacts/")]
-        if files := dict.fromkeys(set(names).difference(stamps_in(self.path)), gone):
-            self._view.site.add_files(self._view.address.path, files)
+        removed = set(names).difference(stamps_in(self.path))
+        if removed:
+            gone = heads.Entry(uploading.attached_version(attempt), gone=True)
+            self._view.site.add_files(self._view.address.path, dict.fromkeys(removed, gone))
 
     def _send_left_over(self) -> None:
         """For the jobs that were killed, or that ended while the site could not be reached."""
