@@ -11,6 +11,7 @@ from burn_telemetry._journal.files import read_json, write_json
 from burn_telemetry._journal.frames import FORMAT_VERSION
 from burn_telemetry._model.naming import path_part
 from burn_telemetry._process.heartbeat import is_alive, is_local, last_seen, this_process
+from burn_telemetry._process.system import relative_path
 
 PLAN_FILE = "burn-telemetry-sweep.json"
 #: Beside the jobs' folders, so that a job's note outlives its folder.
@@ -103,7 +104,7 @@ def write_job_note(sweep_dir: Path, sweep_id: str, job: int, note: JobNote) -> N
     path = note_file(sweep_dir, sweep_id, job)
     path.parent.mkdir(parents=True, exist_ok=True)
     # Relative, so that the sweep's folder can be moved.
-    folder, *runs = (os.path.relpath(each, sweep_dir) for each in (note.dir, *note.runs))
+    folder, *runs = (relative_path(each, sweep_dir) for each in (note.dir, *note.runs))
     write_json(path, {**note._asdict(), "dir": folder, "runs": runs, "process": this_process()})
 
 
