@@ -172,6 +172,16 @@ def index_bytes(files: Files) -> bytes:
     return _pack(files_as_data(files, {}))
 
 
+def start_object(claim: int) -> str:
+    """An index of the run as that start found it, from which all its nodes go on."""
+    return f"{claim}r0-start"
+
+
+def read_start(store: Store, run: str, claim: int) -> Files | None:
+    data = store.read(in_run(run, DATA, start_object(claim)))
+    return None if data is None else files_from(_unpack(data), {})
+
+
 def current(heads: Iterable[Head]) -> list[Head]:
     """Without those that a restart has replaced: its rank 0 lists all that they had by then."""
     heads = list(heads)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from burn_telemetry._journal.files import write_json
 from burn_telemetry._journal.layout import ATTACHED, RunFolder, on_disk
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._remote import scanning
@@ -76,6 +78,8 @@ class Restoration:
             for path in RunFolder(self.folder).ledger.glob("*.jsonl"):
                 if path.relative_to(self.folder).as_posix() not in files:
                     path.unlink()
+            RunFolder(self.folder).journal.mkdir(parents=True, exist_ok=True)
+            write_json(RunFolder(self.folder).restored, {"time": time.time()})
         self._fetched.update(lacking)
         self._assembler.fetch_all(lacking)
         stamps = {name: s for name, s in self._known.stamps.items() if name not in lacking}

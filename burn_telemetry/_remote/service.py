@@ -15,7 +15,7 @@ from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
-from burn_telemetry._remote import meeting, scanning, starts, sweeps
+from burn_telemetry._remote import heads, meeting, scanning, starts, sweeps
 from burn_telemetry._remote.assembling import Outdated
 from burn_telemetry._remote.heads import SHARED, Files, in_run
 from burn_telemetry._remote.place import Place, own_folder, read_place, restoring_claim, write_place
@@ -54,6 +54,7 @@ class Service:
         self._stored: dict[str, starts.Stored] = {}
         self._restorations: dict[tuple[str, Path], Restoration] = {}
         self._leftovers: set[str] = set()
+        self._other_ranks: set[int] | None = None
         self._rounds: Rounds | None = None
 
     def probe(self) -> str | None:
@@ -135,6 +136,11 @@ class Service:
         if number:
             find = partial(starts.leftovers, self._store, run, self._stored[run], number)
             self._leftovers = self._insist(find)
+        if number and self._host is not None:
+            files = self._stored[run].files
+            key = in_run(run, heads.DATA, heads.start_object(number))
+            self._insist(partial(self._store.write, key, heads.index_bytes(files)))
+            self._other_ranks = {entry.version.rank for entry in files.values()} - {0}
         return number
 
     def restore_for_rank(self, place: Place, folder: Path, attempt: int) -> None:
@@ -153,7 +159,10 @@ class Service:
         while read_place(folder) != place:
             claim = restoring_claim(folder, place.claim, turn)
             if create_json(claim, this_process()):
-                self._read(place.run)
+                stored = self._read(place.run)
+                # Rank 0 may have trained on, and replaced the checkpoint that it began with.
+                start = self._insist(partial(heads.read_start, self._store, *place[1:]))
+                self._stored[place.run] = stored._replace(files=start or stored.files)
                 self._restore(place.run, folder, earlier)
                 write_place(folder, *place)
             elif is_alive(read_json(claim) or {}):
@@ -165,6 +174,8 @@ class Service:
         """Starts the rounds. The ranks that wait are told `decision` after the first."""
         upload = Upload(self._store, share)
         upload.obsolete |= self._leftovers
+        if self._other_ranks is not None:
+            upload.keep_start_for(self._other_ranks)
         announce = partial(self._host.announce, decision) if self._host else lambda: None
         self._rounds = Rounds(upload, share.interval, pointers, self._host, announce)
         self._stored, self._restorations = {}, {}

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 #: A head is written at least this often, as it is the run's sign of life.
 PULSE = HEARTBEAT_TIMEOUT / 3
 _ROUNDS_PER_JOIN = 32
+_LONGEST_FETCH = 1800.0
 
 
 class Share(NamedTuple):
@@ -108,6 +109,8 @@ class Upload:
         #: The objects that are its to delete once nothing needs them, and further keys to delete.
         self._objects: set[str] = set()
         self.obsolete: set[str] = set()
+        self._awaited: set[int] = set()
+        self._awaited_until = time.monotonic() + _LONGEST_FETCH
         self._node = ""
         if share.rank and restoring_claim(share.folder, self._claim).exists():
             self._node = fingerprint(read_json(restoring_claim(share.folder, self._claim)))[:8]
@@ -170,6 +173,11 @@ class Upload:
                     if text := scanning.heartbeat_text((self.folder / name).read_bytes()):
                         self._apply({name: Entry(self._version, text=text)})
             self._write_head()
+
+    def keep_start_for(self, ranks: set[int]) -> None:
+        """Deletes nothing of earlier starts while these ranks may still have to fetch it."""
+        self._awaited = ranks
+        self._objects.add(heads.start_object(self._claim))
 
     def keeper_is_leaving(self) -> bool:
         """If so, it may have taken its last look before this rank stored something."""
@@ -342,6 +350,12 @@ class Upload:
         if self._claim != GUEST and line.patiently(lambda: store.read(later)) is not None:
             raise Replaced
         unused = self._objects - heads.objects_of(self._files) - {self._index}
+        if self._awaited and unused and time.monotonic() < self._awaited_until:
+            listed = line.patiently(lambda: store.list(heads.in_run(line.run, HEADS)))
+            begun = {key.rpartition("/")[2].partition("-")[0] for key in listed}
+            self._awaited = {rank for rank in self._awaited if f"{self._claim}r{rank}" not in begun}
+            if self._awaited:
+                unused = {name for name in unused if name.startswith(self._writer)}
         keys = {heads.in_run(line.run, DATA, name) for name in unused} | self.obsolete
 
         def remove(key: str) -> None:

@@ -93,13 +93,15 @@ class S3:
         command = [
             *("weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
             *(f"-dir={folder}", "-s3", f"-s3.config={folder / 's3.json'}", "-s3.port.iceberg=0"),
-            *("-volume.max=100", "-master.volumeSizeLimitMB=1024", "-master.electionTimeout=1s"),
+            *("-volume.max=100", "-master.volumeSizeLimitMB=8000", "-master.electionTimeout=1s"),
             *(f"-filer.localSocket={folder / 'f'}", f"-s3.localSocket={folder / 's'}"),
             *(f"{name}={port}" for name, port in ports.items()),
         ]
         self._log = folder / "log"
+        # Each further volume that a new server makes for a bucket holds up writes for 15 s.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with self._log.open("w") as log:
-            self._process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
         self.gate = Gate(ports["-s3.port"])
         self._numbers = itertools.count()
         self.env = {

@@ -28,6 +28,8 @@ from burn_telemetry._destinations.wandb import (
 from burn_telemetry._destinations.wandb.artifact_uploads import Collections
 from burn_telemetry._destinations.wandb.history_rows import Row, SentRows, history_of, rows_held
 from burn_telemetry._destinations.wandb.summary import WandbSummary
+from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import DeliveryError
 from burn_telemetry._model.notices import Once, logger, printable
 from burn_telemetry.records import (
@@ -116,7 +118,8 @@ class Connection:
         self._sdk.define_metric("*", step_metric=wandb_names.STEP, step_sync=False)
         held = rows_held(self._sdk) if online else 0
         filters = [int(options.level), list(options.include), list(options.exclude)]
-        self._sent_rows = SentRows(run.state, filters, held)
+        restored = (read_json(RunFolder(run.dir).restored) or {}).get("time")
+        self._sent_rows = SentRows(run.state, filters, held, restored)
         self._rows = history_of(self._sdk, run.started)
         self._rows.send_summary({wandb_names.STATUS: "running"})
         self._summary = WandbSummary()

@@ -153,8 +153,16 @@ class SentRows:
     when.
     """
 
-    def __init__(self, state: dict[str, Any], filters: list[Any], held: int) -> None:
-        """`held` is how many rows W&B has; `filters` are the options that select records."""
+    def __init__(
+        self, state: dict[str, Any], filters: list[Any], held: int, restored: float | None = None
+    ) -> None:
+        """`held` is how many rows W&B has; `filters` are the options that select records.
+
+        `restored` is when the run was fetched from a bucket. W&B may have rows from before then
+        that were lost with their machine.
+        """
+        self._restored = None if restored == state.get("restored") else restored
+        self._passed_restored = state.get("restored")
         if not held:
             state.update(first=0, since=0.0, settled=0, time=0.0, order=[])
         elif state.get("filters", filters) != filters:
@@ -184,6 +192,11 @@ class SentRows:
         self._time = max(self._time, time)
         if job in self._held_rows and (row := next(self._held_rows[job], None)) is not None:
             return row
+        if self._restored is not None and time > self._restored:
+            self._passed_restored, self._restored = self._restored, None
+            if self._next < self._held:
+                self._order.append(["lost", self._held - self._next])
+                self._next = self._held
         if not self._order or self._order[-1][0] != job:
             self._order.append([job, 0])
         self._order[-1][1] += 1
@@ -199,5 +212,7 @@ class SentRows:
 
     def store(self, *, finished: bool = False) -> None:
         self._state.update(time=self._time, order=self._order)
+        if self._passed_restored is not None:
+            self._state["restored"] = self._passed_restored
         if finished:
             self._state["settled"] = self._next
