@@ -58,6 +58,11 @@ class Share(NamedTuple):
     generation: int = 0
 
 
+def attached_version(attempt: int, generation: int = 0) -> Version:
+    """A later attached job's files win over an earlier one's."""
+    return Version(heads.ATTACHED_CLAIM, ((attempt - ATTACHED) << 40) + generation, 0)
+
+
 class Replaced(Exception):
     """A later start has claimed the run."""
 
@@ -79,9 +84,9 @@ class Upload:
         self._share = share
         is_attached = share.attempt >= ATTACHED
         self._claim = GUEST if is_attached else share.place.claim
-        self._version = Version(
-            heads.ATTACHED_CLAIM if is_attached else self._claim, share.generation, share.rank
-        )
+        self._version = Version(self._claim, share.generation, share.rank)
+        if is_attached:
+            self._version = attached_version(share.attempt, share.generation)
         self._writer = f"{'g' if self._claim == GUEST else self._claim}r{share.rank}"
         self._writer += f"-{os.urandom(4).hex()}"
         self._packer = Packer(line, f"{self._writer}-", self.pulse)

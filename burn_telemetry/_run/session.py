@@ -30,6 +30,7 @@ from burn_telemetry._run.shutdown import Shutdown
 from burn_telemetry._run.upkeep import Upkeep
 
 if TYPE_CHECKING:
+    from burn_telemetry._remote.fetch.workplace import Workplace
     from burn_telemetry._run.remote_start import RemoteStart
 
 
@@ -44,7 +45,7 @@ class Session:
         redactor: Redactor,
         signals: SignalWatch,
         sampler: SystemSampler | None,
-        remote: RemoteStart | None = None,
+        remote: RemoteStart | Workplace | None = None,
     ) -> None:
         self.identity = identity
         #: What the ranks that this process starts know it by, if they are to join it.

@@ -72,7 +72,7 @@ class Shutdown:
         try:
             if journal.ending is None:
                 self._call_back(hurried)
-                self._metering.report_pending(ending.status == "finished")
+                self._metering.report_pending(ending.status in ("finished", "unknown"))
             if self._monitor is not None:
                 self._monitor.close(self._time_left(share=0.25))
             if journal.ending is None:
