@@ -37,6 +37,8 @@ class Clock:
 
     def __init__(self, *, in_order: bool) -> None:
         self.step, self.epoch = -1, 0
+        #: Whether a call of this attempt has set the step.
+        self.has_advanced = False
         #: Each name so far, with a step that it has reached. The quick paths skip the update.
         self.reached: dict[str, int] = {}
         #: After a signal, the steps logged since. It is None again once two of them show that the
@@ -90,7 +92,7 @@ class Clock:
         elif self._redoing and self._earlier_epoch_at:
             self.epoch = self._earlier_epoch_at(at)
             self._redoing = self.epoch != self._resumed_epoch
-        self.step = at
+        self.step, self.has_advanced = at, True
         return Moment(at, self.epoch, time.time(), level)
 
     def here(self, level: Level, step: int | None = None, epoch: int | None = None) -> Moment:

@@ -118,7 +118,7 @@ class Metering:
         in_child: bool = False,
         world_size: int = 1,
     ) -> None:
-        self._world_size = world_size
+        self._world_size, self._in_child = world_size, in_child
         self._recorder = recorder
         self._logged_before = logged_before
         self._definitions = Definitions()
@@ -133,7 +133,7 @@ class Metering:
         self._combined: set[str] = set()
         self._latest: dict[str, int] = {}
         self._first_step = self._epoch_ended_at = recorder.step
-        self._fed = False
+        self._fed, self._has_ended_epoch = False, False
         recorder.on_rewind = self._rewind
         for name, facts in check_metrics(metrics or {}).items():
             # The run's own process has stored them.
@@ -207,6 +207,8 @@ class Metering:
 
     def _rewind(self, rollback: Rollback) -> None:
         """What was gathered since the last report belongs to the steps that are given up."""
+        if rollback.names is None:
+            self._epoch_ended_at = min(self._epoch_ended_at, rollback.step - 1)
         for name, meter in self._meters.copy().items():
             if rollback.names is None or any(matches(name, glob) for glob in rollback.names):
                 meter.take_epoch(time.monotonic())
@@ -258,12 +260,15 @@ class Metering:
         with recorder.lock:
             recorder.check_open()
             moment = recorder.clock.here(Level.EPOCH)
-            # In a loop that only feeds meters, every epoch would be at the same step.
-            if self._fed and moment.step == self._epoch_ended_at:
+            # In a loop that only feeds meters, every epoch would be at the same step. A restart
+            # that does an epoch again also ends it where the run had stood, but has logged steps.
+            is_redone = recorder.clock.has_advanced and not self._has_ended_epoch
+            if self._fed and moment.step == self._epoch_ended_at and not is_redone:
                 moment = recorder.clock.advance(
                     min(moment.step + 1, LARGEST["step"]), None, Level.EPOCH, []
                 )
             self._epoch_ended_at, self._fed = moment.step, False
+            self._has_ended_epoch = True
         self._log(moment, lambda: self._take_epoch(now), across_ranks)
         with recorder.lock:
             recorder.write(EpochEnd(moment.time, moment.step, moment.epoch))
@@ -276,7 +281,7 @@ class Metering:
     def report_pending(self, complete: bool) -> None:
         """Logs what no report or aggregate holds yet, as the run closes. It asks no other rank.
 
-        `complete` says that the program came to its end, and was not cut off within an epoch.
+        `complete` says that the program came to its end, and was not cut off.
         """
         with self._recorder.lock:
             if self._meters and not self._recorder.closed:
@@ -287,8 +292,10 @@ class Metering:
         points: dict[tuple[int, Level], dict[str, Any]] = {}
         for name, window in self._take_recent().items():
             level = Level.EPOCH if self._levels_of(name) == [Level.EPOCH] else Level.BATCH
-            # Among the scores of whole epochs or of all ranks, a lucky part of one could win.
-            suffix = "_partial" * (level is Level.EPOCH and not complete)
+            # Among the scores of whole passes or of all ranks, a lucky part of one could win.
+            # A child never knows how the run ends, so what it reports keeps its name.
+            is_part = not complete and (level is Level.EPOCH or not self._in_child)
+            suffix = "_partial" * is_part
             curve = self._curve(name, level, suffix + "_local" * (name in self._combined))
             # At the last step, unless that is an earlier attempt's or has a point already.
             taken = clock.step in (self._first_step, self._latest.get(curve))

@@ -213,6 +213,47 @@ def test_across_ranks_in_one_process_is_a_plain_report(run):
     assert (points("x"), bt.load("run").problems) == ([(0, 1.0)], [])
 
 
+def test_a_score_that_was_cut_off_does_not_join_the_reported_ones():
+    for step, hits, status in [(0, [1, 0], None), (1, [1], "preempted"), (2, [1, 0], "finished")]:
+        run = bt.Run(dir="run")
+        run.log({"loss": 1.0}, step)
+        for hit in hits:
+            run.update("acc", hit)
+        if status != "preempted":
+            run.report(step)
+        run.close(status or "failed")
+    assert (points("acc"), points("acc_partial")) == ([(0, 0.5), (2, 0.5)], [(1, 1.0)])
+
+
+@pytest.mark.parametrize(
+    ("restarts", "rewinds", "logs"),
+    [(True, True, True), (True, False, True), (False, True, True), (True, True, False)],
+)
+@pytest.mark.parametrize("length", [1, 3])
+def test_an_epoch_that_is_done_again_keeps_its_step_and_number(restarts, rewinds, logs, length):
+    length = length if logs else 1
+
+    def train(run, epochs):
+        for epoch in epochs:
+            for step in range(epoch * length, (epoch + 1) * length):
+                run.update("acc", epoch)
+                if logs:
+                    run.log({"loss": 1.0}, step)
+            run.end_epoch()
+
+    run = bt.Run(dir="run")
+    train(run, range(3))
+    if restarts:
+        run.close("preempted")
+        run = bt.Run(dir="run")
+    if rewinds:
+        run.rewind(2 * length)
+    train(run, range(2, 4))
+    run.close()
+    assert points("acc") == [((epoch + 1) * length - 1, epoch) for epoch in range(4)]
+    assert bt.load("run").series("acc").epoch.tolist() == [0, 1, 2, 3]
+
+
 def test_close_reports_what_is_left():
     with bt.Run(dir="run") as run:
         for step in range(25):
