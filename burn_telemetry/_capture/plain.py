@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
 from burn_telemetry._capture.nesting import (
+    MAX_ENTRIES,
     MAX_NAME,
     TOO_MANY,
     BoundedCopy,
@@ -35,6 +36,8 @@ def _opened(value: Any) -> Collection[Any] | None:
         return None
     if (fields := fields_of(value)) is not None:
         return fields
+    if isinstance(value, set | frozenset) and len(value) <= MAX_ENTRIES:
+        return sorted(value, key=_key_text)  # a set of texts has another order in each process
     return value if isinstance(value, Mapping | Sequence | Set) else None
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._compare import derived
 from burn_telemetry._compare.entry import Entry, by_sweep, grouped
-from burn_telemetry._model.setting_keys import differ_only_in_place
+from burn_telemetry._model.setting_keys import differ_only_in_place, labels_the_output
 from burn_telemetry._model.settings import Telemetry
 
 #: The column for the version of the code, and its name where the config has a `commit` too.
@@ -108,6 +108,7 @@ def settings_that_differ(entries: Sequence[Entry]) -> list[str]:
         key
         for key in differences(entries)
         if not is_about_logging(key, (entry.config for entry in entries))
+        and any(entry.config.get(key) is not None for entry in entries)
         and not _is_credential([entry.config.get(key) for entry in entries])
         and not derived.is_derived(key, entries)
     ]
@@ -170,6 +171,11 @@ def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list
         texts = [entry.config.get(key) for entry in readable]
         if derived.spells_out(texts, (values_of(entry, sources) for entry in readable)):
             differing.remove(key)
+    # A folder or name that each run has to itself is needed only if nothing else tells them apart.
+    labels = [key for key in differing if labels_the_output(key) and _tell_apart([key], readable)]
+    chosen = [key for key in differing if key not in labels]
+    if labels and _tell_apart([*swept, *chosen], readable):
+        differing = chosen
 
     @functools.cache
     def pairs(keys: tuple[str, ...], within_sweeps: bool) -> list[tuple[Entry, Entry]]:
@@ -193,6 +199,10 @@ def _keys_across_sweeps(readable: Sequence[Entry], swept: Sequence[str]) -> list
             if not follows(key, sources + apart, False):
                 apart.append(key)
     return apart
+
+
+def _tell_apart(keys: Sequence[str], entries: Sequence[Entry]) -> bool:
+    return len({repr(values_of(entry, keys)) for entry in entries}) == len(entries)
 
 
 def seeds_tied_to(over: Sequence[str], keys: Sequence[str], entries: Sequence[Entry]) -> list[str]:

@@ -31,6 +31,12 @@ _OF_ONE_LAUNCH = re.compile(
     r"\b(master|dist|distributed|ddp|rdzv|main process) (port|addr|url|endpoint)$"
     r"|(^|\b(slurm|pbs|lsf) )job ?id$|\bwandb (run )?id$"
 )
+_OUTPUT = re.compile(
+    r"\b(out|output|save|log|logging|result|results|work|run|exp|experiment) ?(dir|folder|path)$"
+    r"|\b(run|wandb) name$"
+)
+#: As in `<function collate at 0x7f3a5c1e>`, the text that is stored for an object.
+_ADDRESS = re.compile(r"(?<= at )0x[\da-fA-F]+")
 
 
 def spaced(key: str) -> str:
@@ -45,12 +51,20 @@ def says_where_to_go_on(key: str, value: Any) -> bool:
     return bool(_GOING_ON.search(words) or (not is_number and _ABOUT_RESUMING.search(words)))
 
 
+def labels_the_output(key: str) -> bool:
+    """As `output_dir` and `run_name` do."""
+    return bool(_OUTPUT.search(spaced(key)))
+
+
 def differ_only_in_place(key: str, values: Sequence[Any]) -> bool:
-    """Whether the values only pick other devices of one kind, or name another launch.
+    """Whether the values only pick other devices of one kind, a launch, or a memory address.
 
     The number of devices changes the batch, so `devices: 2` and `devices: 8` are two settings.
     """
     if _OF_ONE_LAUNCH.search(spaced(key)):
+        return True
+    texts = list(map(repr, values))
+    if _ADDRESS.search(texts[0]) and len({_ADDRESS.sub("", text) for text in texts}) == 1:
         return True
     kinds = {_devices(key, value) for value in values}
     return len(kinds) == 1 and None not in kinds

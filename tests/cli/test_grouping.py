@@ -36,6 +36,9 @@ def lone_runs(extra):
         lambda lr, seed: {"trainer": {"devices": [[0, 1], [4, 5]][seed]}, "gpu_id": 2 * seed},
         lambda lr, seed: {"gpus": ["0,1", "2,3"][seed], "master_port": 29500 + seed},
         lambda lr, seed: {"job_id": 8100 + seed, "wandb": {"id": ["k3x", "9qa"][seed]}},
+        lambda lr, seed: {"collate": f"<function pad at {hex(4096 + seed)}>"},
+        lambda lr, seed: {"added_later": None} if seed else {},
+        lambda lr, seed: {"output_dir": f"/ck/try{7 + 3 * seed + 50 * lr:.0f}"},
         lambda lr, seed: {"stamp": time.time()},
         lambda lr, seed: {"out": f"runs/{time.strftime('%Y-%m-%d/%H-%M-%S')}.{seed}0{lr * 10:.0f}"},
         lambda lr, seed: {"db_password": ["hunter2-hunter2", None][seed]},
@@ -51,6 +54,8 @@ def test_what_nobody_chose_splits_no_group(extra):
     "extra",
     [
         lambda lr, seed: {"depth": seed},
+        lambda lr, seed: {"loss": f"<function {['l1', 'l2'][seed]} at {hex(4096 + seed)}>"},
+        lambda lr, seed: {"run_name": ["baseline", "fixed"][seed]},
         lambda lr, seed: {"trainer": {"devices": [2, 8][seed]}},
         lambda lr, seed: {"gpus": ["0", "0,1"][seed]},
         lambda lr, seed: {"resources": {"gpu": 1 + seed}},
@@ -86,6 +91,13 @@ def test_a_seed_that_was_restarted_from_a_checkpoint_stays_in_its_group(at_first
             run.log({"val/loss": loss})
     assert groups() == [("lr=0.2", 2), ("lr=0.1", 2)]
     assert bt.load("s/job1").config["ckpt_path"] == "s/job1/1.ckpt"
+
+
+def test_an_output_folder_stays_a_column_if_nothing_else_tells_runs_apart():
+    for name, loss in (("baseline", 0.1), ("fixed", 0.2)):
+        with bt.Run(dir=f"s/{loss}", config={"seed": 0, "output_dir": name}) as run:
+            run.log({"val/loss": loss})
+    assert groups() == [("output_dir=baseline", 1), ("output_dir=fixed", 1)]
 
 
 def test_a_seed_from_the_clock_can_be_averaged_over():

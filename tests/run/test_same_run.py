@@ -94,6 +94,12 @@ def test_another_device_among_the_parameters_is_the_same_run():
     assert start(params={"gpu": 0}).id == start(params={"gpu": 1}).id
 
 
+def test_a_set_is_the_same_setting_in_any_order():
+    first, second = {0, 8}, {8, 0}
+    assert list(first) != list(second)
+    assert start({"layers": first}).id == start({"layers": second}).id
+
+
 def test_each_restart_may_name_a_later_checkpoint_or_none():
     names = [None, "a/5.pt", "a/10.pt", None]
     assert len({start({"ckpt": name}).id for name in names}) == 1
