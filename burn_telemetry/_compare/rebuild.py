@@ -19,8 +19,10 @@ from burn_telemetry._journal.code import SavedFile, committed_files, read_code
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.notices import warn
 from burn_telemetry._process.git import GitError, git, submodules
 from burn_telemetry._process.provenance import describe
+from burn_telemetry._process.system import relative_path
 from burn_telemetry._read.attempts import attempts_of
 from burn_telemetry._read.experiment import experiment_of
 from burn_telemetry._read.state import RunState
@@ -151,15 +153,22 @@ def _with_inputs(
             continue
         if not _is_older(old / path, info.started):
             continue
-        inner = os.path.relpath(new / path, folder)
+        inner = relative_path(new / path, folder)
+        whole = os.path.abspath(old / path)
         if _is_inside(folder, inner):
             (folder / inner).parent.mkdir(parents=True, exist_ok=True)
-            (folder / inner).symlink_to(os.path.abspath(old / path))
-            linked.append(inner)
-        elif inner.startswith(os.pardir):  # as `../data`, where no link may be put
-            whole = os.path.abspath(old / path)
-            pairs = zip(arguments, words, strict=True)
-            arguments = [a.removesuffix(w) + whole if w == path else a for a, w in pairs]
+            try:
+                (folder / inner).symlink_to(whole)
+                linked.append(inner)
+                continue
+            except OSError as error:  # as for most accounts on Windows
+                if path not in words:
+                    warn(f"copy {whole} to {folder / inner}, as no link can be made: {error}")
+        elif not inner.startswith(os.pardir):
+            continue
+        # Where no link can be put, as for `../data`, the command names the input in full.
+        pairs = zip(arguments, words, strict=True)
+        arguments = [a.removesuffix(w) + whole if w == path else a for a, w in pairs]
     return arguments, linked
 
 
