@@ -56,7 +56,7 @@ class Exporter:
         self._under_way: Literal["write", "close"] | None = None
         self._announced: set[str] = set()
         #: When the last round of delivery ended, and the timestamp of the last heartbeat.
-        self._round_ended, self._beat_stamp = time.time(), 0
+        self._round_ended, self._beat_stamp = run.started, 0
         if self._status is None:
             self._put_metrics([self._status_gauge("start-metrics", "running", run.started)])
             self._put("logs", "start-logs", log_records.beginning(run))
