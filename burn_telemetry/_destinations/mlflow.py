@@ -518,8 +518,12 @@ def _create_database(path: Path) -> None:
     with contextlib.closing(sqlite3.connect(path, timeout=20, isolation_level=None)) as store:
         if not is_empty():
             return
-        # Older versions print a line for each step.
-        with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):
+        # Older versions print a line for each step. All keep the scratch file open, and Windows
+        # then refuses to delete it.
+        with (
+            contextlib.redirect_stderr(io.StringIO()),
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        ):
             files = path.with_name("mlruns").as_uri()  # for the default experiment
             SqlAlchemyStore(f"sqlite:///{scratch}/new.db", files)  # type: ignore[no-untyped-call]
             with contextlib.closing(sqlite3.connect(f"{scratch}/new.db")) as made:
@@ -531,8 +535,8 @@ def _create_database(path: Path) -> None:
 
 
 def _sqlite_file(uri: str) -> Path | None:
-    match = re.fullmatch(r"sqlite[^:]*:///(/[^?]*).*", uri)
-    return Path(match[1]) if match else None
+    match = re.fullmatch(r"sqlite[^:]*:///([^?]*).*", uri)
+    return Path(match[1]) if match and os.path.isabs(match[1]) else None
 
 
 def _default_uri() -> str:
@@ -547,14 +551,16 @@ def _absolute(uri: str) -> str:
         if match:
             return f"{match[1]}{os.path.abspath(match[2])}{match[3]}"
         is_path = uri.startswith("file:") or not (":" in uri or uri.startswith("databricks"))
-        if is_path and "file:/" not in uri:
-            return os.path.abspath(uri.removeprefix("file:"))
+        if os.path.splitdrive(uri)[0] or (is_path and "file:/" not in uri):
+            path = Path(os.path.abspath(uri.removeprefix("file:")))
+            return path.as_uri() if path.drive else str(path)  # MLflow takes `C:` for a scheme
     return uri
 
 
 def _allowed(name: str) -> str:
     """`name` as MLflow allows it, which is much like a path. Different names stay different."""
-    parts = [re.sub(r"[^\w.\- :]|^\.+|^$", "_", part) for part in name.split("/")]
+    spelled = name.replace(":", "_") if os.name == "nt" else name  # as MLflow's client has it
+    parts = [re.sub(r"[^\w.\- :]|^\.+|^$", "_", part) for part in spelled.split("/")]
     key = "/".join(parts).encode()[:230].decode(errors="ignore")
     return name if key == name else _marked(key, name)
 
