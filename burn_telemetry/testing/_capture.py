@@ -25,6 +25,12 @@ def capture() -> Iterator[History]:
 
     `bt.current()` finds a run. A run that the code opens itself opens none of its destinations,
     and the history then has its name, config and status. No file is left.
+
+    Example:
+        >>> with bt.testing.capture() as history:
+        ...     bt.current().log({"loss": 0.5})
+        >>> history.last["loss"]
+        0.5
     """
     with tempfile.TemporaryDirectory(prefix="burn-telemetry-") as folder:
         recording, error = _Recording(Path(folder)), None

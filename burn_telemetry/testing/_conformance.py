@@ -60,11 +60,19 @@ class Conformance:
     rewinds: ClassVar[bool] = False
 
     def make(self, folder: Path) -> Destination:
-        """A new destination for the run in `folder`. Another process must be able to import it."""
+        """A new destination for the run in `folder`. Another process must be able to import it.
+
+        Args:
+            folder: The run's folder.
+        """
         raise NotImplementedError
 
     def read(self, run: Run) -> Readback:
-        """What the backend holds of `run`, which is closed."""
+        """What the backend holds of `run`, which is closed.
+
+        Args:
+            run: The run that was logged to a destination from `make`.
+        """
         raise NotImplementedError
 
     def make_from_environment(self, folder: Path, monkeypatch: pytest.MonkeyPatch) -> Destination:

@@ -11,7 +11,13 @@ from burn_telemetry._model.values import Number, Value
 
 @dataclass(kw_only=True)
 class Readback:
-    """One run, as its backend's own reader gives it back. None is for what the backend lacks."""
+    """One run, as its backend's own reader gives it back. None is for what the backend lacks.
+
+    Attributes:
+        points: Each metric's `(step, value)` pairs.
+        values: The same for the values that are not numbers.
+        name, status, config: The run's, as the backend has them.
+    """
 
     #: Each metric's `(step, value)` pairs, in the backend's order and precision. Names are as they
     #: were logged wherever the backend keeps them.
