@@ -40,7 +40,7 @@ FORMS = """
     otel        text  -      histogram  -       -         -      -
     rerun       text  image  histogram  tensor  markdown  video  audio
     wandb       text  image  histogram  spread  table     video  audio
-    mlflow      text  image  -          -       table     -      -
+    mlflow      text  image  -          -       table     video  audio
 """
 _KINDS, *_ROWS = (line.split() for line in FORMS.strip().splitlines())
 CELLS = [(key, *cell) for key, *forms in _ROWS for cell in zip(_KINDS, forms, strict=True)]

@@ -96,12 +96,13 @@ def _decode(file, data):
     if file.endswith(".png"):
         return bt.Image(np.atleast_3d(PIL.Image.open(io.BytesIO(data))))
     if file.endswith(".gif"):
-        frames = PIL.ImageSequence.Iterator(PIL.Image.open(io.BytesIO(data)))
-        return bt.Video(np.stack([np.array(frame.convert("RGB")) for frame in frames]))
+        image = PIL.Image.open(io.BytesIO(data))
+        frames = [np.array(frame.convert("RGB")) for frame in PIL.ImageSequence.Iterator(image)]
+        return bt.Video(np.stack(frames), fps=1000 / image.info["duration"])
     if file.endswith(".wav"):
         with wave.open(io.BytesIO(data)) as sound:
             samples = np.frombuffer(sound.readframes(sound.getnframes()), "<i2") / 32767
-            return bt.Audio(samples, sound.getframerate())
+            return bt.Audio(samples.reshape(-1, sound.getnchannels()), sound.getframerate())
     if file.endswith(".json"):
         table = json.loads(data)
         return bt.Table(tuple(map(tuple, table["data"])), tuple(table["columns"]))
