@@ -51,6 +51,10 @@ def load_sweep(
         sweep_dir: A sweep, a run, or any folder above them, as a path or a URL.
         more: Further folders, whose runs are taken together with those.
         where: Filters such as "lr>=1e-3", all of which must hold.
+
+    Example:
+        >>> [history.status for history in bt.load_sweep("runs/a").runs]
+        ['finished']
     """
     finder = Finder(sweep_dir, *more, where=_as_list(where))
     entries = finder.read()
@@ -71,7 +75,13 @@ def warn_of_damage(entries: Iterable[Entry]) -> None:
 
 
 class Sweep:
-    """The runs below a folder. `load_sweep` makes one."""
+    """The runs below a folder. `load_sweep` makes one.
+
+    Attributes:
+        dir: The folder, or its URL.
+        runs: A `History` for each job, read when it is first used.
+        finish_with: For each sweep that has jobs left, the shell command that runs them.
+    """
 
     def __init__(self, dir: Path, entries: list[Entry]) -> None:
         #: A `Path`, or a URL as a string.
@@ -158,7 +168,8 @@ class Sweep:
         """Which keys mattered, most first: each key's `share`, and the `mean` at each `value`.
 
         Args:
-            metric: The score, with `goal`, `at` and `by` as for `summary`.
+            metric: The score.
+            goal, at, by: As for `summary`.
             over: Keys that count as noise, as those named like a seed do anyway.
         """
         require_modules("effects", PANDAS)
@@ -202,7 +213,8 @@ class Sweep:
         """Draws `curves` with matplotlib, and returns the axes.
 
         Args:
-            metric: The metric's name, with `x` and `over` as for `curves`.
+            metric: The metric's name.
+            x, over: As for `curves`.
             ax: Where to draw. By default, in a new figure.
             band: "std" for the standard deviation, or "ci" for the 95% interval of the mean.
             log: Put the values on a logarithmic scale.
@@ -226,7 +238,10 @@ class Sweep:
     ) -> pd.DataFrame:
         """One row a number: its run, the swept keys, and the columns of `History.to_frame`.
 
-        `names` are metrics or globs on them. With `all`, replaced and rewound points are in it too.
+        Args:
+            names: Metrics, or globs on them. By default, all.
+            all: Also the points that were replaced or rewound.
+            rank: The rank to read, or "all".
         """
         require_modules("to_frame", PANDAS)
         import pandas as pd
@@ -265,7 +280,14 @@ class Sweep:
         all: bool = False,
         rank: int | str = 0,
     ) -> list[Path]:
-        """Writes the values that are no numbers as ordinary files, and returns their paths."""
+        """Writes the values that are no numbers as ordinary files, and returns their paths.
+
+        Args:
+            folder: Where to write them.
+            names: Names, or globs on them. By default, all.
+            all: Also the values that were replaced or rewound.
+            rank: The rank to read, or "all".
+        """
         from burn_telemetry._compare.media import write_media
 
         path = Path(os.path.expanduser(folder))
@@ -278,7 +300,13 @@ class Sweep:
         run: History | None = None,
         repo: str | os.PathLike[str] | None = None,
     ) -> Rebuilt:
-        """Rebuilds the code of `run`, or of the only run. The result has the `command` to run."""
+        """Rebuilds the code of a run. The result has the `command` that ran it.
+
+        Args:
+            folder: A new folder for the code.
+            run: One of `runs`. It may be left out if there is only one.
+            repo: A clone that has the run's commit, if the original is elsewhere.
+        """
         from burn_telemetry._compare.rebuild import rebuild
 
         paths = (
@@ -301,7 +329,16 @@ class Sweep:
         exclude: bool | None = None,
         completed: bool | None = None,
     ) -> None:
-        """Labels every run of this sweep, as `burn-telemetry edit` does."""
+        """Labels every run of this sweep, as `burn-telemetry edit` does.
+
+        Args:
+            tag: Tags to add.
+            untag: Tags to remove.
+            note: A note, in place of the present one.
+            name: A new name.
+            exclude: Whether rankings leave the runs out.
+            completed: Whether they are ranked although they did not end as "finished".
+        """
         changes: dict[str, Any] = {"note": note, "name": name, "completed": completed}
         changes |= {"tag": _as_list(tag), "untag": _as_list(untag), "exclude": exclude}
         labels.edit(self._entries, **changes)

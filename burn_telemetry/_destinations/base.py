@@ -64,7 +64,11 @@ class RunInfo(RunIdentity):
         return iter(())
 
     def stage_of(self, name: str) -> tuple[str | None, str]:
-        """A metric's stage and its name within it: "val/loss" gives ("valid", "loss")."""
+        """A metric's stage and its name within it: "val/loss" gives ("valid", "loss").
+
+        Args:
+            name: The metric's whole name.
+        """
         head, _, rest = name.partition("/")
         implied = STAGES.get(head.lower()) if rest else None
         definition = self.definitions.get(name)
@@ -127,17 +131,29 @@ class Destination:
         return 1.0
 
     def open(self, run: RunInfo) -> None:
-        """Gets ready for the records of `run`."""
+        """Gets ready for a run's records.
+
+        Args:
+            run: The run, with the notes that this destination has kept in its `state`.
+        """
 
     def write(self, records: Sequence[Record]) -> None:
-        """Takes a batch, in order. Kinds of record it does not know should be ignored."""
+        """Takes a batch of records.
+
+        Args:
+            records: In the order logged. Ignore the kinds that you do not know.
+        """
         raise NotImplementedError(f"{type(self).__name__} must implement write(records)")
 
     def flush(self) -> None:
         """Returns once all that was written would survive this process."""
 
     def close(self, status: str) -> None:
-        """Records the run's final status and lets go of everything."""
+        """Records the run's final status and lets go of everything.
+
+        Args:
+            status: Such as "finished", "failed" or "killed". Later releases may add others.
+        """
 
     def diagnose(self) -> Sequence[str]:
         """What would go wrong in a real run, for `burn-telemetry check`. Leaves no trace."""
@@ -155,17 +171,29 @@ class Destination:
         return {}
 
     def before_open(self, run: RunInfo) -> None:
-        """Called on the starting thread, before the worker that will call `open` exists."""
+        """Called on the starting thread, before the worker that will call `open` exists.
+
+        Args:
+            run: The run that `open` will get.
+        """
 
     def after_interval(self) -> None:
         """Called after each round of delivery while the run is open, even one without records."""
 
     def needs_resync(self, state: Mapping[str, Any]) -> bool:
-        """For `sync`: whether one that closed as `provisional` can now do better."""
+        """For `sync`: whether one that closed as `provisional` can now do better.
+
+        Args:
+            state: The notes that it kept in `run.state`.
+        """
         return False
 
     def needs_trust(self, run_dir: Path) -> str | None:
-        """Why these options must not be used unasked if they came from someone else's run."""
+        """Why these options must not be used unasked if they came from someone else's run.
+
+        Args:
+            run_dir: The folder of the run from which the options were read.
+        """
         for name, value in option_values(self).items():
             if isinstance(value, Path) and not value.resolve().is_relative_to(run_dir.resolve()):
                 return f"its {name} is outside the run's folder ({value})"

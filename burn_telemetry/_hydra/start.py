@@ -51,6 +51,10 @@ def start(cfg: Any) -> Run:
     Args:
         cfg: The config, or what it was instantiated or converted to: a mapping, a namespace, or
             an instance of a dataclass or of an attrs or pydantic class.
+
+    Example:
+        >>> with bt.start(cfg) as run:
+        ...     run.log({"loss": 0.5})
     """
     return start_adjusted(cfg, lambda settings, destinations, _: (settings, destinations))
 

@@ -8,16 +8,21 @@ class TelemetryError(RuntimeError):
 
 
 class ConfigError(TelemetryError, ValueError):
-    """The logging configuration cannot work. Raised before training starts."""
+    """The logging config cannot work. Raised before training starts; also a `ValueError`."""
 
 
 class DeliveryError(TelemetryError):
-    """A destination did not take what it was given.
+    """A destination did not take what it was given. Your code sees it only under `strict`.
 
-    A destination raises it to steer retries. `retry_after` is the least wait in seconds; with
-    `math.inf` delivery stops and the backlog is kept for `sync`. `permanent` says that these
-    records will never be accepted, so they are passed over; `rejected` is how many of them the
-    backend refused, if it took the others, and `part` names that share of them, such as "logs".
+    A destination raises it to steer retries.
+
+    Args:
+        message: What went wrong.
+        retry_after: The least wait in seconds. With `math.inf`, delivery stops and the backlog is
+            kept for `sync`.
+        permanent: These records will never be accepted, so they are passed over.
+        rejected: How many of them the backend refused, if it took the others.
+        part: A name for the refused share, such as "logs".
     """
 
     def __init__(

@@ -59,7 +59,17 @@ class Level(IntEnum):
 
 
 class Scalars(NamedTuple):
-    """The numbers of one `log` call. `values` may hold NaN, infinities and 64-bit integers."""
+    """The numbers of one `log` call. `values` may hold NaN, infinities and 64-bit integers.
+
+    Args:
+        step: The step.
+        epoch: The epoch.
+        time: When it was logged, in seconds since 1970.
+        level: How often such a call is made.
+        counters: The call's other clocks, by name.
+        names, values: The metrics and their numbers, in the same order.
+        side: Whether the step is a child process's or an attached job's, not the trainer's.
+    """
 
     step: int
     epoch: int
@@ -74,7 +84,19 @@ class Scalars(NamedTuple):
 
 @event("media")
 class Media(NamedTuple):
-    """One value that is not a number, in its stored form."""
+    """One value that is not a number, in its stored form.
+
+    Args:
+        step: The step.
+        epoch: The epoch.
+        time: When it was logged, in seconds since 1970.
+        level: How often such a call is made.
+        counters: The call's other clocks, by name.
+        name: What it was logged as.
+        value: Such as an `Image`.
+        side: Whether the step is a child process's or an attached job's, not the trainer's.
+        static: Whether it holds at every step.
+    """
 
     step: int
     epoch: int
@@ -91,7 +113,12 @@ class Media(NamedTuple):
 
 @event("params")
 class Params(NamedTuple):
-    """A `log_params` call: flat names, and values that JSON can hold (or NaN and infinities)."""
+    """A `log_params` call: flat names, and values that JSON can hold (or NaN and infinities).
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        values: The parameters by name.
+    """
 
     time: float
     values: Mapping[str, Any]
@@ -99,7 +126,13 @@ class Params(NamedTuple):
 
 @event("define")
 class Definition(NamedTuple):
-    """What is known about a metric. `format` is a format spec, such as ".3f"."""
+    """What is known about a metric. `format` is a format spec, such as ".3f".
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        name: The metric, or a glob.
+        unit, format, goal, stage, reduce: As given to `Run.define`, or None.
+    """
 
     time: float
     name: str
@@ -112,7 +145,14 @@ class Definition(NamedTuple):
 
 @event("artifact")
 class Artifact(NamedTuple):
-    """A file or folder, stored at `path` inside the run's folder."""
+    """A file or folder, stored at `path` inside the run's folder.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        step: The step.
+        name: Its name in the run.
+        path: Where it is stored.
+    """
 
     time: float
     step: int
@@ -122,7 +162,13 @@ class Artifact(NamedTuple):
 
 @event("alias")
 class Alias(NamedTuple):
-    """`name` now stands for the artifact `existing`."""
+    """`name` now stands for the artifact `existing`.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        name: The further name.
+        existing: The artifact's name.
+    """
 
     time: float
     name: ArtifactName
@@ -131,7 +177,13 @@ class Alias(NamedTuple):
 
 @event("epoch")
 class EpochEnd(NamedTuple):
-    """`epoch` is over, and `step` was its last step."""
+    """`epoch` is over, and `step` was its last step.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        step: The step.
+        epoch: The epoch.
+    """
 
     time: float
     step: int
@@ -140,7 +192,12 @@ class EpochEnd(NamedTuple):
 
 @event("plan")
 class Plan(NamedTuple):
-    """How long training is expected to be."""
+    """How long training is expected to be.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        steps, epochs: As given to `Run.expect`, or None.
+    """
 
     time: float
     steps: int | None
@@ -148,7 +205,12 @@ class Plan(NamedTuple):
 
 
 class Resumed(NamedTuple):
-    """The job started again. What follows comes from its attempt number `attempt`."""
+    """The job started again. What follows comes from its attempt number `attempt`.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        attempt: The number of the new attempt.
+    """
 
     time: float
     attempt: int
@@ -159,6 +221,10 @@ class Rewind(NamedTuple):
     """The run went back: the points so far at `step` and later are void.
 
     Only journals of format 1 hold one, and there it spares the points of its own attempt.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        step: The first step that is taken back.
     """
 
     time: float
@@ -174,7 +240,13 @@ Record = (
 
 
 class Retract(NamedTuple):
-    """The points so far of these `names`, from `step` to `last_step` inclusive, are void."""
+    """The points so far of these `names`, from `step` to `last_step` inclusive, are void.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        names: The metrics.
+        step, last_step: The first and the last step that are taken back.
+    """
 
     time: float
     names: tuple[str, ...]
@@ -186,6 +258,10 @@ class CurveSummary(NamedTuple):
     """By name, the last, least and greatest value of every curve of numbers, as they are now.
 
     It comes after points have left the curves. The extremes are None if no value is finite.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        values: The three numbers, by name.
     """
 
     time: float
@@ -196,6 +272,13 @@ class ScalarTable(NamedTuple):
     """Many `Scalars` in a row that have the same level, names and counters, as arrays.
 
     `values` has a line for each of them, and holds every number exactly.
+
+    Args:
+        steps, epochs, times: One item for each row.
+        level: How often such a call is made.
+        counters: An array for each counter.
+        names: The names of the columns of `values`.
+        values: The numbers.
     """
 
     steps: NDArray[np.int64]
@@ -208,9 +291,15 @@ class ScalarTable(NamedTuple):
 
     @property
     def time(self) -> float:
+        """The time of the last row."""
         return float(self.times[-1])
 
     def rows(self, chosen: slice | list[int] = slice(None)) -> list[Scalars]:
+        """The rows as `Scalars`.
+
+        Args:
+            chosen: A slice or a list of the rows' indices. By default, all.
+        """
         arrays = (self.steps, self.epochs, self.times, self.values, *self.counters.values())
         rows = []
         for step, epoch, time, values, *ticks in zip(
@@ -261,6 +350,12 @@ class Rollback(NamedTuple):
     """`run.rewind`: what was logged so far at `step` and later leaves the curves.
 
     `names` are globs that limit it. `attached` is how far each attached journal had got.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        step: The first step that is taken back.
+        names: Globs, or None for all names.
+        attached: The size of each attached job's journal.
     """
 
     time: float
@@ -298,7 +393,17 @@ class Problem(NamedTuple):
 
 @event("alert")
 class Alert(NamedTuple):
-    """An incident. `kind` is non_finite, stall, died, delivery or user."""
+    """An incident. `kind` is non_finite, stall, died, delivery or user.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        kind: What raised it.
+        text: What happened.
+        level: "info", "warning" or "error".
+        step: The step.
+        rank: The rank that it is about.
+        name: The metric that it is about, if any.
+    """
 
     time: float
     kind: str
@@ -311,7 +416,17 @@ class Alert(NamedTuple):
 
 @event("span")
 class Span(NamedTuple):
-    """One timed stretch of work that began at `time`. Ids are in hexadecimal, as in OTLP."""
+    """One timed stretch of work that began at `time`. Ids are in hexadecimal, as in OTLP.
+
+    Args:
+        time: When it began.
+        step: The step.
+        name: The phase.
+        seconds: How long it took.
+        trace_id, span_id, parent_id: Its place in a trace.
+        error: What was raised inside it, if anything.
+        attributes, scope, kind: As in OpenTelemetry.
+    """
 
     time: float
     step: int
@@ -328,7 +443,14 @@ class Span(NamedTuple):
 
 @event("span_totals")
 class SpanTotals(NamedTuple):
-    """By name, `[count, seconds]` of all spans in the `seconds` since the last such record."""
+    """By name, `[count, seconds]` of all spans in the `seconds` since the last such record.
+
+    Args:
+        time: When it was logged, in seconds since 1970.
+        step: The step.
+        seconds: The length of the period.
+        totals: The count and the seconds, by name.
+    """
 
     time: float
     step: int

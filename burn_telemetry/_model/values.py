@@ -85,14 +85,24 @@ class Text(str):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Image(_Medium):
-    """A file, PIL image, matplotlib figure, array or tensor: HW, HWC, CHW, or a batch of them.
+    """A picture, or a batch of them as a grid.
 
-    Floats are read as 0..1. `layout` (such as "CHW" or "NHW") settles an ambiguous shape.
-    `boxes` are like `{"xyxy": [4, 4, 20, 30], "label": "cat", "score": 0.9}`, in pixels; a label
-    may be a class id. `masks` are arrays of class ids by name, and `classes` names the ids.
+    Stored form: `data` is uint8 HWC with 1, 3 or 4 channels. `boxes` is a list of dicts, `masks` a
+    dict of HW integer arrays, and `classes` a dict from int to str.
 
-    Stored form: `data` is uint8 HWC with 1, 3 or 4 channels; a batch is tiled into a grid. `boxes`
-    is a list of dicts, `masks` a dict of HW integer arrays, and `classes` a dict from int to str.
+    Args:
+        data: A file's path or bytes, a PIL image, a matplotlib figure, or an array or tensor as HW,
+            HWC, CHW or a batch. Floats are read as 0..1.
+        caption: Text to show with it.
+        layout: The axes, such as "CHW" or "NHW", if the shape leaves them open.
+        boxes: Each like `{"xyxy": [4, 4, 20, 30], "label": "cat", "score": 0.9}`, in pixels. A
+            label may be a class id.
+        masks: Arrays of class ids, by name.
+        classes: The names of the class ids.
+        file: Set on a value that is read back, if it was logged as a file.
+
+    Example:
+        >>> run.log({"sample": bt.Image(np.zeros((3, 32, 32)), caption="black")})
     """
 
     data: Any = _decoded(formats.read_image)  # noqa: RUF009
@@ -124,11 +134,19 @@ class Image(_Medium):
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """The distribution of `values`, or ready-made `counts` between `edges`.
+    """A distribution: of `values`, or as ready-made `counts` between `edges`.
 
-    Stored form: `values` is None. `counts` and `edges` (one more) are tuples, both empty when no
-    value was finite; the edges run from the least value to the greatest, which may be equal. `sum`
-    and `sum_squares` cover the finite values and `non_finite` counts the others.
+    Stored form: `values` is None. `counts` and `edges` are tuples, both empty when no value was
+    finite. The edges run from the least value to the greatest, which may be equal.
+
+    Args:
+        values: An array, a tensor or a list of numbers.
+        bins: How many bins to sort them into.
+        counts: In place of `values`, how many fell into each bin.
+        edges: The bins' edges, one more than `counts`.
+        sum: The sum of the finite values.
+        sum_squares: The sum of their squares.
+        non_finite: How many values were NaN or infinite.
     """
 
     values: Any = None
@@ -146,6 +164,9 @@ class Tensor:
     """An array of any shape. Plain arrays and tensors need no wrapper.
 
     Stored form: `data` is a NumPy array of bools, integers or floats (bfloat16 becomes float32).
+
+    Args:
+        data: An array, a tensor or nested lists of numbers.
     """
 
     data: Any
@@ -157,6 +178,10 @@ class Table:
 
     Stored form: `columns` is a tuple of strings and `rows` a tuple of equally long tuples whose
     cells are None, bool, int, float, str, or a stored `Image`, `Video` or `Audio`.
+
+    Args:
+        rows: The data, in any of those forms.
+        columns: The names of the columns, for rows that are plain sequences.
     """
 
     rows: Any
@@ -174,9 +199,13 @@ class Table:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Video(_Medium):
-    """A file, frames as THW, THWC or TCHW, or a list of images. A file has its own `fps`.
+    """A clip. Stored form: `data` is uint8 THWC with 1, 3 or 4 channels.
 
-    Stored form: `data` is uint8 THWC with 1, 3 or 4 channels.
+    Args:
+        data: A file's path or bytes, frames as THW, THWC or TCHW, or a list of images.
+        fps: Frames a second. A file has its own.
+        layout: The axes, such as "TCHW", if the shape leaves them open.
+        file: Set on a value that is read back, if it was logged as a file.
     """
 
     data: Any = _decoded(formats.read_video)  # noqa: RUF009
@@ -202,11 +231,13 @@ class Video(_Medium):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audio(_Medium):
-    """A file, or samples as floats in -1..1 or as integer PCM, in one channel or several.
+    """A sound. Stored form: `data` is float32, shaped (samples, channels).
 
-    A file has its own `sample_rate`.
-
-    Stored form: `data` is float32, shaped (samples, channels).
+    Args:
+        data: A file's path or bytes, or samples as floats in -1..1 or as integer PCM, in one
+            channel or several.
+        sample_rate: Samples a second. A file has its own.
+        file: Set on a value that is read back, if it was logged as a file.
     """
 
     data: Any = _decoded(lambda file: formats.read_audio(file)[0])  # noqa: RUF009
@@ -230,6 +261,11 @@ class Archetype:
 
     `data` is a uint8 array that holds an Arrow IPC stream of one row, with a column of lists for
     each component. With `static`, the value holds at every step.
+
+    Args:
+        kind: The name of Rerun's type.
+        data: Its components.
+        static: Whether it holds at every step.
     """
 
     kind: str

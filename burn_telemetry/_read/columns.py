@@ -54,12 +54,16 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """All values of one name in the order they were logged; `series[-1]` is the most recent.
+    """The points of one name, as NumPy arrays. `series[-1]` is the latest point, with its time.
 
-    `value` has dtype object unless all are numbers. A point that was logged without a counter has
-    the run's at its step, and NaN before the run first counted. `elapsed` is the run's running time
-    in seconds, without the waits between its attempts.
-    `attempt` numbers the attempt that logged each point, and is -1 for an attached job.
+    Attributes:
+        name: What it was logged as.
+        value: It has dtype object unless all are numbers.
+        step, epoch, time: When each point was logged.
+        counters: An array for each counter. A point that was logged without it has the run's at its
+            step, and NaN before the run first counted.
+        attempt: The number of the attempt that logged each point; -1 for an attached job.
+        elapsed: The run's running time in seconds, without the waits between its attempts.
     """
 
     name: str

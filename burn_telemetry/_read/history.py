@@ -72,7 +72,21 @@ class _FetchedPaths(Mapping[str, Path]):
 
 
 class History:
-    """A run as it was when it was read. `bt.load` and `Memory.history` make one."""
+    """A run as it was when it was read. `bt.load` and `Memory.history` make one.
+
+    Attributes:
+        name, id, dir, tags, note: Which run it is.
+        sweep: The sweep's `id`, the `job` and the swept `values`, or None.
+        status, error: How it ended, and the traceback or cause.
+        result: What the job's function returned, if that was a number or several.
+        config, overrides, params, environment: How it was made.
+        ranks: By name, the rank that logged it, if that is not 0.
+        definitions: What `define` said, by name.
+        artifacts: The path of each artifact or alias, by name.
+        inputs: What `use_artifact` recorded: `path`, `digest`, and `run_id` and `name` if a run
+            stored it.
+        problems: Damage, losses and skipped values.
+    """
 
     def __init__(
         self,
@@ -136,6 +150,7 @@ class History:
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of all that was logged."""
         return self._columns.names()
 
     @cached_property
@@ -164,7 +179,7 @@ class History:
 
     @cached_property
     def alerts(self) -> list[Alert]:
-        """The alerts of all ranks and of `watch`, oldest first."""
+        """Every alert, oldest first, with its `kind`, `step`, `rank`, `name` and `text`."""
         found = self._columns.events(Alert)
         if state := self._state:
             found += [note for note in state.notes if isinstance(note, Alert)]
@@ -177,9 +192,15 @@ class History:
         return self._columns.facts.spans()
 
     def series(self, name: str, all: bool = False) -> Series:
-        """The curve of `name`, with its steps, epochs, times and counters.
+        """The curve of one name, with its steps, epochs, times and counters.
 
-        With `all`, also the points that were replaced, rewound or abandoned, in the order logged.
+        Args:
+            name: What it was logged as.
+            all: Also the points that were replaced, rewound or abandoned, in the order logged.
+
+        Example:
+            >>> bt.load("runs/a").series("loss").value.tolist()
+            [1.0, 0.5, 0.25]
         """
         series = self._columns.unresolved(name, all)
         if not len(series):
@@ -194,7 +215,8 @@ class History:
     def to_frame(self, names: Iterable[str] | None = None) -> pd.DataFrame:
         """One row a point: `name`, `step`, `epoch`, `time`, `value`, and `counters/<name>`.
 
-        Without `names` it holds all numbers; other values come only when they are named.
+        Args:
+            names: By default, all numbers. Other values come only when they are named.
         """
         require_modules("to_frame", PANDAS)
         import pandas as pd

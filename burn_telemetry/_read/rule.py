@@ -9,7 +9,7 @@ A point leaves its curve when
 
 The rule takes a journal piece by piece and says what each piece changed. It remembers a few
 numbers for each name and a few `Cut`s for each attempt, however long the run. With those it can
-judge any range of steps alone. docs/history.md is the specification.
+judge any range of steps alone. docs/restarts.md is the specification.
 """
 
 from __future__ import annotations

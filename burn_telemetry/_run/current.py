@@ -33,7 +33,13 @@ def current(*, optional: bool = False) -> Run:
     """The open run. Of several, the last that this thread opened, or else the last of all.
 
     A child process gets its parent's, and the next one once that has closed.
-    With none open it raises, or if `optional` gives one that takes every call and stores nothing.
+
+    Args:
+        optional: With no run open, give one that takes every call and stores nothing. Otherwise
+            that raises.
+
+    Example:
+        >>> bt.current(optional=True).log({"data/skipped": 3})
     """
     if open_runs() and (run := registry.latest()) is not None:
         return _follower.current(cast("Run", run))

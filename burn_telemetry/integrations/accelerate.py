@@ -19,7 +19,11 @@ else:
 
 
 class TelemetryTracker(_Tracker):
-    """Logs to `run`, or without one to `bt.current()`. `end_training` does not close the run."""
+    """A tracker for `Accelerator(log_with=...)`. `end_training` does not close the run.
+
+    Args:
+        run: The run to log to. By default, `bt.current()`.
+    """
 
     name = "burn_telemetry"
     requires_logging_directory = False
@@ -44,7 +48,13 @@ class TelemetryTracker(_Tracker):
         self._target.run.log_params(values)
 
     def log(self, values: Mapping[str, Any], step: int | None = None, **kwargs: Any) -> None:
-        """The keywords are those of `Run.log`: `epoch`, `level` and `counters`."""
+        """Logs values of every kind.
+
+        Args:
+            values: The values by name.
+            step: By default, one past the last step.
+            kwargs: Those of `Run.log`: `epoch`, `level` and `counters`.
+        """
         self._target.run.log(values, step, **kwargs)
 
     def log_images(

@@ -42,10 +42,12 @@ else:
 
 @untraced
 class TelemetryLogger(_Logger):
-    """Logs to `run`, or without one to `bt.current()`. It never closes the run.
+    """A logger for Lightning's `Trainer` and `Fabric`. It never closes the run.
 
-    `checkpoints` says which of `ModelCheckpoint`'s files become artifacts: the best and the latest
-    when `fit` ends ("final"), each as it is saved ("all"), or "none".
+    Args:
+        run: The run to log to. By default, `bt.current()`.
+        checkpoints: Which of `ModelCheckpoint`'s files become artifacts: the best and the latest
+            when `fit` ends ("final"), each as it is saved ("all"), or "none".
     """
 
     def __init__(self, run: Run | None = None, *, checkpoints: _checkpoints.Keep = "final") -> None:
@@ -101,7 +103,12 @@ class TelemetryLogger(_Logger):
         return self.save_dir
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """Takes every kind of value. Under a `Trainer`, `step` defaults to that of `self.log`."""
+        """Logs values of every kind, not only numbers.
+
+        Args:
+            metrics: The values by name.
+            step: Under a `Trainer`, by default that of `self.log`.
+        """
         run, trainer = self._logging_run(), self._trainer() if self._trainer else None
         if run is None:
             return None
@@ -148,13 +155,27 @@ class TelemetryLogger(_Logger):
     def log_video(
         self, key: str, videos: Sequence[Any], step: int | None = None, **options: Sequence[Any]
     ) -> None:
-        """As `log_image`, with `fps` among the options. Several become `key/0`, `key/1`, ..."""
+        """As `WandbLogger`'s. Several clips become `key/0`, `key/1` and so on.
+
+        Args:
+            key: The name to log them under.
+            videos: The clips.
+            step: By default, that of `self.log`.
+            options: Such as `fps`, each with one item for each clip.
+        """
         self.log_metrics({key: _media_calls.videos(videos, options)}, step)
 
     def log_audio(
         self, key: str, audios: Sequence[Any], step: int | None = None, **options: Sequence[Any]
     ) -> None:
-        """As `log_video`, with `sample_rate` among the options."""
+        """As `WandbLogger`'s. Several sounds become `key/0`, `key/1` and so on.
+
+        Args:
+            key: The name to log them under.
+            audios: The sounds.
+            step: By default, that of `self.log`.
+            options: Such as `sample_rate`, each with one item for each sound.
+        """
         self.log_metrics({key: _media_calls.sounds(audios, options)}, step)
 
     def log_table(

@@ -21,9 +21,13 @@ _LEVELS = {"log/debug": Level.BATCH, "log/info": Level.EPOCH}
 
 @untraced
 class TelemetryHandler(logging.Handler):
-    """Stores each record as text named `log/<severity>`, at the run's present step.
+    """Stores each record of `logging` as text named `log/<severity>`, at the run's present step.
 
-    It logs to `run`, or without one to `bt.current()`. While no run is open, it does nothing.
+    While no run is open, it does nothing.
+
+    Args:
+        run: The run to log to. By default, `bt.current()`.
+        level: The least severity that it stores.
     """
 
     def __init__(self, run: Run | None = None, *, level: int | str = logging.NOTSET) -> None:

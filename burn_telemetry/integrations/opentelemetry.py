@@ -32,9 +32,12 @@ _LONGEST_TEXT = 4000
 
 
 class TelemetrySpanProcessor(_Processor):
-    """Stores spans in `run`, or without one in `bt.current()`, as `run.span` does its own.
+    """Stores the spans of OpenTelemetry's SDK, as `run.span` does its own.
 
     While no run is open, it does nothing.
+
+    Args:
+        run: The run to store them in. By default, `bt.current()`.
     """
 
     def __init__(self, run: Run | None = None) -> None:

@@ -42,6 +42,7 @@ class SummaryWriter:
         purge_step: Continues the run in `log_dir`, and takes back its points from this step on.
         logdir: tensorboardX's spelling of `log_dir`.
         write_to_disk: With `False`, as in tensorboardX, nothing is stored.
+        buffering, more_buffering: The original's other arguments, which have no effect.
 
     Example:
         >>> with SummaryWriter("runs/first") as writer:
@@ -88,6 +89,14 @@ class SummaryWriter:
         *_: Any,
         **__: Any,
     ) -> None:
+        """Logs a number.
+
+        Args:
+            tag: The name to log it under.
+            scalar_value: The number.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+        """
         self._log(tag, scalar_value, global_step, walltime)
 
     def add_scalars(
@@ -97,17 +106,40 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: Any = None,
     ) -> None:
-        """Gives the curves `main_tag/name`."""
+        """Logs several numbers, as the curves `main_tag/name`.
+
+        Args:
+            main_tag: What the names start with.
+            tag_scalar_dict: The numbers by name.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+        """
         self._log(main_tag, tag_scalar_dict, global_step, walltime)
 
     def add_text(
         self, tag: str, text_string: str, global_step: Any = None, walltime: Any = None
     ) -> None:
+        """Logs a text.
+
+        Args:
+            tag: The name to log it under.
+            text_string: The text.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+        """
         self._log(tag, Text(text_string), global_step, walltime)
 
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Any = None, walltime: Any = None
     ) -> None:
+        """Logs an array.
+
+        Args:
+            tag: The name to log it under.
+            tensor: An array of any shape.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+        """
         self._log(tag, Tensor(tensor), global_step, walltime)
 
     def add_histogram(
@@ -119,6 +151,16 @@ class SummaryWriter:
         walltime: Any = None,
         max_bins: int | None = None,
     ) -> None:
+        """Logs a distribution.
+
+        Args:
+            tag: The name to log it under.
+            values: The numbers to sort into bins.
+            global_step: The step.
+            bins: The number of bins. The name of a method gives the default number.
+            walltime: It has no effect: a value has the time of its call.
+            max_bins: The number of bins, if `bins` is no number.
+        """
         count = bins if isinstance(bins, int) else max_bins or Histogram.bins
         self._log(tag, Histogram(values, count), global_step, walltime)
 
@@ -135,6 +177,20 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: Any = None,
     ) -> None:
+        """Logs a distribution that is already in bins.
+
+        Args:
+            tag: The name to log it under.
+            min: The least value.
+            max: The greatest value.
+            num: It has no effect.
+            sum: The sum of the values.
+            sum_squares: The sum of their squares.
+            bucket_limits: The right edge of each bin.
+            bucket_counts: How many values each bin holds.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+        """
         # The limits are right edges, and the outer ones may lie far beyond the values.
         edges = [min, *(sorted((min, limit, max))[1] for limit in bucket_limits)]
         value = Histogram(counts=bucket_counts, edges=edges, sum=sum, sum_squares=sum_squares)
@@ -148,6 +204,15 @@ class SummaryWriter:
         walltime: Any = None,
         dataformats: str = "CHW",
     ) -> None:
+        """Logs an image.
+
+        Args:
+            tag: The name to log it under.
+            img_tensor: The pixels.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+            dataformats: The order of the axes.
+        """
         self._log(tag, Image(img_tensor, layout=dataformats), global_step, walltime)
 
     def add_images(
@@ -158,6 +223,15 @@ class SummaryWriter:
         walltime: Any = None,
         dataformats: str = "NCHW",
     ) -> None:
+        """Logs a batch of images as a grid.
+
+        Args:
+            tag: The name to log it under.
+            img_tensor: The pixels.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+            dataformats: The order of the axes.
+        """
         layout = None if isinstance(img_tensor, list) else dataformats
         self._log(tag, Image(img_tensor, layout=layout), global_step, walltime)
 
@@ -173,6 +247,17 @@ class SummaryWriter:
         labels: Sequence[str] | None = None,
         **__: Any,
     ) -> None:
+        """Logs an image with boxes on it.
+
+        Args:
+            tag: The name to log it under.
+            img_tensor: The pixels.
+            box_tensor: A row of xmin, ymin, xmax and ymax for each box.
+            global_step: The step.
+            walltime: It has no effect: a value has the time of its call.
+            dataformats: The order of the axes.
+            labels: A text for each box.
+        """
         names = [labels] if isinstance(labels, str) else list(labels or ())
         names += [None] * (len(box_tensor) - len(names))  # type: ignore[list-item]
         boxes = [{"xyxy": box, "label": name} for box, name in zip(box_tensor, names, strict=False)]
@@ -186,6 +271,15 @@ class SummaryWriter:
         close: bool = True,
         walltime: Any = None,
     ) -> None:
+        """Logs a figure as an image.
+
+        Args:
+            tag: The name to log it under.
+            figure: A matplotlib figure, or a list of them.
+            global_step: The step.
+            close: Whether to close it afterwards.
+            walltime: It has no effect: a value has the time of its call.
+        """
         self._log(tag, Image(figure), global_step, walltime)
         if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
             for each in figure if isinstance(figure, list) else [figure]:
@@ -200,6 +294,16 @@ class SummaryWriter:
         walltime: Any = None,
         dataformats: str = "NTCHW",
     ) -> None:
+        """Logs a clip.
+
+        Args:
+            tag: The name to log it under.
+            vid_tensor: The frames.
+            global_step: The step.
+            fps: Frames a second.
+            walltime: It has no effect: a value has the time of its call.
+            dataformats: The order of the axes.
+        """
         self._log(tag, Video(vid_tensor, fps, layout=dataformats), global_step, walltime)
 
     def add_audio(
@@ -210,6 +314,15 @@ class SummaryWriter:
         sample_rate: int = 44100,
         walltime: Any = None,
     ) -> None:
+        """Logs a sound.
+
+        Args:
+            tag: The name to log it under.
+            snd_tensor: The samples.
+            global_step: The step.
+            sample_rate: Samples a second.
+            walltime: It has no effect: a value has the time of its call.
+        """
         self._log(tag, Audio(snd_tensor, sample_rate), global_step, walltime)
 
     def add_hparams(
@@ -221,7 +334,14 @@ class SummaryWriter:
         global_step: Any = None,
         **__: Any,
     ) -> None:
-        """Stores parameters and final scores. A call with other values for them is another run."""
+        """Stores parameters and final scores. A call with other values for them is another run.
+
+        Args:
+            hparam_dict: The parameters.
+            metric_dict: The scores.
+            run_name: The folder of that other run.
+            global_step: The step.
+        """
         run, first = self.run, self._hparams[0] if self._hparams else hparam_dict
         if all(repr(first.get(key, value)) == repr(value) for key, value in hparam_dict.items()):
             run.log_params(hparam_dict)
@@ -238,7 +358,12 @@ class SummaryWriter:
     def use_metadata(
         self, *, global_step: Any = None, walltime: Any = None
     ) -> Iterator[SummaryWriter]:
-        """As in tensorboardX, gives the calls inside it their step."""
+        """As in tensorboardX, gives the calls inside it their step.
+
+        Args:
+            global_step: The step.
+            walltime: It has no effect.
+        """
         outer, self._step = self._step, self._step if global_step is None else global_step
         try:
             yield self
@@ -246,6 +371,7 @@ class SummaryWriter:
             self._step = outer
 
     def get_logdir(self) -> str:
+        """The writer's folder."""
         return self.log_dir
 
     def flush(self) -> None:

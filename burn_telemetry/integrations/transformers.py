@@ -29,10 +29,12 @@ _LABEL_MAPS = ("id2label", "label2id")
 
 
 class TelemetryCallback(_Callback):
-    """Logs to `run`, or without one to `bt.current()`. It never closes the run.
+    """A callback for the `Trainer` of Transformers. It never closes the run.
 
-    `checkpoints` says which of the Trainer's checkpoints become artifacts: the best and the latest
-    when `train` ends ("final"), each as it is saved ("all"), or "none".
+    Args:
+        run: The run to log to. By default, `bt.current()`.
+        checkpoints: Which of the Trainer's checkpoints become artifacts: the best and the latest
+            when `train` ends ("final"), each as it is saved ("all"), or "none".
     """
 
     def __init__(self, run: Run | None = None, *, checkpoints: _checkpoints.Keep = "final") -> None:

@@ -141,16 +141,35 @@ def init(
 def log(
     data: Mapping[str, Any], step: Any = None, commit: bool | None = None, sync: Any = None
 ) -> None:
+    """Logs to the open run, or opens one.
+
+    Args:
+        data: The values by name.
+        step: By default, the run's present step.
+        commit: Whether the step is complete, as in W&B.
+        sync: It has no effect.
+    """
     (_active() or init()).log(data, step, commit)
 
 
 def finish(exit_code: int | None = None, quiet: Any = None) -> None:
+    """Finishes the run of `init`.
+
+    Args:
+        exit_code: Any other than 0 says that the run failed.
+        quiet: It has no effect.
+    """
     if (run := _active()) is not None:
         run.finish(exit_code)
 
 
 def login(*args: Any, **options: Any) -> bool:
-    """There is no account. `logger=wandb` takes its key from `WANDB_API_KEY` or `wandb login`."""
+    """There is no account. `logger=wandb` takes its key from `WANDB_API_KEY` or `wandb login`.
+
+    Args:
+        *args: They have no effect.
+        **options: They have no effect.
+    """
     return True
 
 
