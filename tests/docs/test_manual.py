@@ -18,7 +18,7 @@ VALUES = (ROOT / "docs/values.md").read_text()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["values.md", "console.md"])
+@pytest.mark.parametrize("name", ["values.md", "measuring.md", "console.md"])
 def test_the_code_prints_what_the_page_shows(name):
     page = ROOT / "docs" / name
     printed = "".join(run_page(page).values())

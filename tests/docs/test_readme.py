@@ -11,6 +11,7 @@ from tests.readers import rerun, tensorboard
 @pytest.mark.slow
 def test_the_adoption_runs_as_written():
     (printed,) = run_page(ROOT / "README.md").values()
+    assert "warning" not in printed.lower()
     assert "Ranked by best train/loss (lower is better)" in printed
     runs = bt.load_sweep(Path("multirun")).runs
     assert {run.name: run.status for run in runs} == {"lr=0.1": "finished", "lr=0.01": "finished"}

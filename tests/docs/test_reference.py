@@ -30,11 +30,18 @@ def test_the_picture_of_the_architecture_has_exactly_the_rooms():
     assert [path.name for path in ROOT.glob("burn_telemetry/_[a-z]*.py")] == []
 
 
+def test_the_modules_that_contributors_are_sent_to_exist():
+    text = (ROOT / "docs/architecture.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    named = re.findall(r"`(_\w+/[\w/.]*)`", text)
+    assert named
+    assert [name for name in named if not (ROOT / "burn_telemetry" / name).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists()

@@ -51,10 +51,14 @@ def test_the_page_on_configs(env):
     assert {path.name for path in holders("P-4711", "joined")} == {"config.yaml"}
     again = bt.load("again")
     assert (again.last, again.config["logger"]) == (run.last, {})
-    assert bt.load("safe").config["db"] == {"password": "***"}
-    assert not holders("correct-horse", "safe")
     assert "otel" in json.loads(Path("logger.schema.json").read_text())["properties"]
     assert (ROOT / "examples/lab/site.yaml").read_text() in page.read_text()
+
+
+def test_the_page_on_secrets(env):
+    run_page(ROOT / "docs/secrets.md", env)
+    assert bt.load("safe").config["db"] == {"password": "***"}
+    assert not holders("correct-horse", "safe")
 
 
 def test_the_page_on_sweeps(env):

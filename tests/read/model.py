@@ -1,4 +1,4 @@
-"""The rule of docs/history.md once more, point by point and with every point at hand."""
+"""The rule of docs/restarts.md once more, point by point and with every point at hand."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase

@@ -1,4 +1,4 @@
-"""Random lives of a run, against a model of the rule that is written from docs/history.md."""
+"""Random lives of a run, against a model of the rule that is written from docs/restarts.md."""
 
 import tempfile
 import time
