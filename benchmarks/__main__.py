@@ -30,6 +30,7 @@ PARTS = (
     "overhead",
     "children",
     "outage",
+    "remote",
     "report",
 )
 
