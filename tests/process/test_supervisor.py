@@ -7,11 +7,14 @@ import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from burn_telemetry._process.supervisor import Subprocess
+from tests.probes import ROOT
+from tests.programs import python
 
 both_ways = pytest.mark.parametrize(
     "fork", [pytest.param(False, marks=pytest.mark.slow), True], ids=["spawn", "fork"]
@@ -91,3 +94,16 @@ os.kill(os.getpid(), 9)
     done = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=False)
     child, service = map(int, done.stdout.split())
     assert_ends(child, service)
+
+
+@pytest.mark.slow
+def test_without_fork_as_on_macos_helpers_and_check_work_alike():
+    Path("sitecustomize.py").write_text("import os\ndel os.fork\n")
+    tests = [
+        f"{__file__}::test_it_answers_through_signals_and_a_kill_leaves_nothing[spawn]",
+        f"{__file__}::test_the_group_dies_with_its_parent",
+        "tests/systems/test_any_system.py::test_check_tries_a_class_that_cannot_be_pickled",
+    ]
+    options = ["-q", "-m", "", "-p", "no:cacheprovider", f"--basetemp={os.getcwd()}/inner"]
+    env = {"PYTHONPATH": os.getcwd(), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "3 passed" in python("-m", "pytest", *options, *tests, env=env, cwd=ROOT)
