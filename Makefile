@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-slow matrix test-gpu check check-web docs bench soak reference lock
+.PHONY: demo test test-slow matrix test-gpu test-windows check check-web docs bench soak reference lock
 
 demo: .venv/demo.done
 	$(BIN)/python examples/digits/demo.py
@@ -25,6 +25,9 @@ matrix: .venv/dev.done
 
 test-gpu: .venv/dev.done
 	$(BIN)/pytest -q -s -m gpu
+
+test-windows: .venv/dev.done
+	tests/systems/test-windows.sh
 
 check: .venv/dev.done
 	$(BIN)/ruff check
