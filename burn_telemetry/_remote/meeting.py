@@ -10,6 +10,7 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +18,6 @@ from burn_telemetry._remote.packing import Line
 from burn_telemetry._remote.urls import Refused, Unreachable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from burn_telemetry._remote.store import Store
 
 #: How long a rank waits for a sign of rank 0.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from burn_telemetry._remote.uploading import Replaced, Upload
 
 _TICK = 1.0
 _RETRY = 0.1
+# Artifacts go up once an interval on average, and up to this many times more without a pause.
+_BURST = 8
 
 
 class Wish(NamedTuple):
@@ -131,7 +134,7 @@ class Rounds:
             self._report = self._report._replace(done=wish.number)
 
     def _send_artifacts(self) -> None:
-        upload, rests_until = self._upload, 0.0
+        upload, rests_until = self._upload, -math.inf
         while not self._report.replaced:
             self._wake_artifacts.clear()
             wish, before = self._wish, upload.line.progress
@@ -141,7 +144,8 @@ class Rounds:
                     started = time.monotonic()
                     is_whole = upload.upload_artifacts(settled=wish.status is not None)
                     if upload.has_new_artifacts and upload.line.progress > before:
-                        rests_until = started + self._interval
+                        saved_up = started - _BURST * self._interval
+                        rests_until = max(rests_until, saved_up) + self._interval
                     if is_whole and (state != self._artifacts_done or upload.has_new_artifacts):
                         self._artifacts_done = state
                         self._wake.set()
@@ -149,7 +153,7 @@ class Rounds:
             self._wake_artifacts.wait(_RETRY if is_waited_for else min(_TICK, self._interval))
 
     @contextlib.contextmanager
-    def _noting_trouble(self, part: str) -> Any:
+    def _noting_trouble(self, part: str) -> Iterator[None]:
         """A failing disk may recover, so the work is tried again."""
         try:
             yield

@@ -47,7 +47,8 @@ class Store:
         scheme = self.url.partition("://")[0]
         options = {"skip_instance_cache": True, **_OPTIONS.get(scheme, {}), **options}
         if scheme in ("sftp", "ssh"):
-            raise Refused(f"{self.url} cannot be used, as fsspec would accept any host key")
+            # fsspec's own client accepts any host key, and cannot create a file exclusively.
+            raise Refused(f"{self.url} can only be read from: mirror to a bucket, or to file://")
         try:
             self._fs, root = fsspec.url_to_fs(self.url, use_listings_cache=False, **options)
         except (ImportError, ValueError) as error:

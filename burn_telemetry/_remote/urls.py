@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from pathlib import Path
 
 from burn_telemetry._model.errors import ConfigError, TelemetryError
 from burn_telemetry._model.requirements import require_modules
@@ -43,10 +45,15 @@ def clean_url(text: str) -> str:
         )
     scheme, rest = match[1].lower(), match[2].rstrip("/")
     login = rest.partition("/")[0].rpartition("@")[0]
-    if ":" in login or (scheme != "file" and re.search(r"\?.*=", rest)):
+    if (":" in login and scheme != "file") or (scheme != "file" and re.search(r"\?.*=", rest)):
         raise Refused(
             f"the {scheme}:// URL holds a password or options, which would be stored with the "
             "run. Leave them out: the login comes from the provider's own variables and files."
+        )
+    if scheme == "file" and not (rest.startswith(("/", "~")) or os.path.isabs(rest)):
+        raise Refused(
+            f"{text!r} is relative, and so another folder for each job that changes its own. "
+            f"Write it in full: file://{Path(rest).absolute().as_posix()}"
         )
     require_modules(f"{scheme}://", {"fsspec": _EXTRA, **_CLIENTS.get(scheme, {})})
     return f"{scheme}://{rest}"

@@ -162,6 +162,17 @@ def test_a_preemption_sends_the_journal_and_the_checkpoint(url):
     assert (history.status, history.artifacts["last"].read_text()) == ("preempted", "sent")
 
 
+def test_checkpoints_go_up_without_waiting_for_the_interval(url):
+    def stored():
+        last = runs_in(url) and bt.load(url + "/one").artifacts.get("last")
+        return last and last.read_bytes()
+
+    with bt.Run(dir="run", id="one", remote=url, remote_interval=1000) as run:
+        for content in (b"first", b"second"):
+            save(run, "last", content, overwrite=True)
+            until(lambda content=content: stored() == content)
+
+
 def test_the_upload_goes_on_when_its_process_dies(url):
     with bt.Run(dir="run", id="one", remote=url) as run:
         run.log({"loss": 1.0})

@@ -59,6 +59,7 @@ def test_a_wrong_bucket_or_login_is_refused(s3, monkeypatch):
     [
         ("bucket/runs", "s3://bucket/runs"),
         ("s3:/bucket", "s3://bucket/runs"),
+        ("file://runs", "Write it in full"),
         ("nosuch://bucket", "not known"),
         ("nosuch://me:hunter2@bucket/runs", "holds a password"),
     ],
