@@ -266,7 +266,9 @@ def test_close_reports_what_is_left():
     assert (points("test/acc"), bt.load("run").problems) == ([(19, 0.875)], [])
 
 
-@pytest.mark.parametrize(("status", "name"), [("finished", "acc"), ("preempted", "acc_partial")])
+@pytest.mark.parametrize(
+    ("status", "name"), [("finished", "acc"), ("unknown", "acc"), ("preempted", "acc_partial")]
+)
 def test_a_part_of_an_epoch_joins_the_whole_ones_only_if_the_run_finished(run, status, name):
     run.update("acc", 0.5)
     run.end_epoch()
