@@ -35,6 +35,7 @@ nav:
       - Restart a run: restarts.md
       - Log folds and evaluations: history.md
       - Run a sweep: sweeps.md
+      - Work on Windows or macOS: systems.md
       - Run on a cluster: clusters.md
       - Keep runs in a bucket: cloud.md
       - Read runs from a URL: urls.md

@@ -39,7 +39,7 @@ For a name that is only listed in a table here, `help()` has more.
 
 ## `Run`
 
-The other keywords are in [Options](options.md#telemetry).
+[Options](options.md#telemetry) lists what `**options` can hold.
 
 ::: full Run
 
@@ -60,6 +60,9 @@ Their keywords are their [options](options.md).
 ::: full load History _read.columns:Series load_sweep _compare.sweep:Sweep
 
 ## Testing your own logging
+
+`burn_telemetry.testing` lets a unit test see what your training logs, through `bt.start`, `bt.Run`
+or `bt.current()`. As no file is left, read an artifact's content inside the block.
 
 ::: full testing:capture
 

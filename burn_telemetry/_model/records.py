@@ -43,7 +43,11 @@ def event(name: str) -> Callable[[_Kind], _Kind]:
 
 
 class Level(IntEnum):
-    """How often something is logged. A destination takes its own level and the rarer ones."""
+    """How often something is logged. A destination takes its own level and the rarer ones.
+
+    The levels are `FIT` (1, once in a run), `EPOCH` (2) and `BATCH` (3). Wherever one is asked for,
+    its name in any case or its number works too.
+    """
 
     FIT = 1
     EPOCH = 2

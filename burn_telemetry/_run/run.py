@@ -137,7 +137,7 @@ class Run:
             data: Numbers, tensors, text or media by name. Nested mappings flatten with "/".
             step: By default, one past the last step.
             epoch: It holds until it is given again or `end_epoch` is called.
-            level: "batch", "epoch" or "fit". A destination can take only the rarer levels.
+            level: "batch", "epoch" or "fit". A destination can leave out the frequent ones.
             counters: Other clocks, such as `{"token": 1_000_000}`.
             static: Leave the step as it is. Values other than numbers then hold at every step, as a
                 class legend does.
@@ -355,7 +355,7 @@ class Run:
         Args:
             existing: The name of an artifact of this run.
             name: The further name, such as "best".
-            overwrite: Whether an alias of that name may move here.
+            overwrite: Whether it may take the name from an earlier alias or artifact.
         """
         self._session.artifacts.alias(existing, name, overwrite)
 
