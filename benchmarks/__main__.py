@@ -31,6 +31,7 @@ PARTS = (
     "children",
     "outage",
     "remote",
+    "fetching",
     "report",
 )
 
