@@ -29,6 +29,7 @@ from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._model.notices import warn
 from burn_telemetry._remote.fetch.address import address_of
+from burn_telemetry._remote.fetch.urls import Folder
 
 _LISTED_FOR_A_RUN = 20
 
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     choice = Choice(args.artifacts, args.outputs, args.runs)
     if args.yes and not any(choice):
         args.parser.error("say what to remove: --artifacts GLOB, --outputs or --runs")
-    if any(map(address_of, args.dirs)):
+    if any(address_of(given) or Folder(given).is_remote for given in args.dirs):
         args.parser.error("clean takes folders on this machine, and removes nothing at a URL")
     finder = viewing.finder(args)
     roots = [root.resolve() for root in finder.roots]

@@ -25,6 +25,7 @@ from burn_telemetry._read.state import find_runs, holds_run, read_state, walk
 from burn_telemetry._read.summary import Follower
 from burn_telemetry._read.sweep_plan import PLAN_FILE, SweepPlan, read_plan
 from burn_telemetry._remote.fetch.urls import Folder
+from burn_telemetry._remote.heads import HEADS, head_keys
 
 
 class NoRuns(TelemetryError):
@@ -133,7 +134,7 @@ class Finder:
         self, root: Path, stamps: Stamps, plans: dict[Path, SweepPlan], runs: dict[Path, str]
     ) -> bool:
         """Returns whether it found anything."""
-        base, found = root.resolve(), False
+        base, found, mirrored = root.resolve(), False, set[Path]()
         for path, is_run, files in walk(base, lambda _: stamps.spoil()):
             stamps.add(path)
             if is_run:
@@ -147,7 +148,22 @@ class Finder:
                     why = "so jobs without a run are not listed"
                     self._once.warn(path, f"{shown(path / PLAN_FILE)} is damaged, {why}")
                     stamps.spoil()
+            if (
+                path.name == "heads"
+                and path.match(HEADS)
+                and head_keys(f"{HEADS}/{n}" for n in files)
+            ):
+                mirrored.add(path.parent.parent)
             found = found or is_run or path in plans
+        if mirrored:
+            # Their sweeps would be listed as if the folders of all jobs were gone.
+            for folder in {run.parent for run in mirrored}:
+                plans.pop(folder, None)
+            advice = f"{root} holds runs as telemetry.remote stores them: read file://{base}"
+            if not any(run.is_relative_to(base) for run in runs):
+                raise TelemetryError(advice)
+            self._once.warn(base, f"{advice} to have them too")
+            stamps.spoil()
         return found
 
     def _entry(self, path: Path, where: str) -> Entry:

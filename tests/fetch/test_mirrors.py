@@ -80,6 +80,16 @@ def test_the_wait_for_the_next_upload_is_no_stall(url, cli, monkeypatch):
             assert cli("watch", "run", *command, code=1)[0]["trouble"] == "stalled"
 
 
+def test_a_mirror_that_is_named_as_a_folder(url, cli, caplog):
+    run = numbers("run", remote=url)
+    assert bt.load(f"bucket/{run.id}").to_frame().equals(bt.load("run").to_frame())
+    assert f"read {url}" in cli("ls", "bucket", code=1)
+    assert [row["dir"] for row in cli("ls", ".", "--json")] == [str(run.dir)]
+    assert "to have them too" in caplog.text
+    with pytest.raises(SystemExit):
+        cli("clean", f"bucket/{run.id}", "--runs", "--yes")
+
+
 def test_a_damaged_checkpoint_is_not_handed_out(url, cli):
     run = rich("run", remote=url)
     piece = heads.merged(heads.read_heads(Store(url), run.id).values())[

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from burn_telemetry._remote.fetch.view import View
     from burn_telemetry._remote.fetch.workplace import Workplace
 
+#: As `heads.HEADS`, whose module every training process would otherwise import.
+_HEADS = "mirror/heads"
+
 
 class Folder:
     """A folder that a user has named, by its path or by a URL.
@@ -26,9 +29,11 @@ class Folder:
     """
 
     def __init__(self, given: str | os.PathLike[str]) -> None:
-        address = address_of(given)
+        address, path = address_of(given), Path(os.path.expanduser(given))
+        if address is None and os.path.isdir(path / _HEADS):  # one run of a mounted bucket
+            address = Address("file", "", os.path.abspath(path))
         self._view = view_of(address) if address else None
-        self.path = self._view.folder if self._view else Path(os.path.expanduser(given))
+        self.path = self._view.folder if self._view else path
 
     @property
     def is_remote(self) -> bool:
