@@ -33,9 +33,9 @@ from burn_telemetry._model.notices import Once, logger, printable, warn_of_loss
 
 _HUNG_AFTER = 60.0
 _PROGRESS_INTERVAL = 2.0
-# A call is busy while it uses this share of a core: more than a loop that polls, and less than a
-# helper gets on a crowded machine. It is judged each time it has used `_LEAST_CPU` seconds.
-_BUSY_SHARE, _LEAST_CPU = 0.02, 0.005
+# A call is busy while it uses this share of a core, which is more than a loop that polls. A helper
+# has a low priority, and gets less on a crowded machine. It is judged after each `_LEAST_CPU` s.
+_BUSY_SHARE, _BUSY_SHARE_OF_A_HELPER, _LEAST_CPU = 0.02, 0.005, 0.005
 # How long a call may be busy without progress: in CPU seconds for each of patience, and in seconds.
 _CPU_PER_PATIENCE, _LONGEST_COMPUTING = 30, 600.0
 _UNREACHED_FOR, _WAIT_FOR_THE_HUNG = 300.0, 0.25
@@ -53,6 +53,9 @@ class _Activity:
 
     def __init__(self, worker: Worker, patience: float) -> None:
         self._worker = worker
+        self._share = (
+            _BUSY_SHARE_OF_A_HELPER if worker.destination.needs_own_process else _BUSY_SHARE
+        )
         self._most_cpu = _CPU_PER_PATIENCE * patience
         self._most_seconds = max(_LONGEST_COMPUTING, self._most_cpu)
         self._error = worker.pulse.error
@@ -73,7 +76,7 @@ class _Activity:
             cpu - self._cpu_at_progress < self._most_cpu and now - self._began < self._most_seconds
         )
         if cpu - self._cpu >= _LEAST_CPU:
-            busy = cpu - self._cpu >= _BUSY_SHARE * (now - self._looked)
+            busy = cpu - self._cpu >= self._share * (now - self._looked)
             if busy and within_limit and not keeps_failing:
                 self._computed = now
             self._cpu, self._looked = cpu, now

@@ -275,7 +275,10 @@ class Conformance:
 
     def _run_each_ending(self, folder: Path) -> dict[str, Readback]:
         with contextlib.ExitStack() as stack:
-            runs = {s: stack.enter_context(self._start(folder / s)) for s in END_STATUSES}
+            runs = {}
+            for status in END_STATUSES:
+                runs[status] = stack.enter_context(self._start(folder / status))
+                runs[status].flush()  # helpers that all started at once would starve each other
             for step in range(3):
                 for number, run in enumerate(runs.values()):
                     run.log({"own": number}, step)

@@ -48,6 +48,7 @@ class TestTensorBoard(Conformance):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("conformance-rerun")
 class TestRerun(Conformance):
     rewinds = True
 
@@ -59,6 +60,7 @@ class TestRerun(Conformance):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("conformance-otel")
 class TestOTel(Conformance):
     lacks = ("exactly_once",)
 
@@ -127,6 +129,7 @@ class TestOTelWithFaults:
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("wandb-offline")
 class TestWandbOffline(Conformance):
     def make(self, folder):
         return bt.Wandb(mode="offline")
@@ -140,6 +143,7 @@ class TestWandbOffline(Conformance):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("wandb-online")
 class TestWandbOnline(Conformance):
     @pytest.fixture(autouse=True)
     def _server(self, monkeypatch, nowhere):
@@ -164,6 +168,7 @@ class TestWandbOnline(Conformance):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("mlflow")
 class TestMLflow(Conformance):
     lacks = ("non_finite",)  # its SQL stores turn an infinity into the largest float
 

@@ -17,7 +17,7 @@ from burn_telemetry._cli.main import main
 from tests.probes import ROOT
 from tests.readers import mlflow
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mlflow")]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from burn_telemetry._destinations import mlflow as destination
 from tests.probes import notices, wait_for
 from tests.readers import mlflow
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mlflow")]
 
 
 def start(uri, **options):

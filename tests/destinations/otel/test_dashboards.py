@@ -17,7 +17,7 @@ from burn_telemetry._model.records import Alert, Level, Plan, Scalars, SpanTotal
 from tests.destinations.files import free_port, is_listening, running
 from tests.probes import ROOT, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dashboards")]
 
 DASHBOARD = json.loads((ROOT / "dashboards/grafana.json").read_text())
 RULES = ROOT / "dashboards/alerts.yaml"
