@@ -25,7 +25,15 @@ _HOUR = 3600
 
 @dataclass(kw_only=True)
 class Alerts(Destination):
-    """Sends alerts and bad endings to chat, mail or a phone."""
+    """Sends alerts and bad endings to chat, mail or a phone.
+
+    Args:
+        level: Unused: it takes no values.
+        urls: Apprise URLs, such as `ntfy://topic`. Secrets.
+        min_level: The least level that is sent.
+        endings: The statuses that are sent.
+        per_hour: The most alerts of a kind from a run, and endings from a sweep.
+    """
 
     level: Level | str | int = option("fit", "Unused: it takes no values.")
     urls: Sequence[str] = field(
