@@ -209,7 +209,7 @@ def definition(module: str, name: str) -> Definition | None:
         if isinstance(node, Definition) and node.name == name:
             return node
     for node in ast.walk(source(module)):
-        if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
+        if isinstance(node, ast.ImportFrom) and name in map(ast.unparse, node.names):
             return definition(node.module.removeprefix("burn_telemetry."), name)
     return None
 

@@ -86,6 +86,13 @@ class Destination:
     raises is repeated with the same arguments, so `write` should take a batch whole or not at all.
     Records count as delivered once a later `flush` has returned. After a crash or a resume, `open`
     is called again for the same run, followed by the records that were not yet delivered.
+
+    Args:
+        level: The most frequent level taken: fit, epoch, batch.
+        include: Globs on names. If any is given, only matches are taken.
+        exclude: Globs on names that are left out.
+        ranks: `zero` gives one curve a name: rank 0's, or else that of the lowest rank that logs
+            it. With `all`, every rank delivers its own.
     """
 
     level: Level | str | int = option("batch", "The most frequent level taken: fit, epoch, batch.")

@@ -46,7 +46,15 @@ def _option(doc: str) -> Any:
 
 @dataclass(kw_only=True)
 class MLflow(Destination):
-    """Sends the run to an MLflow server or store. Unset options follow the `MLFLOW_*` variables."""
+    """Sends the run to an MLflow server or store. Unset options follow the `MLFLOW_*` variables.
+
+    Args:
+        tracking_uri: A server's URL or a database. Default: `./mlflow.db`.
+        experiment: The experiment's name. Default: `telemetry.project`.
+        experiment_id: The id of an existing experiment, in place of its name.
+        run_id: The id of an existing MLflow run to log to.
+        workspace: The workspace, on a server that has several.
+    """
 
     tracking_uri: str | None = _option("A server's URL or a database. Default: `./mlflow.db`.")
     experiment: str | None = _option("The experiment's name. Default: `telemetry.project`.")

@@ -1,5 +1,6 @@
 """Every public name has help, the examples in it run, and the API page is made from it."""
 
+import dataclasses
 import doctest
 import importlib
 import re
@@ -9,12 +10,21 @@ import numpy as np
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._destinations import BUILT_IN
 from burn_telemetry.integrations import wandb
 from burn_telemetry.integrations.tensorboard import SummaryWriter
 from tests.docs.pages import run_page
 
 api = importlib.import_module("docs.api")
 ENTRIES = api.everything()
+# The page leaves out the classes that follow W&B's, but they have help too.
+STAND_INS = [
+    each
+    for entry in api.entries(
+        " ".join(f"integrations.wandb:{name}" for name in wandb.__all__ if name[0].isupper())
+    )
+    for each in (entry, *entry.members())
+]
 WITH_EXAMPLES = {entry.title: entry for entry in ENTRIES if "Example:" in entry.doc}
 
 
@@ -30,12 +40,12 @@ def test_the_page_has_an_entry_for_each_export():
 
 
 def test_each_has_a_docstring():
-    assert [entry.title for entry in ENTRIES if not entry.doc] == []
+    assert [entry.title for entry in ENTRIES + STAND_INS if not entry.doc] == []
 
 
 def test_each_argument_is_explained():
     missing = []
-    for entry in ENTRIES:
+    for entry in ENTRIES + STAND_INS:
         names = {re.match(r"\**(\w*)", each)[1] for each in entry.parameters()} - {""}
         if entry.title == "bt.Run":
             names = {"destinations", "dir", "name", "config"}  # options.md explains the others
@@ -43,6 +53,14 @@ def test_each_argument_is_explained():
         names -= {name for line in explained for name in line.split(", ")}
         missing += [f"{entry.title}: {name}" for name in sorted(names)]
     assert missing == []
+
+
+@pytest.mark.parametrize("name", ["Destination", *BUILT_IN.values()])
+def test_a_destination_explains_its_options_as_the_options_page_does(name):
+    kind, shared = getattr(bt, name), dataclasses.fields(bt.Destination)
+    own = [f for f in dataclasses.fields(kind) if kind is bt.Destination or f not in shared]
+    wanted = " ".join(f"{field.name}: {field.metadata['doc']}" for field in own if field.init)
+    assert kind.__doc__.partition("Args:")[2].split() == wanted.split()
 
 
 def test_the_main_ones_have_an_example():

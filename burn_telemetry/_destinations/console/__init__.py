@@ -16,7 +16,15 @@ from burn_telemetry.records import Alert, Record, Rollback
 
 @dataclass(kw_only=True)
 class Console(Destination):
-    """Shows a live display on a terminal, and plain throttled lines anywhere else."""
+    """Shows a live display on a terminal, and plain throttled lines anywhere else.
+
+    Args:
+        exclude: Globs on names that are left out.
+        every: Seconds between plain lines of batch values.
+        live: Use the live display on a terminal. False gives plain lines there.
+        stream: Where it writes.
+        config: Print the config at the start, and parameters as they come.
+    """
 
     exclude: Sequence[str] = option(("system/*",), "Globs on names that are left out.")
     every: float = option(10.0, "Seconds between plain lines of batch values.")

@@ -21,7 +21,13 @@ from burn_telemetry.records import Alert, Record, Retract
 
 @dataclass(kw_only=True)
 class Jsonl(Destination):
-    """Writes one JSON object a line, for `jq` and pandas, or the stream that dllogger writes."""
+    """Writes one JSON object a line, for `jq` and pandas, or the stream that dllogger writes.
+
+    Args:
+        path: The file. Default: `metrics.jsonl`, or `dllogger.json`, in the run's folder. If it
+            holds something else already, the run's id is added to the name.
+        format: `json` is strict JSON. `dllogger` is the `DLLL` lines of NVIDIA's dllogger.
+    """
 
     path: str | Path | None = option(
         None,

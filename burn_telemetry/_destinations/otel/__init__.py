@@ -35,7 +35,28 @@ _MANY_CALLS = 500
 
 @dataclass(kw_only=True)
 class OTel(Destination):
-    """Sends every point to an OpenTelemetry backend. Unset options follow the OTEL_* variables."""
+    """Sends every point to an OpenTelemetry backend. Unset options follow the OTEL_* variables.
+
+    Args:
+        endpoint: The receiver's base URL. By default localhost, port 4318 (4317 for gRPC).
+        signal_endpoints: Without `endpoint`: the whole URL for each of metrics, logs and traces.
+        protocol: http/protobuf (the default), grpc, or console for OTLP JSON on standard output.
+        headers: Sent with every request, and never stored.
+        service_name: The service.name. By default the run's project.
+        resource_attributes: Added to the run's own attributes.
+        export_interval: Seconds between deliveries. By default 1; over HTTP, 3 after one of 500
+            calls.
+        timeout: Seconds to wait for an answer. By default 10.
+        max_batch_size: The most data points or log records in one request.
+        compression: none (the default) or gzip.
+        insecure: Whether an endpoint with no scheme goes without TLS.
+        certificate: A PEM file of the authorities to trust.
+        client_certificate: A PEM file of ours, for mutual TLS.
+        client_key: The PEM file of that certificate's key.
+        logs: Whether text, config and events go out as log records.
+        traces: Whether spans go out as traces.
+        heartbeat: Seconds between points of run.heartbeat; 0 for none.
+    """
 
     endpoint: str | None = option(
         None, "The receiver's base URL. By default localhost, port 4318 (4317 for gRPC)."

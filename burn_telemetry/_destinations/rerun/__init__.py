@@ -21,7 +21,18 @@ from burn_telemetry.records import Alert, Archetype, Record, Retract, ScalarTabl
 
 @dataclass(kw_only=True)
 class Rerun(Destination):
-    """Writes an `.rrd` file, and can stream it to a Rerun viewer."""
+    """Writes an `.rrd` file, and can stream it to a Rerun viewer.
+
+    Args:
+        application_id: What the viewer groups recordings by; if unset, the sweep's id or else the
+            project.
+        path: The `.rrd` file, or a folder for it; in the run's folder if unset. Runs that share it
+            get a file each.
+        connect: A viewer or relay to stream to as well: `host:port` or a URL such as
+            `rerun+http://127.0.0.1:9876/relay`.
+        spawn: Starts a viewer on this machine unless one is listening.
+        timeline: The timeline that the viewer opens on: step, epoch, wall_time or a counter.
+    """
 
     application_id: str | None = option(
         None, "What the viewer groups recordings by; if unset, the sweep's id or else the project."

@@ -17,7 +17,16 @@ _MODULES = ("tensorboard", "google_crc32c", "yaml", "PIL.PngImagePlugin", "PIL.G
 
 @dataclass(kw_only=True)
 class TensorBoard(Destination):
-    """Writes event files for TensorBoard."""
+    """Writes event files for TensorBoard.
+
+    Args:
+        dir: The folder of the event files; `events/` in the run's folder if unset. Runs that share
+            it get a subfolder each.
+        split_stages: Puts each stage in its own folder (`train`, `eval`), so that curves share a
+            chart.
+        flush_interval: Seconds between writes.
+        links: Also puts links to the event files in the run's folder.
+    """
 
     dir: str | Path | None = option(
         None,

@@ -22,7 +22,17 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class Wandb(Destination):
-    """Sends the run to Weights & Biases. Unset options follow the `WANDB_*` variables."""
+    """Sends the run to Weights & Biases. Unset options follow the `WANDB_*` variables.
+
+    Args:
+        project: The W&B project. Default: `telemetry.project`.
+        entity: The user or team that owns the project.
+        mode: Default: `WANDB_MODE`, or online. With no credentials it records offline.
+        group: The group of runs. Default: `WANDB_RUN_GROUP`, or the sweep.
+        tags: Tags, besides `telemetry.tags` and `WANDB_TAGS`.
+        job_type: The kind of job, such as train or eval.
+        base_url: Your own W&B server. Default: `WANDB_BASE_URL`.
+    """
 
     project: str | None = option(None, "The W&B project. Default: `telemetry.project`.")
     entity: str | None = option(None, "The user or team that owns the project.")

@@ -79,6 +79,8 @@ _current: Run | None = None
 
 
 class AlertLevel(enum.Enum):
+    """The levels of `wandb.alert`: `INFO`, `WARN` and `ERROR`."""
+
     INFO, WARN, ERROR = "INFO", "WARN", "ERROR"
 
 

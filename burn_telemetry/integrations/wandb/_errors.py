@@ -2,11 +2,11 @@
 
 
 class Error(Exception):
-    pass
+    """The base of W&B's errors. It is never raised here."""
 
 
 class CommError(Error):
-    pass
+    """W&B's error for a failed request. It is never raised here."""
 
 
 class AuthenticationError(CommError):
@@ -14,7 +14,7 @@ class AuthenticationError(CommError):
 
 
 class UsageError(Error):
-    pass
+    """W&B's error for wrong use. It is never raised here."""
 
 
 class UnsupportedError(UsageError):

@@ -24,7 +24,13 @@ StrPath = str | os.PathLike[str]
 
 
 class Artifact:
-    """Stored as a folder of its name. Logging the name again keeps the earlier version."""
+    """Stored as a folder of its name. Logging the name again keeps the earlier version.
+
+    Args:
+        name: Its name in the run.
+        type, description, metadata: They are stored as its metadata.
+        storage: It has no effect.
+    """
 
     def __init__(
         self,
@@ -43,27 +49,71 @@ class Artifact:
         self._folder = Path(self._scratch.name, "files")
 
     def add_file(self, local_path: StrPath, name: str | None = None, **caching: Any) -> None:
+        """Copies a file into it.
+
+        Args:
+            local_path: The file.
+            name: Its name inside; by default the file's.
+            caching: It has no effect.
+        """
         with _guarded(local_path):
             shutil.copyfile(local_path, self._place(name or Path(local_path).name))
 
     def add_dir(self, local_path: StrPath, name: str | None = None, **caching: Any) -> None:
+        """Copies a folder's content into it.
+
+        Args:
+            local_path: The folder.
+            name: A subfolder to put it in.
+            caching: It has no effect.
+        """
         with _guarded(local_path):
             shutil.copytree(local_path, self._place(name or ""), dirs_exist_ok=True)
 
     def add_reference(self, uri: str, name: str | None = None, **checks: Any) -> None:
+        """Records where a file or URL is, without a copy.
+
+        Args:
+            uri: Where it is.
+            name: By default, the last part of `uri`.
+            checks: It has no effect.
+        """
         self._references[name or Path(uri).name] = uri.removeprefix("file://")
 
     def add(self, obj: Any, name: str, overwrite: bool = False) -> None:
-        """A table or an image is logged as a value, under `<artifact>/<name>`."""
+        """A table or an image is logged as a value, under `<artifact>/<name>`.
+
+        Args:
+            obj: The value.
+            name: Its name inside.
+            overwrite: It has no effect: a later value replaces an earlier one.
+        """
         self._values[name] = obj
 
     def new_file(self, name: str, mode: str = "x", encoding: str | None = None) -> IO[Any]:
+        """Opens a file inside it, to write to.
+
+        Args:
+            name: Its name inside.
+            mode, encoding: As for `open`.
+        """
         return open(self._place(name), mode, encoding=encoding)
 
     def wait(self, timeout: float | None = None) -> Artifact:
+        """Returns at once, as `log_artifact` has already stored it.
+
+        Args:
+            timeout: It has no effect.
+        """
         return self
 
     def download(self, root: StrPath | None = None, **caching: Any) -> str:
+        """Returns the folder that has its files.
+
+        Args:
+            root: A folder to copy them to. Without it, nothing is copied.
+            caching: It has no effect.
+        """
         return str(
             shutil.copytree(self._folder, root, dirs_exist_ok=True) if root else self._folder
         )

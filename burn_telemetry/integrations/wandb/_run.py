@@ -28,7 +28,12 @@ _GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
 
 @untraced
 class Run:
-    """What `wandb.init` returns. Its methods take the arguments of W&B's, and `run` is ours."""
+    """What `wandb.init` returns. Its methods take the arguments of W&B's.
+
+    Args:
+        run: Our run behind it, which stays available as `run`.
+        given: The keywords of `init`.
+    """
 
     # What only a hosted run has.
     url = project_url = sweep_id = sweep_url = None
@@ -60,6 +65,7 @@ class Run:
 
     @property
     def is_open(self) -> bool:
+        """Whether it still takes calls."""
         return not self._finished and (self.disabled or _stand_ins.is_open(self.run))
 
     @property
@@ -80,10 +86,12 @@ class Run:
 
     @property
     def path(self) -> str:
+        """The entity, project and id, joined by slashes."""
         return "/".join(filter(None, (self.entity, self.project, self.id)))
 
     @property
     def name(self) -> str:
+        """The run's name. It can be set."""
         return self._name
 
     @name.setter
@@ -93,6 +101,7 @@ class Run:
 
     @property
     def notes(self) -> str | None:
+        """The run's note. It can be set."""
         return self._notes
 
     @notes.setter
@@ -102,6 +111,7 @@ class Run:
 
     @property
     def tags(self) -> tuple[str, ...]:
+        """The run's tags. They can be set."""
         return self._tags
 
     @tags.setter
@@ -110,7 +120,8 @@ class Run:
         internal.label(self.run, tag=self._tags, untag=[t for t in old if t not in self._tags])
 
     def get_url(self) -> None:
-        return None
+        """Always None, as the run is not hosted."""
+        return
 
     def log(
         self,
@@ -119,7 +130,14 @@ class Run:
         commit: bool | None = None,
         sync: Any = None,
     ) -> None:
-        """Stores the values at once, in the open row or at `step`. A lower step is kept too."""
+        """Stores the values at once, in the open row or at `step`. A lower step is kept too.
+
+        Args:
+            data: The values by name.
+            step: By default, that of the open row.
+            commit: Whether the row is complete. By default it is, unless `step` is given.
+            sync: It has no effect.
+        """
         row = {name: value for name, value in data.items() if not isinstance(value, Absent | None)}
         at: Any = self.step if step is None else step if type(step) is int else as_number(step)
         self.summary.note(row)
@@ -138,7 +156,14 @@ class Run:
         goal: str | None = None,
         overwrite: Any = None,
     ) -> SimpleNamespace:
-        """`step_metric` becomes a counter, and a `summary` of "min" or "max" the metric's goal."""
+        """Gives a metric its goal, or the metric that it is plotted against.
+
+        Args:
+            name: The metric, or a glob.
+            step_metric: The metric that becomes its counter.
+            summary, goal: "min" or "max" in either becomes its goal.
+            step_sync, hidden, overwrite: They have no effect.
+        """
         if step_metric:
             self._axes[name] = getattr(step_metric, "name", step_metric)
         words = f"{goal or summary}".replace(" ", "").split(",")
@@ -155,11 +180,25 @@ class Run:
         *_: Any,
         **__: Any,
     ) -> None:
-        """Logs the norms of gradients and weights, where W&B logs their histograms."""
+        """Logs the norms of gradients and weights, where W&B logs their histograms.
+
+        Args:
+            models: A `torch.nn.Module`, or a list of them.
+            criterion: It has no effect.
+            log: None watches nothing.
+            log_freq: How many backward passes lie between two readings.
+        """
         for model in (models if isinstance(models, list | tuple) else [models]) if log else ():
             self.run.watch(model, every=log_freq)
 
     def alert(self, title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
+        """Stores an alert.
+
+        Args:
+            title, text: What happened.
+            level: An `AlertLevel` or its name; by default "info".
+            wait_duration: It has no effect.
+        """
         word = str(getattr(level, "value", level) or "info").lower()
         self.run.alert(f"{title}: {text}", word if word in ("info", "error") else "warning")
 
@@ -169,6 +208,13 @@ class Run:
         base_path: StrPath | None = None,
         policy: str = "live",
     ) -> list[str]:
+        """Stores files as artifacts, and returns their paths.
+
+        Args:
+            glob_str: A path or a glob.
+            base_path: The folder that their names are relative to.
+            policy: Unless it is "now", files that have changed are stored again at the end.
+        """
         return self._files.save(glob_str, base_path, policy) if glob_str else []
 
     def log_artifact(
@@ -179,6 +225,14 @@ class Run:
         aliases: Iterable[str] | str | None = None,
         tags: Any = None,
     ) -> Artifact:
+        """Stores an artifact in the run's folder.
+
+        Args:
+            artifact_or_path: An `Artifact`, a file or a folder.
+            name, type: Those of the artifact that is made for a path.
+            aliases: Further names, such as "best".
+            tags: It has no effect.
+        """
         artifact = artifact_or_path
         if not isinstance(artifact, Artifact):
             path, artifact = artifact, Artifact(name or Path(artifact).name, type)
@@ -190,12 +244,22 @@ class Run:
     def log_model(
         self, path: StrPath, name: str | None = None, aliases: Iterable[str] | None = None
     ) -> None:
+        """Stores a file or folder as an artifact of the type "model".
+
+        Args:
+            path: The file or folder.
+            name, aliases: As for `log_artifact`.
+        """
         self.log_artifact(path, name, "model", aliases)
 
     def use_artifact(
         self, artifact_or_name: Artifact | StrPath, *_: Any, **__: Any
     ) -> Artifact | Absent:
-        """Takes the path of a stored artifact, or `name:alias` for one of this run."""
+        """Gives an artifact to read from. W&B's registry is not asked.
+
+        Args:
+            artifact_or_name: The path of a stored artifact, or `name:alias` for one of this run.
+        """
         if isinstance(artifact_or_name, Artifact):
             return artifact_or_name
         if os.path.exists(artifact_or_name):
@@ -209,13 +273,22 @@ class Run:
         return artifact
 
     def log_code(self, *args: Any, **options: Any) -> None:
-        """Every run stores its commit and its uncommitted code."""
+        """Does nothing, as every run stores its commit and its uncommitted code.
+
+        Args:
+            args, options: They have no effect.
+        """
 
     def mark_preempting(self) -> None:
         """A run tells a preemption by its signal."""
 
     def finish(self, exit_code: int | None = None, quiet: Any = None) -> None:
-        """Closes the run, unless the app opened it. In a `finally`, an exception still fails it."""
+        """Closes the run, unless the app opened it. In a `finally`, an exception still fails it.
+
+        Args:
+            exit_code: 255 makes the run "interrupted", and any other but 0 "failed".
+            quiet: It has no effect.
+        """
         if not self.is_open:
             return
         self._finished = True

@@ -20,6 +20,15 @@ from burn_telemetry.integrations._stand_ins import Absent, absent
 
 
 class Image(values.Image):
+    """An image, with the arguments of W&B's.
+
+    Args:
+        data_or_path: An array, a tensor, a PIL image, a figure or a file.
+        caption: Text to show with it.
+        classes, boxes, masks: Overlays, in W&B's form.
+        mode, grouping, encoding: They have no effect.
+    """
+
     def __init__(
         self,
         data_or_path: Any,
@@ -47,6 +56,14 @@ class Image(values.Image):
 
 
 class Video(values.Video):
+    """A clip, with the arguments of W&B's.
+
+    Args:
+        data_or_path: The frames, or a file.
+        fps: Frames a second; by default 4.
+        caption, format: They have no effect.
+    """
+
     def __init__(
         self,
         data_or_path: Any,
@@ -61,6 +78,14 @@ class Video(values.Video):
 
 
 class Audio(values.Audio):
+    """A sound, with the arguments of W&B's.
+
+    Args:
+        data_or_path: The samples, or a file.
+        sample_rate: Samples a second.
+        caption: It has no effect.
+    """
+
     def __init__(
         self, data_or_path: Any, sample_rate: int | None = None, caption: str | None = None
     ) -> None:
@@ -68,6 +93,14 @@ class Audio(values.Audio):
 
 
 class Histogram(values.Histogram):
+    """A distribution, with the arguments of W&B's.
+
+    Args:
+        sequence: The numbers.
+        np_histogram: In their place, the result of `np.histogram`.
+        num_bins: How many bins to sort the numbers into.
+    """
+
     def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
         if np_histogram is None:
             super().__init__(_copy(sequence), num_bins)
@@ -76,7 +109,13 @@ class Histogram(values.Histogram):
 
 
 class Html(values.Text):
-    """Stored as text: markup from a run is never shown as a page."""
+    """Stored as text: markup from a run is never shown as a page.
+
+    Args:
+        data: The markup, an open file, or the path of an `.html` file.
+        inject: It has no effect.
+        data_is_not_path: Never take `data` for a path.
+    """
 
     __slots__ = ()
 
@@ -89,6 +128,14 @@ class Html(values.Text):
 
 
 class Table(values.Table):
+    """A table that can be filled row by row, with the arguments of W&B's.
+
+    Args:
+        columns: The names of the columns.
+        data, rows, dataframe: The content, in any one of them.
+        typing: It has no effect.
+    """
+
     def __init__(
         self,
         columns: Any = None,
@@ -105,14 +152,27 @@ class Table(values.Table):
 
     @property
     def data(self) -> list[list[Any]]:
+        """The rows."""
         return self.rows  # type: ignore[no-any-return]
 
     def add_data(self, *cells: Any) -> None:
+        """Appends a row.
+
+        Args:
+            cells: One for each column.
+        """
         self.rows.append(list(cells))
 
     add_row = add_data
 
     def add_column(self, name: str, data: Sequence[Any], optional: bool = False) -> None:
+        """Appends a column.
+
+        Args:
+            name: Its name.
+            data: One cell for each row.
+            optional: It has no effect.
+        """
         if not self.columns:
             self.rows.extend([] for _ in data)
         self.columns.append(name)
@@ -120,10 +180,17 @@ class Table(values.Table):
             row.append(cell)
 
     def get_column(self, name: str, convert_to: str | None = None) -> Any:
+        """The cells of a column.
+
+        Args:
+            name: Its name.
+            convert_to: "numpy" gives an array, in place of a list.
+        """
         cells = [row[self.columns.index(name)] for row in self.rows]
         return np.array(cells) if convert_to == "numpy" else cells
 
     def iterrows(self) -> Iterator[tuple[int, list[Any]]]:
+        """Each row with its number."""
         return enumerate(self.rows)
 
 
