@@ -29,16 +29,17 @@ def edit(
     completed: bool | None = None,
 ) -> list[Entry]:
     """Adds one label to each entry that has a run, and returns those. All is checked first."""
-    runs, redactor = [entry for entry in entries if entry.id], Redactor(site_rules())
+    runs = [entry for entry in entries if entry.id]
     label = Label(
         time.time(),
-        tag=[redactor.text(_checked("tag", text)) for text in tag],
+        tag=[_checked("tag", text) for text in tag],
         untag=[_checked("tag", text) for text in untag],
-        note=note and redactor.text(_checked("note", note)),
-        name=name and redactor.text(_checked("name", name)),
+        note=note and _checked("note", note),
+        name=name and _checked("name", name),
         excluded=exclude,
         completed=completed,
     )
+    label = Redactor(site_rules()).record(label)
     if both := set(tag) & set(untag):
         raise TelemetryError(f"the tag {min(both)!r} is both added and removed: choose one")
     if not runs:

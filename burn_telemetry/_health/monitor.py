@@ -162,7 +162,7 @@ class Monitor:
     def _store(self, alerts: Sequence[Alert]) -> None:
         for alert in alerts:
             with contextlib.suppress(TelemetryError):  # a signal has closed the journal meanwhile
-                self._journal.write(alert._replace(text=self._journal.redactor.text(alert.text)))
+                self._journal.write(alert)
 
     def _keep(self, alert: Alert) -> Alert:
         """Puts it into the black box, for the other ranks."""

@@ -180,23 +180,24 @@ class RunImport:
         if started == math.inf:
             started = os.stat(run.logs[0].files[0].path if run.logs else run.folder).st_mtime
         sweep = job.sweep if job else None
-        return RunIdentity(
+        identity = RunIdentity(
             id=run.marks[0],
             name=name,
             dir=self._folder.path,
             started=started,
-            project=about.project and hide.text(about.project),
-            tags=tuple(map(hide.text, about.tags)),
+            project=about.project,
+            tags=tuple(about.tags),
             config=config,
-            overrides=tuple(hide.command(job.overrides if job else ())),
+            overrides=tuple(job.overrides if job else ()),
             environment=environment,
-            sweep=sweep and sweep._replace(values=hide.config(sweep.values)),
-            choices=hide.config(job.choices if job else {}),
+            sweep=sweep,
+            choices=job.choices if job else {},
             logging={"derived": interpolations_in(config, hide).derived},
             parent=run.parent,
-            child=hide.config(run.child),
+            child=run.child,
             fingerprint=run.marks[0],
         )
+        return hide.identity(identity)
 
     def _add_to_journals(self, identity: RunIdentity) -> None:
         """A journal only grows, past its earlier end record, so that caches and cursors hold."""

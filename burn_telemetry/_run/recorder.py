@@ -275,8 +275,8 @@ class Recorder:
         return shape
 
     def write(self, record: Entry) -> None:
-        """Appends a record that is not a logged value."""
-        frame = event_frame(record, self.media)
+        """Appends a record that is not a logged value, without its secrets."""
+        frame = event_frame(self.redactor.record(record), self.media)
         with self.lock:
             self.check_open()
             self.submit(lambda: self.writer.append(frame))

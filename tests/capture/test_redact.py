@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._capture.redact import Redactor, without
+from burn_telemetry._model.records import Problem
 from tests.probes import python
 
 S = "s3cr3t-Zq81xv"
@@ -261,6 +262,12 @@ def test_secrets_in_files(name, text):
     assert without(written, Redactor().secrets_in_file(name, written)) == text.replace(
         "HIDE", "***"
     )
+
+
+def test_every_event_passes_the_redactor():
+    with bt.Run(dir="run", config={"password": S}) as run:
+        run._recorder.write(Problem(0.0, f"refused {S}"))
+    assert bt.load("run").problems == ["refused ***"]
 
 
 def test_secrets_that_overlap_leave_no_end_showing():

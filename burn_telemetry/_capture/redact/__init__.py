@@ -1,13 +1,19 @@
-"""Keeping secrets out of everything we store or send."""
+"""Keeping secrets out of everything we store or send.
+
+What a run stores comes in through a few doors, each a method of `Redactor`: `config` and `identity`
+when it opens, `logged` for values, `record` for events and labels, and `secrets_in_file` for code.
+Other code calls `text` only before it cuts a text short, or for text that goes to no journal.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from burn_telemetry._capture.plain import plain
@@ -26,9 +32,20 @@ from burn_telemetry._capture.redact.patterns import (
     secrets_in_settings,
     url_credentials,
 )
+from burn_telemetry._model.identity import RunIdentity
+from burn_telemetry._model.records import Alert, ArtifactUse, Entry, Label, Problem
 from burn_telemetry._model.values import Image, Table, Text, with_fields
 
 REDACTED = "***"
+
+_Record = TypeVar("_Record", bound=Entry)
+#: The fields of each kind of record that hold a user's or an exception's words.
+_WORDS: dict[type, tuple[str, ...]] = {
+    Alert: ("text",),
+    ArtifactUse: ("path",),
+    Label: ("tag", "untag", "note", "name"),
+    Problem: ("text",),
+}
 
 # Shorter values would match ordinary text.
 _SHORTEST_LEARNED = 6
@@ -120,6 +137,29 @@ class Redactor:
             rows = tuple(tuple(map(self._cell, row, levels)) for row in value.rows)
             return Table(rows, tuple(map(self.text, value.columns)))
         return value
+
+    def record(self, record: _Record) -> _Record:
+        """An event or a label, without its secrets."""
+        given: Any = record
+        hidden = {
+            field: self.text(value) if isinstance(value, str) else list(map(self.text, value))
+            for field in _WORDS.get(type(record), ())
+            if (value := getattr(record, field))
+        }
+        return given._replace(**hidden) if hidden else record
+
+    def identity(self, run: RunIdentity) -> RunIdentity:
+        """Without its secrets. Its config must have passed `config`, which learns them."""
+        return dataclasses.replace(
+            run,
+            project=run.project and self.text(run.project),
+            tags=tuple(map(self.text, run.tags)),
+            overrides=tuple(self.command(run.overrides)),
+            choices=self.config(run.choices),
+            logging=self.config(run.logging),
+            sweep=run.sweep and run.sweep._replace(values=self.config(run.sweep.values)),
+            child=self.config(run.child),
+        )
 
     def config(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """A copy in JSON types, without its secrets."""
