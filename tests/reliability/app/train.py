@@ -47,7 +47,9 @@ def main(cfg):
             del cfg.logger[key]
 
     run = bt.start(cfg)
-    run.log_params({"over_at_start": over(run.dir.parent), "pid": os.getpid()})
+    run.log_params({"pid": os.getpid()})
+    if ending != "wait":  # a restart with another value for it would be another experiment
+        run.log_params({"over_at_start": over(run.dir.parent)})
     train(run, range(first_step(run) if ending == "wait" else 0, 5))
     while not number and cfg.others and over(run.dir.parent) < cfg.others:
         time.sleep(0.2)
