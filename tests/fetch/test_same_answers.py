@@ -99,13 +99,8 @@ def test_report(runs, at, cli, monkeypatch):
     shown = []
 
     def document(title, payload, lines):
-        shown.append(
-            [
-                title,
-                list(lines),
-                *(payload[part] for part in sorted(payload) if part not in ("stamp", "facts")),
-            ]
-        )
+        drawn = {k: v for k, v in payload.items() if k not in ("stamp", "written", "facts")}
+        shown.append([title, list(lines), drawn])
         return ""
 
     monkeypatch.setattr(page, "document", document)
