@@ -17,7 +17,8 @@ def load(run_dir: str | os.PathLike[str], *, rank: int | None = None) -> History
     state = read_state(Path(os.path.expanduser(run_dir)), rank or 0)
     where = fetched.shown(os.fspath(run_dir))
     own = [segment for segment in state.segments if rank in (None, segment.rank)]
-    if state.segments and state.segments[0].rank and not rank:
+    is_one_node = (state.folder.journal / "remote").is_dir()  # rank 0 may be on another
+    if state.segments and state.segments[0].rank and not rank and not is_one_node:
         warn(f"rank 0 has not opened the run in {where}: try rank={state.segments[0].rank}.")
     columns, problems = read_columns(state.folder, own)
     problems = [*state.problems, *problems]
