@@ -46,7 +46,7 @@ class Lineage:
         real = fetched.local(real)
         if name is None and real.is_relative_to(self._folder.path.resolve()):
             run_id = None  # such as a data set below a run whose folder is the project's
-        use = ArtifactUse(time.time(), self._recorder.redactor.text(shown), None, run_id, name)
+        use = ArtifactUse(time.time(), shown, None, run_id, name)
         self._recorder.write(use)
         self.referred(real, lambda digest: self._recorder.write(use._replace(digest=digest.sha256)))
         return real

@@ -118,24 +118,23 @@ def open_run(
     first = job.siblings[0] if job.start and job.siblings else None
     if job.start and (first is None or name == first.name):
         name = f"{name},start={job.start}"
-    sweep = job.sweep
     wanted = RunIdentity(
         id="",
         name=name,
         dir=folder,
         started=0.0,
-        project=settings.project and redactor.text(settings.project),
-        tags=tuple(map(redactor.text, settings.tags)),
+        project=settings.project,
+        tags=tuple(settings.tags),
         config=config,
-        overrides=tuple(redactor.command(job.overrides)),
-        choices=redactor.config(job.choices),
-        logging=redactor.config(job.logging),
-        sweep=sweep and sweep._replace(values=redactor.config(sweep.values)),
+        overrides=tuple(job.overrides),
+        choices=job.choices,
+        logging=job.logging,
+        sweep=job.sweep,
         objective=settings.objective,
         parent=first.id if first else None,
         child={"start": job.start} if job.start else {},
     )
-    return _open(wanted, job, destinations, settings, redactor)
+    return _open(redactor.identity(wanted), job, destinations, settings, redactor)
 
 
 def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> Session:
