@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from collections.abc import Collection, Sequence
@@ -29,6 +30,8 @@ from burn_telemetry._report.readings import RunReading
 # A table of ranks takes a whole read of each, so of healthy runs only the leading ones get one.
 _LEADING_RUNS = 8
 _LINES_WITHOUT_SCRIPT = 20
+# The seconds that may pass from one job's last number to the next job's start.
+_BETWEEN_JOBS = 60.0
 # NumPy and zlib do the reading without the GIL. Each reader holds one whole run in memory.
 _READERS = min(os.cpu_count() or 1, 4)
 
@@ -65,7 +68,7 @@ class Page:
             [each.entry for each in standings], [each.values for each in standings]
         )
         sweeps = {entry.sweep.id for entry in entries if entry.sweep}
-        going = {entry.sweep.id for entry in entries if entry.sweep and entry.status == "running"}
+        going = _going(entries, is_watched=interval is not None)
         runs = [
             self._run(each, place, going)
             | {"id": keys[each.entry], "label": label, "cells": table.cells(each, label)}
@@ -80,7 +83,7 @@ class Page:
             ),
             "columns": table.columns(),
             "runs": runs,
-            "unfinished": [left._asdict() for left in unfinished if left.sweep in sweeps],
+            "unfinished": [left._asdict() for left in unfinished if left.sweep in sweeps - going],
             "metrics": [_metric(entries, name) for name in names],
             "curveNotes": [left_out] if len(names) < len(wanted) else [],
         }
@@ -118,7 +121,7 @@ class Page:
         return found
 
     def _run(self, standing: Standing, place: int, going: Collection[str]) -> dict[str, Any]:
-        """`going` are the sweeps in which something is running."""
+        """`going` are the sweeps whose jobs may still start."""
         entry = standing.entry
         reading = self._readings.get(_place(entry)) or RunReading()
         is_queued = entry.sweep is not None and entry.sweep.id in going
@@ -127,9 +130,11 @@ class Page:
             has_ranks = state.info.world_size > 1 and place < _LEADING_RUNS
             diagnosis = reading.diagnosis(state) if is_troubled or has_ranks else None
         cause = standing.cause if entry.ran_to_its_end or entry.status == "running" else None
+        status = trouble.status_of(entry)
+        cause = cause and cause.removeprefix(f"{status}: ")  # it stands beside the status
         return {
             "name": entry.name,
-            "status": trouble.status_of(entry),
+            "status": status,
             "rank": standing.rank,
             "flags": list(filter(None, [cause, *standing.flags])),
             "details": reading.details,
@@ -137,6 +142,24 @@ class Page:
             "trouble": trouble.trouble_of(entry, diagnosis) if is_troubled else None,
             "tables": list(trouble.tables_of(entry, diagnosis, reading.alerts)),
         }
+
+
+def _going(entries: Sequence[Entry], is_watched: bool) -> set[str]:
+    """The sweeps in which something is running, or which may only be between two jobs.
+
+    Only a watched page waits for the next job, since it is written again if none comes.
+    """
+    since = time.time() - _BETWEEN_JOBS if is_watched else math.inf
+    queued = {e.sweep.id for e in entries if e.sweep and e.status == "not_started" and not e.error}
+    return {
+        entry.sweep.id
+        for entry in entries
+        if entry.sweep
+        and (
+            entry.status == "running"
+            or (entry.sweep.id in queued and (entry.last_time or entry.started or 0) > since)
+        )
+    }
 
 
 def _place(entry: Entry) -> tuple[str | None, str | None]:

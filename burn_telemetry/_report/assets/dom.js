@@ -156,6 +156,11 @@ export function breakable(name) {
   return name.split(/(?<=,)/).flatMap((part) => [part, el("wbr")]);
 }
 
+/** A key or a metric's name, which may break between its words. @param {string} name */
+export function breakableKey(name) {
+  return name.split(/(?<=[a-z\d][./_])(?=[a-z])/i).flatMap((part, at) => (at ? [el("wbr"), part] : part));
+}
+
 /** One that `isBad` is red whatever its word. @param {string} status */
 export function statusChip(status, prefix = "", isBad = false) {
   return el("span", { class: `status ${status}${isBad ? " bad" : ""}` }, prefix + status.replace("_", " "));

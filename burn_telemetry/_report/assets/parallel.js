@@ -1,6 +1,6 @@
 // Parallel coordinates. A brush on an axis is the table's filter on that column.
 
-import { byId, el, svg, themed, update } from "./dom.js";
+import { breakableKey, byId, el, svg, themed, update } from "./dom.js";
 import { allowed, FEW_VALUES, isRange } from "./filters.js";
 import { numberIn, valuesOf } from "./selection.js";
 import { counted, distinguish, rounded } from "./text.js";
@@ -171,7 +171,7 @@ export function showParallel({ report, shown, pens, columns }) {
   root.style.setProperty("--axes", `${count}`);
   update(
     root,
-    el("div", { class: "titles" }, ...axes.map(({ column }) => el("b", {}, column.title))),
+    el("div", { class: "titles" }, ...axes.map(({ column }) => el("b", {}, ...breakableKey(column.title)))),
     el("div", { class: "field" }, lines, ...axes.map(axisElement)),
     fitting.length < keys.length &&
       el(

@@ -34,22 +34,36 @@ function passes(run, column, filter) {
   return Math.max(...both) >= (filter.min ?? -Infinity) && Math.min(...both) <= (filter.max ?? Infinity);
 }
 
-/** The test for one word of a search: `key=value`, or a part of a name or cell. @param {Report} report @param {string} word @returns {(run: Run) => boolean} */
-function searchFor({ runs, columns }, word) {
-  const [key, ...rest] = word.split("=");
-  const wanted = rest.join("=");
-  const named = columns.filter(({ id }) => `.${id.replace(/^key:/, "")}`.toLowerCase().endsWith(`.${key}`));
+/** The columns that `key` can mean: by the end of a dotted key, or by its initials, as labels have them. @param {Column[]} columns @param {string} key */
+function columnsNamed(columns, key) {
+  return columns.filter(({ id, kind, title }) => {
+    const name = `.${id.replace(/^(key|last):/, "")}`.toLowerCase();
+    const initials = title.toLowerCase().replace(/([^._])[^._]*(?:_+(?=[^.]*$)|$)/g, "$1");
+    return name.endsWith(`.${key}`) || (kind === "key" && initials === key);
+  });
+}
+
+/** The test for one word of a search: `key=value`, a comparison, or a part of a name, cell or cause. @param {Report} report @param {string} word @returns {(run: Run) => boolean} */
+function searchFor(report, word) {
+  const [, key = "", sign = "", wanted = ""] = /^(.+?)([<>!]?=|[<>])(.*)$/.exec(word) ?? [];
+  const named = sign ? columnsNamed(report.columns, key) : [];
   const cellsOf = (/** @type {Run} */ run) =>
     named.map(({ id }) => run.cells[id]).filter((cell) => cell !== undefined);
-  if (rest.length && named.length) {
-    const has = (/** @type {Run} */ run) =>
-      cellsOf(run).some(([value, text]) => text.toLowerCase() === wanted || value === parseNumber(wanted));
-    if (runs.some(has)) return has;
+  const typed = parseNumber(wanted, named[0]?.unit);
+  const bound = typed !== undefined && wanted.endsWith("%") ? typed / 100 : typed;
+  const has = (/** @type {Run} */ run) =>
+    cellsOf(run).some(([value, text]) => text.toLowerCase() === wanted || value === bound);
+  if (named.length && sign === "!=") return (run) => !has(run);
+  if (named.length && sign !== "=" && bound !== undefined) {
+    const isBeyond = (/** @type {Setting} */ value) =>
+      typeof value === "number" && (sign[0] === "<" ? value < bound : value > bound);
+    return (run) => (has(run) ? sign.endsWith("=") : cellsOf(run).some(([value]) => isBeyond(value)));
   }
-  const texts = columns.filter(({ id, kind }) => kind === "key" || SEARCHED.includes(id));
+  if (sign === "=" && report.runs.some(has)) return has;
+  const texts = report.columns.filter(({ id, kind }) => kind === "key" || SEARCHED.includes(id));
   return (run) =>
-    run.name.toLowerCase().includes(word) ||
-    (rest.length > 0 && cellsOf(run).some(([, text]) => text.toLowerCase().startsWith(wanted))) ||
+    [run.name, run.trouble?.cause, run.trouble?.also].some((text) => text?.toLowerCase().includes(word)) ||
+    (sign === "=" && cellsOf(run).some(([, text]) => text.toLowerCase().startsWith(wanted))) ||
     texts.some(({ id }) => run.cells[id]?.[1].toLowerCase().includes(word));
 }
 
@@ -88,8 +102,8 @@ function numbered(ids, held) {
 export function select(report, isNewView) {
   const words = view.search
     .toLowerCase()
-    .replace(/\s*=\s*/g, "=")
-    .split(/\s+|,(?=[^,=]*=)/);
+    .replace(/\s*([<>!]?=|[<>])\s*/g, "$1")
+    .split(/\s+|,(?=[^,=<>]*[=<>])/);
   const tests = words.filter(Boolean).map((word) => searchFor(report, word));
   for (const [id, filter] of view.filters) {
     const column = report.columns.find((each) => each.id === id);

@@ -1,6 +1,6 @@
 // The table of runs, a page at a time.
 
-import { breakable, byId, chipOf, el, swatch, update } from "./dom.js";
+import { breakable, breakableKey, byId, chipOf, el, swatch, update } from "./dom.js";
 import { compareSettings, counted, distinguish, exact } from "./text.js";
 import { change, toggle, view } from "./view.js";
 
@@ -20,7 +20,8 @@ function title({ id, title: text, kind }) {
   const sorted = view.sort === id;
   const onclick = () => change({ sort: id, descending: sorted && !view.descending, page: 0 });
   const order = sorted && (view.descending ? "descending" : "ascending");
-  const button = el("button", { onclick, title: kind === "key" && id.slice("key:".length) }, text);
+  const key = kind === "key" && id.slice("key:".length);
+  const button = el("button", { onclick, title: key, "aria-label": text }, ...breakableKey(text));
   return el(
     "th",
     { scope: "col", class: kind === "fact" ? `fact-${id}` : kind, "aria-sort": order, "data-key": id },
