@@ -107,3 +107,13 @@ def workplace_for(settings: Telemetry) -> Workplace | None:
     from burn_telemetry._remote.fetch.workplace import Workplace
 
     return Workplace(view, settings)
+
+
+def require_real_folder(given: str | os.PathLike[str], command: str) -> None:
+    """For a command that changes or uploads a run's files, which stand-ins must not pass for."""
+    from burn_telemetry._read.cache import cache_file
+
+    example, path = cache_file("fetched", "/"), Path(os.path.expanduser(given)).resolve()
+    is_fetched = example and path.is_relative_to((example.parent / "remote").resolve())
+    if is_fetched or address_of(given):
+        raise TelemetryError(f"{command} takes a run's own folder, not a URL or its cached copy")
