@@ -24,6 +24,7 @@ JOB = """
             assert stored[f"ckpt-{first - 1}"].read_bytes() == b"%8d" % (first - 1) * 20_000
         run.rewind(first)
         print("training", flush=True)
+        sys.stdin.readline()  # as ranks wait for each other at their first collective call
         for step in range(first, first + 30) if is_last else itertools.count(first):
             weights = bt.Histogram(np.arange(999))
             run.log({f"loss{rank}": launch + step / 1e6, "weights": weights}, step)
@@ -64,6 +65,9 @@ def test_it_ends_as_one_whole_run(s3, kills):
         if launch % 4 != 3:  # the others die while they start, meet or fetch
             for rank in ranks:
                 assert any(line == "training\n" for line in rank.stdout), f"launch {launch} failed"
+                rank.stdin.write("\n")
+            for rank in ranks:
+                rank.stdin.flush()
         time.sleep(dice.uniform(0, 2))
         s3.gate.fault = dice.choice([None, None, "busy", "cut", "mute"])
         time.sleep(dice.uniform(0, 0.3))
@@ -82,6 +86,9 @@ def test_it_ends_as_one_whole_run(s3, kills):
             assert uploaded <= set(points_in(history))
             assert all(map(is_loadable, history.artifacts.values()))
             uploaded = set(points_in(history))
+    for rank in ranks:
+        rank.stdin.write("\n")
+        rank.stdin.flush()
     for rank in ranks:
         output_of(rank)
 
