@@ -74,7 +74,7 @@ class Host:
         with self._lock:
             requests = self._store.list(f"{self._key}/requests")
             self._tokens.update(key.rpartition("/")[2] for key in requests)
-            answer = {"tokens": sorted(self._tokens), "decision": self._decision}
+            answer: dict[str, Any] = {"tokens": sorted(self._tokens), "decision": self._decision}
             if self._decision is None or is_last or self._has_left:
                 answer["waiting" if self._decision is None else "left"] = time.time()
             answer["goes_on"] = is_last

@@ -86,9 +86,16 @@ class Mirror:
 
     def leave(self) -> None:
         self.stays = False
-        if self._wish.closed:
+        if self._wish.closed and not self._is_over:
             deadline = time.monotonic() + self._patience if self._wish.hurried else math.inf
             self._finish(lambda: deadline, leaving=True)
+
+    def hand_over(self, other: Mirror) -> None:
+        """The job goes on in the run of `other`, and adds nothing more to this one."""
+        other.stays = self.stays
+        if self._wish.job_note is not None:
+            other.follow_note(self._wish.job_note)
+        self.leave()
 
     def _finish(self, deadline: Callable[[], float], *, leaving: bool) -> bool:
         is_whole, was_over = False, self._is_over

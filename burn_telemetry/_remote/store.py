@@ -185,7 +185,7 @@ class Store:
 
     def _failure(self, error: Exception) -> Exception:
         kind = type(error).__name__
-        cause = str(error) or kind
+        cause = str(error).rstrip(". ") or kind
         if isinstance(error, PermissionError) or any(word in kind for word in _LOGIN_ERRORS):
             return Refused(
                 f"{self.url} refused access: {cause}. Check the login, and that it may list, read, "

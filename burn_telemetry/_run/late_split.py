@@ -98,6 +98,8 @@ def _move(run: registry.OpenRun, old: Session, watched: _Watch, so_far: Beginnin
     registry.close(run, Ending(state.status, state.error), quiet=True)
     run._session = new = watched.open_another(watched.given)
     registry.add(run)
+    if old.mirror is not None and new.mirror is not None:
+        old.mirror.hand_over(new.mirror)
     new.metering.define_as(old.metering)
     new.recorder.spans = new.recorder.spans.take_over(old.recorder.spans)
     for event in so_far.events:

@@ -13,6 +13,7 @@ from typing import Any
 
 from burn_telemetry._journal.files import read_json
 from burn_telemetry._journal.layout import RunFolder, Segment
+from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.notices import logger, printable, warn
 from burn_telemetry._model.records import SweepJob
@@ -67,20 +68,29 @@ class RemoteStart:
         """As `search.find`, among the store's runs too."""
         made = None
         if search.id is not None:
-            self.fetch(search, run_id(search.id), noted)
+            wanted = run_id(search.id)
+            had = _local_copy(search, wanted, noted)
+            folder = self.fetch(search, wanted, noted)
+            made = None if had else folder
         elif pointed := self._follow_pointers(search):
             wanted, is_requeue = pointed
             had = _local_copy(search, wanted, noted)
             folder = self.fetch(search, wanted, noted, if_complete=is_requeue)
             made = None if had else folder
             noted = {"dir": str(folder), "id": wanted} if folder and is_requeue else noted
-        earlier = search.find(noted)
+        try:
+            earlier = search.find(noted)
+        except ConfigError as error:
+            if made is None:
+                raise
+            _discard(made)
+            address = f"{self._url}/{self._key(wanted)}"
+            raise ConfigError(str(error).replace(str(made), address)) from None
         if earlier and earlier.id not in self._looked_for:
             self.fetch(search, earlier.id, {"dir": earlier.dir})
             earlier = search.find(noted)
         if made and not (earlier and Path(earlier.dir) == made):  # it was another training's
-            for fetched in (RunFolder(made).journal, RunFolder(made).artifacts):
-                shutil.rmtree(fetched, ignore_errors=True)
+            _discard(made)
         return earlier
 
     def fetch(
@@ -224,6 +234,12 @@ def _local_copy(search: Search, wanted: str, noted: Any) -> Path | None:
         if (read_json(RunFolder(folder).identity) or {}).get("id") == wanted:
             return folder
     return None
+
+
+def _discard(fetched: Path) -> None:
+    """For a copy of a run that this start has made, and does not continue."""
+    for part in (RunFolder(fetched).journal, RunFolder(fetched).artifacts):
+        shutil.rmtree(part, ignore_errors=True)
 
 
 def _free_folder(search: Search) -> Path:

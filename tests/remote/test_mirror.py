@@ -71,7 +71,7 @@ def test_another_config_or_a_second_writer_is_refused(url):
         with pytest.raises(bt.ConfigError, match="still being written"):
             bt.Run(dir="b", id="one", remote=url, config={"lr": 1})
         run.log({"loss": 1.0})
-    with pytest.raises(bt.ConfigError, match="differs in lr"):
+    with pytest.raises(bt.ConfigError, match="bucket/one, whose config differs in lr"):
         bt.Run(dir="b", id="one", remote=url, config={"lr": 2})
     assert steps_of(fetched(url, "one")) == [0]
 

@@ -121,6 +121,7 @@ SWEEP = """
 
     @hydra.main(version_base="1.3")
     def main(cfg):
+        assert cfg.lr != 9, "before the run"
         with bt.start(cfg) as run:
             print("training", cfg.lr, flush=True)
             run.log({"loss": cfg.lr})
@@ -145,10 +146,12 @@ def test_a_sweep_skips_what_another_machine_has_finished(url, which):
 
 
 def test_the_jobs_of_a_launcher_are_one_sweep(url):
-    line = ["-m", "+lr=1,2", f"telemetry.remote={url}", "hydra/launcher=joblib"]
-    output_of(start(SWEEP, "node", *line, "hydra.launcher.n_jobs=2", FAILS=0))
+    line = ["-m", "+lr=1,2,9", f"telemetry.remote={url}", "hydra/launcher=joblib"]
+    output = output_of(start(SWEEP, "node", *line, "hydra.launcher.n_jobs=2", FAILS=0), 1)
+    assert "does not have" not in output
     assert len({key.partition("/")[0] for key in runs_in(url)}) == 1
-    assert sorted(run.result for run in bt.load_sweep(url).runs) == [1, 2]
+    found = {(run.status, run.result) for run in bt.load_sweep(url).runs}
+    assert found == {("finished", 1), ("finished", 2), ("failed", None)}
 
 
 def test_a_sweep_that_was_uploaded_later_is_skipped_too(url):
