@@ -18,6 +18,7 @@ from burn_telemetry._model.notices import printable
 from burn_telemetry._model.progress import showing
 from burn_telemetry._read.state import find_runs, read_state, walk
 from burn_telemetry._read.sweep_plan import PLAN_FILE
+from burn_telemetry._remote.fetch.urls import require_real_folder
 from burn_telemetry._remote.store import Store
 from burn_telemetry._remote.syncing import upload_run, upload_sweep
 from burn_telemetry._remote.urls import Refused, Unreachable
@@ -58,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    require_real_folder(args.dir, "sync")
     root = Path(os.path.expanduser(args.dir))
     if not root.is_dir():
         raise TelemetryError(f"there is no folder {root}")

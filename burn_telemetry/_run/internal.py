@@ -60,9 +60,7 @@ def label(
     """Edits the run's labels as `burn-telemetry edit` does. Only rank zero's edits count."""
     if run is NO_RUN or rank_of(run):
         return
-    hide = run._session.redactor.text
-    tags = ([*map(hide, tag)], [*map(hide, untag)])
-    edit = Label(time.time(), *tags, note and hide(note), name and hide(name))
+    edit = run._session.redactor.record(Label(time.time(), list(tag), list(untag), note, name))
     try:
         add_note(run._session.folder, edit)
     except OSError as error:
