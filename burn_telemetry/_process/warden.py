@@ -52,14 +52,18 @@ def _survive_blocked_signals() -> set[int]:
 
 
 def _guard(child: int, parent: int, scratch: str) -> NoReturn:
+    def kill_child(*_: object) -> None:
+        with contextlib.suppress(ProcessLookupError):  # it has just ended by itself
+            os.kill(child, signal.SIGKILL)
+
     def kill_when_orphaned() -> None:
         # The socket cannot tell: a forked DataLoader worker may hold it open.
         while os.getppid() == parent:
             time.sleep(_PARENT_CHECK_INTERVAL)
-        os.kill(child, signal.SIGKILL)
+        kill_child()
 
     try:
-        signal.signal(getattr(signal, KILL_REQUEST), lambda *_: os.kill(child, signal.SIGKILL))
+        signal.signal(getattr(signal, KILL_REQUEST), kill_child)
         os.close(0)
         threading.Thread(target=kill_when_orphaned, daemon=True).start()
         os.waitpid(child, 0)
