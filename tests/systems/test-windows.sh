@@ -26,6 +26,8 @@ fi
 # A server that stays saves each program the start of Wine's own services.
 mkdir -p "$WINEPREFIX"
 trap 'wineserver --kill' EXIT
+wineserver --kill || true  # one that `wine.sh` has left for this prefix
+wineserver --wait
 wineserver --persistent
 
 wine wineboot >/dev/null 2>&1
