@@ -9,13 +9,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
+from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._compare.points import PointReader, Reading
 from burn_telemetry._journal.fetched import shown
 from burn_telemetry._model.notices import damage_in, last_words
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._model.values import Number
 from burn_telemetry._read.attempts import attempts_of
-from burn_telemetry._read.experiment import experiment_of
+from burn_telemetry._read.experiment import experiment_of, hidden_settings_of
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.summary import Summary, summarize
 
@@ -67,6 +68,8 @@ class Entry:
 
     #: Its config by dotted key, less the checkpoints of restarts; without one, its parameters.
     config: Mapping[str, Any] = field(default_factory=dict)
+    #: Digests that tell apart the values which a `redact` rule hid.
+    hidden: Mapping[str, str] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, Any] = field(default_factory=dict)
     #: The config keys that were interpolated from other keys or the clock, each as it was written.
@@ -132,6 +135,7 @@ class Entry:
             job_error=state.job_error,
             problems=[*state.problems, *summary.problems],
             config=config or summary.params,
+            hidden=hidden_settings_of(state) if REDACTED in str(config) else {},
             params=summary.params,
             overrides=overrides,
             choices=info.choices,

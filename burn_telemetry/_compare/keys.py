@@ -120,12 +120,13 @@ def _is_credential(values: Sequence[Any]) -> bool:
 
 
 def number_hidden_values(entries: Sequence[Entry]) -> None:
-    """Makes `***` into `*** #1`, `*** #2` and so on where a sweep went over hidden values.
+    """Makes `***` into `*** #1`, `*** #2` and so on where hidden values differ.
 
     A grid takes the values of each key in the same order every time. So among the jobs that look
     alike, the first has always the first hidden value, and seeds of one value share its number.
     Nothing says that another launch, or another trial of a search, had the same values.
     """
+    _number_hidden_settings(entries)
     swept = [e for e in entries if e.sweep and any(map(is_hidden, e.sweep.values.values()))]
     numbers: dict[tuple[Any, ...], int] = {}
     for runs in by_sweep(swept):
@@ -144,6 +145,19 @@ def number_hidden_values(entries: Sequence[Entry]) -> None:
                 for run in family:
                     run.sweep, run.linked = job._replace(values={**job.values, **labels}), True
                 launch += family[0].ran_to_its_end  # a retry after a failure is the same job
+
+
+def _number_hidden_settings(entries: Sequence[Entry]) -> None:
+    """Numbers the values that a rule hid, where runs are not known to have had the same one."""
+    swept = {key for entry in entries for key in entry.swept}
+    for key in {key for entry in entries for key in entry.hidden} - swept:
+        having = [entry for entry in entries if key in entry.hidden and key in entry.config]
+        having.sort(key=lambda entry: entry.started or 0)
+        alike = list(grouped(having, lambda entry: entry.hidden[key]))  # noqa: B023
+        for number, runs in enumerate(alike if len(alike) > 1 else (), 1):
+            for run in runs:
+                run.config = {**run.config, key: f"{text_of(run.config[key])} #{number}"}
+                run.linked = True
 
 
 def _launches(entries: Sequence[Entry]) -> list[list[Entry]]:

@@ -32,7 +32,7 @@ from burn_telemetry._model.options import option_types
 from burn_telemetry._model.settings import Telemetry
 from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.state import holds_run
-from burn_telemetry._run import internal, registry
+from burn_telemetry._run import hidden_settings, internal, registry
 from burn_telemetry._run.run import Run
 
 _NODES = ("logger", "telemetry")
@@ -117,15 +117,17 @@ def _open(
     options["redact"] = [*dict.fromkeys([*settings.redact, *site.redact_rules(hydra_job.config)])]
 
     secrets: list[str] = []
-    stored = reading.hide_variables(
-        reading.unresolved(config), reading.resolved(config), Redactor(options["redact"]), secrets
-    )
+    values, rules = reading.resolved(config), options["redact"]
+    stored = reading.hide_variables(reading.unresolved(config), values, Redactor(rules), secrets)
     options["id"] = hydra_job.run_id(settings.id)
     job = hydra_job.take(folder)
     # Interpolations were noted by their keys in the whole config, of which this may be a part.
     part = config._get_full_key("")
     noted = hydra_job.interpolations()
     job.setup.interpolated = {**noted.transparent, **below(part, noted.transparent)}
+    whole = reading.unresolved(hydra_job.config) if rules and part else {}
+    whole.pop("hydra", None)
+    job.setup.hidden = hidden_settings.digests({**whole, **values}, rules)
     job.secrets = secrets
     job.choices = composition_of(hydra_job.config).get("choices", {})
     job.logging = origin.describe(hydra_job.config) | {"derived": below(part, noted.derived)}

@@ -17,6 +17,16 @@ class Experiment(NamedTuple):
     command: Sequence[str]
 
 
+def hidden_settings_of(state: RunState) -> dict[str, str]:
+    """By dotted key, a digest of each value that a `redact` rule hid from its last attempt."""
+    last = max((segment.attempt for segment in state.segments if not segment.rank), default=0)
+    setup = read_json(state.folder.setup(last)) or {}
+    hidden, checkpoints = setup.get("hidden"), setup.get("checkpoints")
+    if not (isinstance(hidden, dict) and isinstance(checkpoints, dict)):
+        return {}
+    return {key: str(digest) for key, digest in hidden.items() if key not in checkpoints}
+
+
 def experiment_of(state: RunState) -> Experiment:
     """Those of its last attempt, but each key that only said where to go on is as at the start.
 

@@ -69,7 +69,24 @@ def differences(old: Setup, new: Setup) -> dict[str, tuple[Any, Any]]:
             found[key] = pair
         elif not are_alike(variables, old, new):
             found[key] = variables
+    for key in {**old.hidden, **new.hidden}:
+        is_derived = _follows(key, old, new) and "env:" not in str(new.written.get(key))
+        if is_hidden_alike(key, old, new) is False and not is_derived:
+            found[key] = (
+                f"{REDACTED} #1" if key in old.hidden else None,
+                f"{REDACTED} #2" if key in new.hidden else None,
+            )
     return {key: pair for key, pair in found.items() if not differ_only_in_place(key, pair)}
+
+
+def is_hidden_alike(key: str, old: Setup, new: Setup) -> bool | None:
+    """Whether a setting that a rule hides in either start is the same. None if nothing tells."""
+    if key in old.hidden and key in new.hidden:
+        first, second = str(old.hidden[key]), new.hidden[key]
+        return first == second if first.partition(":")[0] == second.partition(":")[0] else None
+    other = new if key in old.hidden else old
+    is_unset = other.config is not None and other.config.get(key, other.written.get(key)) is None
+    return False if is_unset else None
 
 
 def as_written(keys: Iterable[str], old: Setup, new: Setup) -> list[str]:
@@ -79,7 +96,8 @@ def as_written(keys: Iterable[str], old: Setup, new: Setup) -> list[str]:
     return [
         key
         for key in keys
-        if not all(
+        if (key in new.hidden and new.written.get(key) == REDACTED)
+        or not all(
             are_alike((old.written.get(prefix), new.written.get(prefix)), old, new)
             for prefix in _prefixes(key)
         )
@@ -117,7 +135,7 @@ def are_alike(pair: tuple[Any, Any], old: Setup, new: Setup) -> bool:
             return True
     elif not (isinstance(first, str) and isinstance(second, str)):
         return False
-    return _steady(str(first), old) == _steady(str(second), new)
+    return steady(str(first), old) == steady(str(second), new)
 
 
 def is_about_machine(key: str, pair: tuple[Any, Any]) -> bool:
@@ -154,7 +172,7 @@ def _prefixes(key: str) -> Iterator[str]:
     return itertools.accumulate(key.split("."), "{}.{}".format)
 
 
-def _steady(text: str, start: Setup) -> str:
+def steady(text: str, start: Setup) -> str:
     """`text` without what is particular to `start`: its host, job, scratch folder and clock."""
 
     def unless_far(match: re.Match[str]) -> str:
@@ -191,6 +209,7 @@ def _names_checkpoint(key: str, first: Any, now: Any, run_dir: Path, started: fl
         return False
     if first in (None, False, "", "???"):
         is_path = is_weights or "/" in now or now in ("last", "latest") or os.path.exists(path)
+        is_path |= now.startswith(REDACTED)
         return bool(is_path and words & _CHECKPOINT_WORDS)
     # In place of other weights, only what the run can have written is its checkpoint.
     try:
