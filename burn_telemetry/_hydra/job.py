@@ -6,6 +6,7 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,12 +28,15 @@ from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.naming import fresh_part, sweep_name
 from burn_telemetry._model.records import SweepJob
+from burn_telemetry._model.setting_keys import spaced
+from burn_telemetry._process.ranks import detect
 
 if TYPE_CHECKING:
     from burn_telemetry._run.attempts import RunAttempt
     from burn_telemetry._run.job import Job
 
 _PORTABLE = ("_name", "_cwd", "_output_dir", "_digests", "_overrides", "_kind", "started")
+_RANK_KEY = re.compile(r"\b(?:(local|node|global|machine|world) rank|rank)$")
 
 #: The job that Hydra is running in this process, and the config that its function was given.
 _running: tuple[HydraJob, DictConfig] | None = None
@@ -48,7 +52,9 @@ def sweep_notes(config: DictConfig) -> dict[str, Any]:
 
         # Under torchrun or srun, every rank runs the sweep.
         swept = redactor_for(config).command(overrides_of(config))
-        job = Job(fingerprint("sweep", settings_of(config), swept), Path(config.hydra.runtime.cwd))
+        swept = [line for line in swept if not _is_own_rank(*line.partition("=")[::2])]
+        settings = _common_to_ranks(settings_of(config))
+        job = Job(fingerprint("sweep", settings, swept), Path(config.hydra.runtime.cwd))
         given = peek(config, "telemetry.id")
         name = job.default_name() if given is None else str(given)
         notes(config)["sweep"] = {"id": name, "keys": [], "planned": 0, "jobs": {}}
@@ -216,13 +222,14 @@ class HydraJob:
         """What restarts of the job have in common, and what its ranks have."""
         if self._digests is None:
             config, sweep = self.config, self.sweep
-            shared = fingerprint(self._own_settings(), sweep and sweep.job)
+            own = fingerprint(self._own_settings(), sweep and sweep.job)
+            shared = fingerprint(_common_to_ranks(self._own_settings()), sweep and sweep.job)
             # Lightning gives the ranks that it starts another job name and run folder.
             node = config.hydra if has_hydra(config) else None
             where = node and [unresolved(node.job)["name"], unresolved(node.run)]
             # A folder named after the clock may be shared with a sweep of the same second.
             clocked = sweep and sweep_notes(config)["clocked"] and sweep.id
-            self._digests = fingerprint(shared, where, clocked), shared
+            self._digests = fingerprint(own, where, clocked), shared
             place = sweep and [sweep.job, self._redactor.config(sweep.values), clocked]
             self._kind = fingerprint(self._own_settings()[1], where and where[0], place)
         return self._digests
@@ -298,6 +305,23 @@ def is_planned(config: DictConfig) -> bool:
 def has_hydra(config: Any) -> bool:
     is_mapping = isinstance(config, DictConfig)
     return is_mapping and "hydra" in config and peek(config, "hydra.runtime.cwd") is not None
+
+
+def _common_to_ranks(settings: list[Any]) -> list[Any]:
+    """`settings_of` without the keys by which a launcher tells each rank its number."""
+    if not detect().group:
+        return settings
+    values = flatten(settings[0], ".")
+    return [{k: v for k, v in values.items() if not _is_own_rank(k, v)}, *settings[1:]]
+
+
+def _is_own_rank(key: str, value: Any) -> bool:
+    """Tasks of srun may be separate trainings, so there a bare `rank` may be that of LoRA."""
+    named = _RANK_KEY.search(spaced(key))
+    if named is None or not str(value).isdecimal():
+        return False
+    launch = detect()
+    return bool(launch.group and (named[1] or not launch.presumed))
 
 
 def settings_of(config: DictConfig) -> list[Any]:
