@@ -14,10 +14,13 @@ from burn_telemetry._hydra import targets
 from burn_telemetry._hydra.job import has_hydra, whole_config
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of
+from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.source import BARE, GROUP
-from burn_telemetry._model.notices import warn
+from burn_telemetry._model.notices import Once, warn
+from burn_telemetry._process.ranks import detect
 
 _ADVICE = "import burn_telemetry at the top of the program, before `main` runs"
+_once = Once()
 
 
 def job_config() -> DictConfig | None:
@@ -27,6 +30,17 @@ def job_config() -> DictConfig | None:
         with flag_override(config, ["struct", "readonly"], False):
             del config["hydra"]
     return config
+
+
+def say_if_sweep_was_missed(whole: DictConfig) -> None:
+    """A sweep is planned before its first job runs, which is when such an app imports us."""
+    is_multirun = has_hydra(whole) and peek(whole, "hydra.mode") == RunMode.MULTIRUN
+    if is_multirun and "sweep" not in notes(whole) and not detect().rank:
+        _once.warn(
+            "sweep",
+            "this sweep began before burn_telemetry was imported, so its runs are not named after "
+            f"their values and it gets no leaderboard. To get both, {_ADVICE}.",
+        )
 
 
 def choose_logger(config: DictConfig, whole: DictConfig) -> None:

@@ -80,6 +80,7 @@ def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
                 "elsewhere": composition_of(job.config).get("elsewhere", {})
             }
         late_import.choose_logger(config, job.config)
+        late_import.say_if_sweep_was_missed(job.config)
         was_checked = job in followed and nodes.has_our_telemetry(job.config)
         nodes.add_telemetry(config, used=True)
         resolver.pin_names(config, job)

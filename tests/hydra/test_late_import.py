@@ -25,7 +25,10 @@ def test_an_added_logger_opens_in_each_job_of_a_sweep(app, opening):
         f"    {opening}\n    run.log({{'loss': cfg.lr}})\n    run.{end}()\nmain()\n"
     )
     words = ["lr=1,2", "+logger=memory+jsonl", "+telemetry.tags=[a]", "hydra.sweep.dir=out"]
-    assert "burn-telemetry:" not in python("train.py", "-m", *words)
+    printed = python("train.py", "-m", *words)
+    assert printed.count("burn-telemetry:") == 1
+    assert "no leaderboard. To get both, import burn_telemetry at the top" in printed
+    assert "burn-telemetry:" not in python("train.py")
     for job, lr in enumerate([1, 2]):
         history = bt.load(f"out/{job}")
         assert (history.config["lr"], list(history.tags)) == (lr, ["a"])
