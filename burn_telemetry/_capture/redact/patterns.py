@@ -12,7 +12,11 @@ SecrecyOf = Callable[[str], Secrecy]
 
 _USER_INFO = re.compile(
     r"""://(?P<user>[^\s/:@?\#\["'<>]*)
-        (?: :(?P<password> [^\s/"'<>]* | (?!\d+[/?,"'])(?:(?!://)\S)+? ) )?
+        (?: :(?P<password>
+            (?: [^\s/"'<>]* | (?!\d+[/?,"'])(?:(?!://)\S)+? )
+            # `@/` ends a password only where no host follows later, as in a socket's address.
+            (?: @/ (?:(?!://)[^\s"'<>])*? (?=@(?!/|sha256:)) )?
+        ) )?
         @(?!sha256:)""",
     re.VERBOSE,
 )
