@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import numbers
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -76,7 +77,7 @@ def _flatten(tree: dict[str, Any], prefix: str, flat: dict[str, Any], skip: Skip
             skip(name, value.value, value.reason)
         elif type(value) is dict:
             _flatten(value, name + "/", flat, skip)
-        elif type(value) in (list, tuple) and (parts := parts_of(name, value)):
+        elif parts := _parts_of_any(name, value):
             _flatten(parts, "", flat, skip)
         else:
             flat[name if name.isascii() else check_name(name)] = value
@@ -95,6 +96,16 @@ def parts_of(name: str, items: Sequence[Any]) -> dict[str, Any]:
     if len(items) == 1:
         return {name: items[0]}
     return {f"{name}/{index}": item for index, item in enumerate(items)}
+
+
+def _parts_of_any(name: str, value: Any) -> dict[str, Any]:
+    """As `parts_of`, for a list, a tuple, or a NumPy array of learning rates."""
+    if type(value) in (list, tuple):
+        return parts_of(name, value)
+    if type(value) is not getattr(sys.modules.get("numpy"), "ndarray", None):
+        return {}
+    is_row = value.ndim == 1 and 0 < len(value) <= _MOST_PARTS and value.dtype.kind == "f"
+    return parts_of(name, value.tolist()) if is_row and _LEARNING_RATE.search(name) else {}
 
 
 def _is_one_number(value: object) -> bool:
