@@ -14,11 +14,15 @@ groups:
           summary: "{{ $labels.run_name }} (rank {{ $labels.run_rank }}) has no heartbeat"
       - alert: RunStalled
         # It is alive, and has not logged. Make both 30m longer than your evaluations take.
+        # The steps of a rank that sends through rank 0, and so has no status, count too.
         expr: >-
           last_over_time(run_status{status="running"}[7d]) == 1
           and on (run_id, run_rank) last_over_time(run_heartbeat[3m])
           and on (run_id, run_rank) last_over_time(run_heartbeat[3m] offset 30m)
           unless on (run_id, run_rank) last_over_time(run_step[30m])
+          unless on (run_id) (
+            last_over_time(run_step[30m]) unless on (run_id, run_rank) last_over_time(run_status[7d])
+          )
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.run_name }} (rank {{ $labels.run_rank }}) has no step for 30 minutes"

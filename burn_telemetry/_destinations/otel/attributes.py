@@ -81,6 +81,13 @@ def resource(settings: Settings, run: RunInfo) -> dict[str, Any]:
     }
 
 
+def of_other_rank(own: Mapping[str, Any], rank: int) -> dict[str, Any]:
+    """The resource of another rank, from that of rank 0. Its host and device are not known."""
+    shared = {key: value for key, value in own.items() if key not in ("host.name", "run.device")}
+    instance = f"{own['service.instance.id']}/rank{rank}"
+    return shared | {"service.instance.id": instance, "run.rank": rank}
+
+
 def _detected() -> dict[str, Any]:
     if not os.environ.get(_DETECTORS):
         return {}

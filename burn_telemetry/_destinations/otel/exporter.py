@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
@@ -14,7 +15,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from burn_telemetry import __version__
 from burn_telemetry._destinations.base import RunInfo
 from burn_telemetry._destinations.otel import log_records, metric_names, wire
-from burn_telemetry._destinations.otel.attributes import attributes, resource
+from burn_telemetry._destinations.otel.attributes import attributes, of_other_rank, resource
 from burn_telemetry._destinations.otel.gauges import GaugePoints, milliseconds
 from burn_telemetry._destinations.otel.metric_batches import (
     Batches,
@@ -41,9 +42,9 @@ class Exporter:
 
     def __init__(self, settings: Settings, run: RunInfo) -> None:
         self._run = run
-        self._resource = Resource(
-            attributes=attributes(resource(settings, run))
-        ).SerializeToString()
+        self._about = resource(settings, run)
+        #: Serialised, by `RunInfo.from_rank`.
+        self._resources: dict[int | None, bytes] = {}
         scope = InstrumentationScope(name="burn_telemetry", version=__version__)
         self._scope = scope.SerializeToString()
         self._batches = Batches(run, delta=settings.delta_histograms)
@@ -93,7 +94,7 @@ class Exporter:
             beat = gauge_message(
                 metric_names.HEARTBEAT, stamp, [({}, min(stamp / 1000, time.time()))]
             )
-            self._outbox.offer(self._request(beat))
+            self._outbox.offer(self._requests(None)(beat))
 
     def close(self, status: str) -> None:
         run = self._run
@@ -121,6 +122,7 @@ class Exporter:
         self._run.state["clock"] = self._batches.clock.state()
 
     def _put_records(self, records: Sequence[Any]) -> None:
+        rank = self._run.from_rank
         others = [record for record in records if type(record) not in (Scalars, ScalarTable)]
         if self._outbox.takes("metrics"):
             statuses = [
@@ -129,13 +131,13 @@ class Exporter:
                 if isinstance(record, Resumed) and self._run.resending is None
             ]
             points, items = self._batches.encode(records, others)
-            self._put_metrics([*statuses, *items], points)
+            self._put_metrics([*statuses, *items], points, rank)
         if self._outbox.takes("logs"):
             logs = (log_records.of(self._run, record) for record in others)
-            self._put("logs", "logs", list(filter(None, logs)))
+            self._put("logs", "logs", list(filter(None, logs)), rank)
         if self._outbox.takes("traces"):
             spans = [self._spans.encode(record) for record in others if isinstance(record, Span)]
-            self._put("traces", "traces", spans)
+            self._put("traces", "traces", spans, rank)
 
     def _put_start_again(self) -> None:
         run = self._run
@@ -157,22 +159,30 @@ class Exporter:
         self._status, stamp = status, self._status_stamp
         return Stamped(stamp, part, gauge_message(metric_names.STATUS, stamp, points))
 
-    def _put_metrics(self, items: list[Stamped], points: GaugePoints | None = None) -> None:
+    def _put_metrics(
+        self, items: list[Stamped], points: GaugePoints | None = None, rank: int | None = None
+    ) -> None:
+        request = self._requests(rank)
         wanted = [item for item in items if self._is_wanted(item.part)]
         timeline = Timeline(points if self._is_wanted("gauges") else None, wanted)
         self._batches.clock.advance(timeline.latest)
         self._outbox.put(
-            "metrics", timeline.order, lambda at: self._request(timeline.encode(at)), timeline.parts
+            "metrics", timeline.order, lambda at: request(timeline.encode(at)), timeline.parts
         )
 
-    def _put(self, signal: Signal, part: str, items: list[bytes]) -> None:
+    def _put(self, signal: Signal, part: str, items: list[bytes], rank: int | None = None) -> None:
         if self._is_wanted(part):
+            request = self._requests(rank)
             self._outbox.put(
-                signal, items, lambda some: self._request(b"".join(some)), lambda some: {part: some}
+                signal, items, lambda some: request(b"".join(some)), lambda some: {part: some}
             )
 
     def _is_wanted(self, part: str) -> bool:
         return not self._run.resending or part in self._run.resending.split(",")
 
-    def _request(self, items: bytes) -> bytes:
-        return wire.request(self._resource, self._scope, items)
+    def _requests(self, rank: int | None) -> Callable[[bytes], bytes]:
+        """Makes requests of what another `rank` has logged; with None, of this rank's own."""
+        if rank not in self._resources:
+            about = self._about if rank is None else of_other_rank(self._about, rank)
+            self._resources[rank] = Resource(attributes=attributes(about)).SerializeToString()
+        return functools.partial(wire.request, self._resources[rank], self._scope)
