@@ -68,8 +68,12 @@ class Cut(NamedTuple):
     attached: tuple[tuple[int, int], ...] = ()
     #: If given, it spares what each attempt logged before this name first got into those steps.
     leader: str | None = None
+    #: The names that it is never for.
+    spared: tuple[str, ...] = ()
 
     def is_for(self, name: str) -> bool:
+        if name in self.spared:
+            return False
         if self.names is not None:
             return name in self.names
         return self.globs is None or any(matches(name, glob) for glob in self.globs)
@@ -373,8 +377,22 @@ class Rule:
                 if self._roles.scores:
                     cuts.append(Cut(start, low, high, self._roles.scores, leader=leader))
                 if attached:  # one at the first step may be of the checkpoint that was loaded
-                    cuts.append(Cut(0, low + 1, high, attached=attached))
+                    spared = self._over_before(leader)
+                    cuts.append(Cut(0, low + 1, high, attached=attached, spared=spared))
         return cuts
+
+    def _over_before(self, leader: str) -> tuple[str, ...]:
+        """The names of a phase that had ended when `leader` began, such as an earlier fold.
+
+        One point at the leader's first step or before it is a baseline, and no such phase.
+        """
+        began = self._before[leader]
+        return tuple(
+            name
+            for name, reach in sorted(self._before.items())
+            if reach.last_order < began.first_order
+            and (reach.advances > 1 or reach.lowest > began.lowest)
+        )
 
     def _settle_attached(self, rows: Rows, own: int, gone: Array) -> None:
         """Leaves only the latest journal's points at each step. Attached ones start at `own`."""

@@ -95,14 +95,23 @@ class Model:
             inside = [point for point in earlier if low <= point.step <= high]
             leading = [point for point in inside if point.name == name]
             yield from leading
-            yield from (point for point in self.found_attached if low < point.step <= high)
             if not any(self.covers(other, name, low, high) for other in self.stretches):
+                for point in self.found_attached:
+                    if low < point.step <= high and not self.was_over(point.name, name):
+                        yield point
                 for point in inside:
                     since = [
                         p for p in leading if p.attempt == point.attempt and p.call <= point.call
                     ]
                     if since and self.is_score(point.name):
                         yield point
+
+    def was_over(self, name, leader):
+        """Whether the name is of an earlier phase than the leader, and more than a baseline."""
+        own, began = self.before.get(name), self.before[leader]
+        if own is None or own.calls[-1] >= began.calls[0]:
+            return False
+        return len(own.calls) > 1 or own.lowest > began.lowest
 
     def covers(self, other, name, low, high):
         """Of stretches within each other, that of the name which began first takes the scores."""
