@@ -27,7 +27,7 @@ NOT_ON_WINDOWS = ["tests/journal/test_round_trip.py::test_a_point_is_stored_when
 
 if __name__ == "__main__":
     os.chdir(ROOT)
-    # Property tests open thousands of files, each of which takes milliseconds under Wine.
-    options = ["-q", "-p", "no:cacheprovider", "-m", "not hypothesis"]
+    # The slow tests fork. Property tests open thousands of files, which is slow under Wine.
+    options = ["-q", "-p", "no:cacheprovider", "-m", "not hypothesis and not slow"]
     options += [f"--deselect={test}" for test in NOT_ON_WINDOWS if os.name == "nt"]
     sys.exit(pytest.main([*options, *FILES, *sys.argv[1:]]))
