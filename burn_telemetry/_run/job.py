@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +10,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity, fingerprint
 from burn_telemetry._model.naming import fresh_name, fresh_part, holds_fresh_name
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._process.ranks import OPEN_RUNS, Launch, detect
-from burn_telemetry._run import attempts
+from burn_telemetry._read.state import read_state
+from burn_telemetry._run import attempts, hidden_settings, setups
 from burn_telemetry._run.attempts import RunAttempt
 from burn_telemetry._run.continuing import Search
 from burn_telemetry._run.rendezvous import Agreement
@@ -105,6 +108,10 @@ class Job:
             attempt = attempts.claim(earlier)
             if earlier and not attempt and self.id is not None:
                 raise search.second_writer(earlier.dir)
+            if attempt and attempt.by_hand and self.setup.hidden and resume == "auto":
+                with contextlib.suppress(TelemetryError, OSError):  # the search has just read it
+                    old = setups.read(read_state(Path(attempt.dir)), attempt.number - 1)
+                    hidden_settings.say_what_is_not_compared(old, self.setup, attempt.dir)
             attempt = attempt or search.create(folder, self._own_name(name))
             search.note(attempt)
             return asdict(attempt)

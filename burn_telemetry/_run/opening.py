@@ -30,7 +30,7 @@ from burn_telemetry._process import gpus, provenance, system
 from burn_telemetry._process.ranks import Launch, detect
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._remote.fetch.urls import workplace_for
-from burn_telemetry._run import late_split, registry, setups
+from burn_telemetry._run import hidden_settings, late_split, registry, setups
 from burn_telemetry._run.child_process import ChildProcess
 from burn_telemetry._run.earlier_work import EarlierWork
 from burn_telemetry._run.job import Job
@@ -98,7 +98,8 @@ def open_run(
         job = dataclasses.replace(job or Job("", Path()), launch=Launch(), _agreement=None)
         # A test must neither continue a real run nor upload one.
         settings = dataclasses.replace(settings, id=None, remote=None)
-    config = redactor.config(as_mapping("config", {} if config is None else config))
+    given = as_mapping("config", {} if config is None else config)
+    config = redactor.config(given)
     if attach_to is not None:
         return _attach(attach_to, settings, config, redactor, workplace)
     folder = None if settings.dir is None else _encodable(settings.dir)
@@ -107,6 +108,7 @@ def open_run(
         root = folder or Path("runs").absolute()
         job = Job(fingerprint(settings.name, config), root, meeting=f"name {settings.name}")
         job.setup, job.cwd = Setup(kind=fingerprint(settings.name)), Path().absolute()
+        job.setup.hidden = hidden_settings.digests(given, settings.redact)
         job.fixed_dir = bool(folder or settings.name)  # else it is named after the clock
         job.launch = sort_out(job.launch, fingerprint(job.fingerprint, str(root), settings.id))
     job.id = settings.id
