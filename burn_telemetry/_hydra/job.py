@@ -265,6 +265,12 @@ class HydraJob:
             given = f"{given}-{fingerprint(values, repeat)[:8]}"
         return f"{given}-start{self.started}" if self.started else given
 
+    def is_id_free(self, given: str) -> bool:
+        """Whether no run that was started from this folder has what `run_id` makes of `given`."""
+        from burn_telemetry._run.continuing import has_word
+
+        return not has_word(Path(self._cwd), self.run_id(given))
+
     def _job(self, folder: Path | None) -> Job:
         from burn_telemetry._run.job import Job
         from burn_telemetry._run.setups import Setup

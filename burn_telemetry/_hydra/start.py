@@ -65,6 +65,12 @@ def job_config() -> DictConfig | None:
     return late_import.job_config() if config is None else config
 
 
+def is_id_free(given: str) -> bool:
+    """Whether the running job's next run would be the first to have this `telemetry.id`."""
+    config = job_config()
+    return config is None or job_of(config).is_id_free(given)
+
+
 def start_adjusted(cfg: Any, adjust: Adjust) -> Run:
     """As `start`. `adjust` also learns whether the config has a `logger` group."""
     resolver.register()

@@ -294,6 +294,14 @@ def leave_word(root: Path, own_id: str, folder: Path) -> None:
         retried(write_json, word / "0.json", {"dir": str(folder), "id": own_id})
 
 
+def has_word(root: Path, given: str | None) -> bool:
+    """Whether a start in `root` would find a run by this id."""
+    try:
+        return any(os.path.exists(place["dir"]) for place in _places(_id_folder(root, given)))
+    except OSError:  # no word can have been left there
+        return False
+
+
 def _id_folder(root: Path, given: str | None) -> Path:
     return shared_folder(root, f"id {given}", lasting=True)
 

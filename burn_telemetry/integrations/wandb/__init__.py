@@ -227,7 +227,16 @@ def _our_run(config: Mapping[str, Any], given: Mapping[str, Any], *, beside: boo
     if run_id and goes_on:
         options |= {"id": run_id, "resume": "always"}
     if _stand_ins.in_hydra_job():
+        from burn_telemetry._hydra.start import is_id_free  # a plain script need not load Hydra
+
+        is_taken = bool(run_id) and not goes_on and not is_id_free(run_id)
+        options["id"] = None if is_taken else run_id
         run = _stand_ins.start_in_job(options, lambda found, _: _addressed(found, given))
+        if is_taken and not internal.is_continued(run):
+            warn(
+                f"an earlier run has the id {run_id!r}, so this one has {run.id!r}. To continue "
+                "the earlier one, pass resume='allow'."
+            )
     else:
         name = str(given["name"] or run_id or "") or None
         folder = given["dir"] and Path(given["dir"], "runs", path_part(name or fresh_name()))
