@@ -33,7 +33,7 @@ def an_hour(root: Path, s3: S3, steps_a_second: int, *, media: bool) -> tuple[fl
     """The bytes sent for each new one, and the requests. `flush` stands in for the timer."""
     dice, folder = np.random.default_rng(0), root / f"hour-{steps_a_second}-{media}"
     s3.gate.reset()
-    with bt.Run(dir=folder, id="hour", remote=s3.new_url(), remote_interval=3600) as run:
+    with bt.Run(dir=folder, remote=s3.new_url(), remote_interval=3600) as run:
         for _ in range(ROUNDS):
             for row in dice.random((int(steps_a_second * INTERVAL), len(NAMES))).tolist():
                 run.log(dict(zip(NAMES, row, strict=True)))
