@@ -32,7 +32,7 @@ ATTACHED_CLAIM = 1 << 30
 SHARED = ".burn-telemetry"
 NOTES = "journal/notes/"
 #: No data object is larger.
-LARGEST_OBJECT = 32 << 20
+LARGEST_OBJECT = 16 << 20
 
 _HEAD_KEY = re.compile(rf"(?:(.*)/)?{HEADS}/([\w-]+)\.(\d{{1,9}})", re.ASCII | re.DOTALL)
 _OBJECT = re.compile(r"[\w-]{1,80}", re.ASCII)
