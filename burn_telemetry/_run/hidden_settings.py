@@ -10,24 +10,29 @@ import contextlib
 import hmac
 import json
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._capture.redact.keys import looks_like_a_credential
 from burn_telemetry._model.notices import warn
 from burn_telemetry._read.cache import cache_file
 from burn_telemetry._run import differences
 from burn_telemetry._run.setups import Setup, settings_in
 
+_ID = re.compile(r"[A-Z]*[\d-]+|[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}")
+
 
 def digests(config: Mapping[str, Any], rules: Sequence[str]) -> dict[str, str]:
-    """As `Setup.hidden`. What would be hidden without a rule is a credential, and is left out."""
+    """As `Setup.hidden`. Credentials are left out: by their key, or else by their form."""
     if not rules:
         return {}
     stored, values = (settings_in(Redactor(globs).config(config)) for globs in (rules, ()))
     names = [name for name in stored if name in values and repr(stored[name]) != repr(values[name])]
+    names = [name for name in names if not _is_a_key(values[name])]
     if not names:
         return {}
     key, start = _key(), Setup().here(None, "")
@@ -52,6 +57,12 @@ def say_what_is_not_compared(old: Setup, new: Setup, folder: str) -> None:
             "rules or another cache folder. If this is another training, stop it and set "
             "telemetry.resume=never. Starts that share BURN_TELEMETRY_CACHE can be compared."
         )
+
+
+def _is_a_key(value: Any) -> bool:
+    """Whether it has a credential's form. Numbers and UUIDs more often say whose data it is."""
+    is_text = isinstance(value, str) and not _ID.fullmatch(value)
+    return is_text and looks_like_a_credential(value)
 
 
 def _key() -> bytes:

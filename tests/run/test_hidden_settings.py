@@ -16,7 +16,10 @@ def started(config, **options):
     return start(config, redact=RULES, **options)
 
 
-@pytest.mark.parametrize(("one", "other"), [("P-100234", "P-100235"), (7, 8), (None, 8)])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("P-100234", "P-100235"), ("MRN1002340000", "MRN1002340001"), (7, 8), (None, 8)],
+)
 def test_another_hidden_value_is_another_run(one, other, caplog):
     first, second, again = (started({"patient_id": each}) for each in (one, other, one))
     assert first.id == again.id != second.id
@@ -30,6 +33,7 @@ def test_another_hidden_value_is_another_run(one, other, caplog):
         ("api_key", "a1b2c3d4e5f6", "f6e5d4c3b2a1"),
         ("db", "pg://u:first-secret@h/d", "pg://u:other-secret@h/d"),
         ("ckpt_path", None, "last.ckpt"),
+        ("db", "s3cr3t-Zq81xv", "9f8e7d6c5b4a3210"),
     ],
 )
 def test_a_credential_or_checkpoint_under_a_rule_splits_nothing(key, one, other):
