@@ -47,6 +47,8 @@ def by_name(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, Value) or hasattr(type(value), "__array__"):
         return None
+    if type(value).__module__.startswith("wandb."):  # its charts are dataclasses
+        return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     return fields_of(value)
