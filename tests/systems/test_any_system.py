@@ -145,7 +145,8 @@ def log_a_little(destination):
 
 
 def assert_has_a_little(held, caplog):
-    assert notices(caplog) == []
+    # Under Wine there is no git, which the first run in a checkout rightly says.
+    assert [said for said in notices(caplog) if "git cannot be run" not in said] == []
     assert held.points["loss"] == [(step, step / 2) for step in range(20)]
     assert [step for step, _ in held.values["picture"]] == [19]
     assert held.status == "finished"
