@@ -22,10 +22,10 @@ small = st.integers(0, 3)
 versions = st.builds(Version, small, small, small)
 pieces = st.lists(st.builds(Piece, st.sampled_from("ab"), small, small, small), max_size=4)
 entries = st.one_of(
-    st.builds(Entry, versions, pieces.map(tuple)),
-    st.builds(Entry, versions, text=st.binary(max_size=5).map(lambda b: b.decode("latin-1"))),
-    st.builds(Entry, versions, link=st.just("x")),
-    st.builds(Entry, versions, gone=st.just(True)),
+    st.builds(lambda v, p: Entry(v, tuple(p)), versions, pieces),
+    st.builds(lambda v, b: Entry(v, text=b.decode("latin-1")), versions, st.binary(max_size=5)),
+    versions.map(lambda v: Entry(v, link="x")),
+    versions.map(lambda v: Entry(v, gone=True)),
 )
 listings = st.dictionaries(st.sampled_from(["journal/a", "artifacts/é", "artifacts/b/c"]), entries)
 

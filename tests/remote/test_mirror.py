@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -59,8 +60,9 @@ def test_a_run_is_mirrored_and_continues_on_an_empty_machine(any_url):
     assert main(["verify", str(folder)]) == 0
     (lines,) = Path("second").glob("*.jsonl")
     assert lines.read_text().count('"loss"') >= 4, "a destination's file has the whole run again"
-    stored = sum(each.size for each in Store(any_url).list().values())
-    assert stored < 290_000, "pruned checkpoints have left the store"
+    objects = Store(any_url).list()
+    stored = sum(each.size for key, each in objects.items() if re.search(r"-a\d+$", key))
+    assert 200_000 <= stored < 210_000, "of the artifacts' objects, pruned checkpoints have left"
 
 
 def test_another_config_or_a_second_writer_is_refused(url):
