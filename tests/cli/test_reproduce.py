@@ -103,8 +103,8 @@ with bt.Run(dir="run", config=given):
     pathlib.Path(given["out"], "read").write_text("".join(read))
 """
     commit({"app.py": app})
-    write({"sweep/0/weights": "w", "data/x": "x", "../shared": "s", "results/old": ""})
-    python("app.py", "start=sweep/0/weights", "up=../shared", "out=results", cwd="repo")
+    write({"sweep/0/weights": "w", "data/x": "x", "../common": "s", "results/old": ""})
+    python("app.py", "start=sweep/0/weights", "up=../common", "out=results", cwd="repo")
     answer = cli("reproduce", "repo/run", "-o", "far/away", "--json").json
     assert answer["linked"] == ["data", "sweep/0/weights"]
     program("sh", "-c", answer["command"])
