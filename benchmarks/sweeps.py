@@ -60,7 +60,7 @@ DUCKDB = ONE_METRIC.format(
     "steps, values = ([column] for column in duckdb.sql(query).fetchnumpy().values())",
 )
 LOAD = ONE_METRIC.format(
-    imports="from burn_telemetry import load",
+    imports="import burn_telemetry._read.load\nfrom burn_telemetry import load",
     work="every = (load(folder).series('metric3') for folder in (root / 'runs').iterdir())\n"
     "steps, values = zip(*((series.step, series.value) for series in every))",
 )
