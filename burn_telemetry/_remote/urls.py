@@ -31,10 +31,6 @@ class Refused(ConfigError):
     """The URL, the login or a permission is wrong."""
 
 
-def is_url(text: object) -> bool:
-    return isinstance(text, str) and _URL.fullmatch(text.strip()) is not None
-
-
 def clean_url(text: str) -> str:
     """With its scheme in lower case and no slash at its end. Raises `Refused` if it cannot work."""
     match = _URL.fullmatch(text.strip())

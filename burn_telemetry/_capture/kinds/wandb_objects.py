@@ -55,5 +55,5 @@ def box_of(box: Any, size: tuple[int, int]) -> dict[str, Any]:
         corners = [at["minX"], at["minY"], at["maxX"], at["maxY"]]
     if box.get("domain") != "pixel":
         corners = [share * length for share, length in zip(corners, size * 2, strict=True)]
-    score = next(iter(box.get("scores", {}).values()), None)
+    score = next(iter((box.get("scores") or {}).values()), None)
     return {"xyxy": corners, "label": box.get("box_caption") or box.get("class_id"), "score": score}

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from burn_telemetry._capture.kinds.wandb_objects import box_of
 from burn_telemetry._model import values
 from burn_telemetry.integrations._stand_ins import Absent, absent
 
@@ -268,16 +269,8 @@ def _as_bytes(data: Any) -> Any:
 
 
 def _box(box: Mapping[str, Any], image: Any) -> dict[str, Any]:
-    at = box["position"]
-    if "middle" in at:
-        (x, y), width, height = at["middle"], at["width"] / 2, at["height"] / 2
-        corners = [x - width, y - height, x + width, y + height]
-    else:
-        corners = [at["minX"], at["minY"], at["maxX"], at["maxY"]]
-    if box.get("domain") != "pixel":
-        corners = [share * size for share, size in zip(corners, _size(image) * 2, strict=True)]
-    score = next(iter((box.get("scores") or {}).values()), None)
-    return {"xyxy": corners, "label": box.get("box_caption") or box.get("class_id"), "score": score}
+    # The size may take opening a file, and a box in pixels does not need it.
+    return box_of(box, (1, 1) if box.get("domain") == "pixel" else _size(image))
 
 
 def _size(image: Any) -> tuple[int, int]:
