@@ -63,9 +63,15 @@ def upload_of(run, url):
 
 def test_small_pieces_are_joined_and_their_objects_deleted(url):
     with bt.Run(dir="run") as run:
-        upload = upload_of(run, url)
         for _ in range(70):
             run.log({"loss": 1.0})
+    # The journal grows again in a closed run: an open one's threads add objects as time passes.
+    journal, upload = run.dir / "journal/r0-a0.journal", upload_of(run, url)
+    whole = journal.read_bytes()
+    for left in reversed(range(71)):
+        with journal.open("wb" if left == 70 else "ab") as file:
+            file.write(whole[file.tell() : len(whole) - 30 * left])
+        if left:
             upload.round()
     upload.round("finished", last=True, join=True)
     assert len(Store(url).list()) <= 5
