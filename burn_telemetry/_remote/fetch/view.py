@@ -262,8 +262,8 @@ class View(fetched.Origin):
     def _update(self, name: str, file: RemoteFile, old: Held | None) -> tuple[Held, bool]:
         """What the file in the view stands for from now on, and whether it has changed."""
         path, size, version = self.path_of(name), file.listed.size, file.listed.version
-        if file.listed.is_recent and not name.endswith(".journal"):
-            version += f" at {os.urandom(8).hex()}"  # so that the next look fetches it again
+        if file.listed.is_recent:
+            version += f" at {os.urandom(8).hex()}"  # so that the next look checks it again
         held = Held(size, version, digest(self.address.site, name, version, self.site.salt))
         if screening.is_read_directly(name):
             data = self.site.whole(name, file)
@@ -281,7 +281,11 @@ class View(fetched.Origin):
 
     def _has_only_grown(self, name: str, file: RemoteFile, old: Held) -> bool:
         """A journal is only appended to, unless a new run has taken its place."""
-        if self.site.salt or not name.endswith(".journal") or file.listed.size <= old.size:
+        if self.site.salt or not name.endswith(".journal"):
+            return False
+        # Its size and time are the same, but it was too recent for those to tell.
+        is_unsure = old.version.startswith(f"{file.listed.version} at ")
+        if file.listed.size <= old.size and not is_unsure:
             return False
         start = max(0, old.size - _OVERLAP)
         known = Contents(old.identity, old.size, partial(self._fetch, file)).known(start, old.size)
