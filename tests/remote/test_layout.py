@@ -61,10 +61,12 @@ def upload_of(run, url):
     return Upload(Store(url), Share(place, run.dir, 0, 0, ""))
 
 
-def test_small_pieces_are_joined_and_their_objects_deleted(url):
+@pytest.mark.parametrize("black_box", [300, 30_000], ids=["within the head", "in an object"])
+def test_small_pieces_are_joined_and_their_objects_deleted(url, black_box):
     with bt.Run(dir="run") as run:
         for _ in range(70):
             run.log({"loss": 1.0})
+    (run.dir / "journal/r0-a0.blackbox").write_text("{}".ljust(black_box))
     # The journal grows again in a closed run: an open one's threads add objects as time passes.
     journal, upload = run.dir / "journal/r0-a0.journal", upload_of(run, url)
     whole = journal.read_bytes()
@@ -74,7 +76,12 @@ def test_small_pieces_are_joined_and_their_objects_deleted(url):
         if left:
             upload.round()
     upload.round("finished", last=True, join=True)
-    assert len(Store(url).list()) <= 5
+    store = Store(url)
+    (key,) = store.list("run/mirror/heads")
+    head = heads.read_head(store, "run", key)
+    assert len(head.files["journal/r0-a0.journal"].pieces) <= 3
+    stored = {key.rpartition("/")[2] for key in store.list("run/mirror/data")}
+    assert stored == heads.objects_of(head.files) | {head.index} - {None}
     journals = [folder / "journal/r0-a0.journal" for folder in (run.dir, fetched(url, "run"))]
     assert journals[0].read_bytes() == journals[1].read_bytes()
 
