@@ -17,31 +17,48 @@ from burn_telemetry.records import Definition, Record
 
 @dataclass(kw_only=True)
 class RunInfo(RunIdentity):
-    """One rank of a run as one destination sees it: its identity, and that destination's notes."""
+    """One rank of a run as one destination sees it: its identity, and that destination's notes.
 
-    #: The destination's key, as in `logger.<key>`.
+    Secrets are already removed from it.
+
+    Attributes:
+        id, name, dir, started, project, tags, sweep: Which run it is.
+        parent, child: For a child run, its parent's id and the keywords that tell it apart.
+        config, overrides, choices, objective, environment: How it was made.
+        rank, world_size, host, device: Where it runs.
+        key: The destination's key, as in `logger.<key>`.
+        state: The destination's own notes, in JSON types. They are stored after each `flush`, so at
+            `open` they describe exactly what had been delivered. Empty the first time. They are
+            read from a folder that may be someone else's: never take a path or address from them.
+        replay: Set it in `open` to receive the run from its start, whatever was delivered before.
+        definitions, params: All so far, those of the batch being written included.
+        error, ended: Set before `close`: the traceback or cause of a run that did not finish, and
+            when it ended.
+        files: The files it writes, each with the size that is delivered; stored like `state`, with
+            checksums. If one is later found changed or missing, `open` gets an empty `state` and
+            the whole run follows. So a copy of a run's folder never cuts the original's file short.
+        files_edited: Set it after changing bytes that were already delivered, which is then no
+            damage.
+        attached_job: While `write` has the values of an attached job, its number. Otherwise None.
+            They are ordinary `Scalars` and `Media`, and can be at any step.
+        from_rank: While `write` has values that only another rank logs, that rank. Otherwise None.
+            With "all" in `also_takes`, all of that rank's points come, and its starts, rewinds and
+            ends.
+        resending: While refused records are sent again, the `part` that their `DeliveryError`
+            named. Otherwise None.
+    """
+
     key: str = ""
-    #: The destination's own notes, in JSON types. They are stored with the cursor after each
-    #: `flush`, so at `open` they describe exactly what had been delivered. Empty the first time.
     state: dict[str, Any] = field(default_factory=dict)
-    #: Set it in `open` to receive the journal from its start, whatever was delivered before.
     replay: bool = False
-    #: All definitions and parameters so far, those of the batch being written included.
     definitions: dict[str, Definition] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
-    #: Set before `close`: the traceback or cause of a run that did not finish, and when it ended.
     error: str | None = None
     ended: float | None = None
-    #: The files it writes, each with the size that is delivered; stored like `state`. If their
-    #: bytes are later found changed, it is opened with an empty `state` and gets the whole run.
     files: dict[Path, int] = field(default_factory=dict)
-    #: Set it after changing bytes that were already delivered, which is then no damage.
     files_edited: bool = False
-    #: While `write` has the records of an attached job: its number.
     attached_job: int | None = None
-    #: While `write` has metrics that only another rank logs: that rank. Otherwise None.
     from_rank: int | None = None
-    #: While refused records are sent again: the `part` that their `DeliveryError` named.
     resending: str | None = None
 
     @property
@@ -85,7 +102,36 @@ class Destination:
     One worker thread calls `open`, then `write` and `flush` in turn, then `close`. A call that
     raises is repeated with the same arguments, so `write` should take a batch whole or not at all.
     Records count as delivered once a later `flush` has returned. After a crash or a resume, `open`
-    is called again for the same run, followed by the records that were not yet delivered.
+    is called again for the same run, followed by the records that were not yet delivered. If
+    the run's folder is moved, `close("running")` and `open` follow.
+
+    To check options, raise `ConfigError` in `__post_init__`, after calling this class's.
+
+    Attributes:
+        kinds: The kinds of value it can show, such as `(bt.Text, bt.Image)`. By default, all.
+            Others are left out, with one notice for each kind.
+        also_takes: The further classes of `burn_telemetry.records` that it wants: `Alert`, `Span`,
+            `SpanTotals`, `ScalarTable`, `Retract`, `CurveSummary`, `Rollback` or `Archetype`. With
+            "all", every record of the journal comes, one by one and as stored; the kinds that are
+            not in that module may change.
+        follows_rewinds: False if it cannot take points back. Each point then comes once, and
+            `Rewind`, `Retract` or `CurveSummary` in `also_takes` only tell it what has changed.
+        requires: The modules it needs, each with the `pip install` argument that brings it, as in
+            `{"mysdk": "mysdk>=2"}`. They are imported when the run starts, so that a missing one
+            fails before training, and no import races with the program's own or with a fork.
+        needs_own_process: True runs it in a helper process, for an SDK that would hold the
+            training's GIL. The class must be importable.
+        address_options: The options that say where records go. When one changes, the new address
+            gets the whole run.
+        project_options: The options that `telemetry.project` stands in for. In a run that has a
+            project, `sync` does not fill them from `ambient_options`, since the project wins over
+            the environment.
+        secret_options: The options whose whole value is a secret, whatever their names are. They
+            are never stored.
+        ends_with_process: True if nothing of it outlasts the training's process, so that `sync`
+            leaves it alone.
+        trial_options: Options under which it leaves no trace outside its run, such as
+            `{"mode": "offline"}`. `check` then writes a point to it.
 
     Args:
         level: The most frequent level taken: fit, epoch, batch.
@@ -104,27 +150,15 @@ class Destination:
         "With `all`, every rank delivers its own.",
     )
 
-    #: The kinds of value it can show. Others are left out, with one notice for each kind.
     kinds: ClassVar[tuple[type[Value], ...]] = KINDS
-    #: Modules it needs, each with the `pip install` argument that brings it. They are imported
-    #: when the run starts, so that no import races with the program's own or with a fork.
     requires: ClassVar[Mapping[str, str]] = {}
-    #: Runs in a helper process, for an SDK that would hold the training's GIL.
     needs_own_process: ClassVar[bool] = False
-    #: The options that say where records go. When one changes, delivery starts from the beginning.
     address_options: ClassVar[tuple[str, ...]] = ()
-    #: The options that `telemetry.project` stands in for. In a run that has a project, `sync` does
-    #: not fill them from `ambient_options`, since the project wins over the environment.
     project_options: ClassVar[tuple[str, ...]] = ()
-    #: Options whose whole value is a secret, whatever their names are.
     secret_options: ClassVar[tuple[str, ...]] = ()
-    #: What it wants beyond `Record` and `kinds`: classes of records and values, or "all".
     also_takes: ClassVar[tuple[type | str, ...]] = ()
-    #: False if it cannot take points back. It then gets no `Rewind`, and each point once.
     follows_rewinds: ClassVar[bool] = True
-    #: True if nothing of it outlasts the training's process, so that `sync` leaves it alone.
     ends_with_process: ClassVar[bool] = False
-    #: Options under which it leaves no trace outside its run. `check` then writes a point to it.
     trial_options: ClassVar[Mapping[str, Any] | None] = None
     #: Set by `sync`: the options that it filled from the run's `ambient_options`, as they were.
     _before_recall: ClassVar[Mapping[str, Any]] = {}
@@ -148,7 +182,8 @@ class Destination:
         """Takes a batch of records.
 
         Args:
-            records: In the order logged. Ignore the kinds that you do not know.
+            records: In the order logged. Ignore the kinds that you do not know, and read fields by
+                name, as later releases may add more.
         """
         raise NotImplementedError(f"{type(self).__name__} must implement write(records)")
 
@@ -160,10 +195,14 @@ class Destination:
 
         Args:
             status: Such as "finished", "failed" or "killed". Later releases may add others.
+                "running" means that delivery breaks off while the run goes on.
         """
 
     def diagnose(self) -> Sequence[str]:
-        """What would go wrong in a real run, for `burn-telemetry check`. Leaves no trace."""
+        """What would go wrong in a real run, for `burn-telemetry check`. Leaves no trace.
+
+        If a class does not define it, `check` opens and closes a trial run.
+        """
         return ()
 
     def ambient_options(self, environ: Mapping[str, str]) -> Mapping[str, Any]:

@@ -224,6 +224,11 @@ class Resumed(NamedTuple):
 class Rewind(NamedTuple):
     """The run went back: the points so far at `step` and later are void.
 
+    Those of them that are still on the curves come again: at once after `run.rewind`, and otherwise
+    when the restart has passed the steps that it redoes, or has ended. A destination that does not
+    follow rewinds can name it in `also_takes`. Unless it also takes `Retract`, it then gets one for
+    each `run.rewind` of all names, and one at the first other change in an attempt.
+
     Only journals of format 1 hold one, and there it spares the points of its own attempt.
 
     Args:
@@ -246,6 +251,10 @@ Record = (
 class Retract(NamedTuple):
     """The points so far of these `names`, from `step` to `last_step` inclusive, are void.
 
+    Only the present points of those names and steps follow it. That saves much if, say, each
+    restart evaluates at step 0: after a `Rewind` to step 0, the whole run would come again. A
+    destination that follows rewinds must still obey `Rewind`.
+
     Args:
         time: When it was logged, in seconds since 1970.
         names: The metrics.
@@ -261,7 +270,8 @@ class Retract(NamedTuple):
 class CurveSummary(NamedTuple):
     """By name, the last, least and greatest value of every curve of numbers, as they are now.
 
-    It comes after points have left the curves. The extremes are None if no value is finite.
+    It comes after points have left the curves, once a restart has passed the steps that it redoes.
+    The extremes are None if no value is finite.
 
     Args:
         time: When it was logged, in seconds since 1970.
@@ -275,7 +285,8 @@ class CurveSummary(NamedTuple):
 class ScalarTable(NamedTuple):
     """Many `Scalars` in a row that have the same level, names and counters, as arrays.
 
-    `values` has a line for each of them, and holds every number exactly.
+    `values` has a line for each of them, and holds every number exactly. It saves most of a row's
+    cost. Some rows still come as `Scalars`.
 
     Args:
         steps, epochs, times: One item for each row.
@@ -353,7 +364,8 @@ class End(NamedTuple):
 class Rollback(NamedTuple):
     """`run.rewind`: what was logged so far at `step` and later leaves the curves.
 
-    `names` are globs that limit it. `attached` is how far each attached journal had got.
+    `names` are globs that limit it. `attached` is how far each attached journal had got. A
+    destination that takes it and sets `follows_rewinds = False` works out itself which points stay.
 
     Args:
         time: When it was logged, in seconds since 1970.

@@ -50,13 +50,20 @@ _shared: dict[type, dict[str, Readback] | None] = {}
 
 
 class Conformance:
-    """Subclass it as `TestSomething` in a pytest module, and define `make` and `read`."""
+    """Subclass it as `TestSomething` in a pytest module, and define `make` and `read`.
 
-    #: What the backend cannot give. Without "float64", numbers need only match as float32; without
-    #: "non_finite", NaN and infinities may be left out or replaced; without "exactly_once", points
-    #: may be repeated after a kill. "name", "status" and "config" skip their checks.
+    If the backend is a service, also define `outage`, `refusing`, `make_from_environment` and
+    `other_shell`, so that the suite can try it harder.
+
+    Attributes:
+        lacks: What the backend cannot give. Without "float64", numbers need only match as float32;
+            without "non_finite", NaN and infinities may be left out or replaced; without
+            "exactly_once", points may be repeated after a kill. "name", "status" and "config" skip
+            their checks.
+        rewinds: Set it if the destination obeys `Rewind`, to check that rewound points go.
+    """
+
     lacks: ClassVar[Collection[_Ability]] = ()
-    #: Set it if the destination obeys `Rewind`, to check that rewound points go.
     rewinds: ClassVar[bool] = False
 
     def make(self, folder: Path) -> Destination:

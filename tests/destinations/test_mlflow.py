@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 import burn_telemetry as bt
 from burn_telemetry import records
 from burn_telemetry._cli.main import main
-from tests.probes import ROOT
+from tests.docs.pages import explained
 from tests.readers import mlflow
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mlflow")]
@@ -44,7 +44,7 @@ def test_it_uses_only_names_that_the_manual_gives_to_third_parties():
     assert imported
     assert imported <= public
 
-    manual = set(re.findall(r"`(\w+)", (ROOT / "docs/writing-a-destination.md").read_text()))
+    manual = explained(bt.Destination) | explained(bt.RunInfo)
     ours = {*dir(bt.Destination), *dir(bt.RunInfo), *(f.name for f in fields(bt.RunInfo))}
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     used = ({node.attr for node in attributes} | vars(bt.MLflow).keys()) & ours

@@ -9,6 +9,7 @@
 | others | nothing |
 """
 
+import inspect
 import os
 import re
 import sys
@@ -38,3 +39,12 @@ def run_page(page, env=None):
             printed[text] = program("bash", "-euo", "pipefail", "-c", text, env=env)
     assert printed, f"{page} has nothing to run"
     return printed
+
+
+def explained(kind):
+    """The attributes, methods and properties of a class that `help` explains."""
+    listed = re.findall(r"^    (\w[\w, ]*):", inspect.getdoc(kind), re.MULTILINE)
+    members = inspect.getmembers(kind, lambda m: inspect.isfunction(m) or isinstance(m, property))
+    return {name for line in listed for name in line.split(", ")} | {
+        name for name, member in members if member.__doc__
+    }

@@ -1,9 +1,11 @@
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
-from tests.docs.pages import run_page
+import burn_telemetry as bt
+from tests.docs.pages import explained, run_page
 from tests.probes import ROOT
 
 
@@ -18,6 +20,18 @@ def test_the_example_is_chosen_by_its_entry_point_and_passes_the_suite():
 
     trained, tested = run_page(page, {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).values()
 
-    (shown,) = re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL)
-    assert shown in trained
+    (shown,) = re.findall(r"^cat .*  # (.*)$", page.read_text(), re.MULTILINE)
+    assert shown in trained.splitlines()
     assert re.search(r"\d\d passed, 9 skipped", tested)
+
+
+def test_the_page_names_every_hook_and_help_explains_it():
+    hooks = {name for name in vars(bt.Destination) if not name.startswith("_")}
+    hooks -= {field.name for field in fields(bt.Destination)}
+    named = re.findall(r"`(\w+)", (ROOT / "docs/writing-a-destination.md").read_text())
+    assert hooks - set(named) == set()
+    assert hooks - explained(bt.Destination) == set()
+
+
+def test_help_explains_what_a_destination_notes_in_its_run():
+    assert set(bt.RunInfo.__annotations__) - explained(bt.RunInfo) == set()
