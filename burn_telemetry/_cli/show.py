@@ -76,6 +76,8 @@ def _lines(details: Details, names: list[str], asked: bool, terminal: Terminal) 
     curves = numbers_of(details.columns, drawn if asked else drawn[:_CURVES])
     error = entry.error.rstrip().expandtabs().split("\n") if entry.error else []
     config = flatten(info.config, ".")
+    # The title has the name. A restart on an empty machine makes up another, which no run gets.
+    config.pop("telemetry.name", None)
     logging = {key: value for key, value in config.items() if is_about_logging(key, [config])}
     damage = damage_in(entry.problems)
     # What changes comes first, as a watched screen shows only the top.

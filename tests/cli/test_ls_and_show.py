@@ -174,6 +174,22 @@ def test_show_lists_each_attempt(cli):
     assert {platform.node(), "9", "MemoryError:"} <= set(cli("show", "r").row("failed"))
 
 
+def test_show_gives_one_name_to_a_run_that_was_continued_from_a_bucket(cli, monkeypatch):
+    """On an empty machine, `${run_name:}` is made up before the bucket is asked for the run."""
+    home = Path.cwd()
+    options = {"name": "${run_name:}", "id": "x", "dir": "r", "remote": (home / "bucket").as_uri()}
+    names = []
+    for machine in (home / "first", home / "second"):
+        machine.mkdir()
+        monkeypatch.chdir(machine)
+        with bt.start({"telemetry": options}) as run:
+            names.append(run.name)
+    assert names[0] == names[1]
+    answer = cli("show", "r")
+    assert re.findall(r"\d{10}-[a-z]+-[a-z]+", answer.out) == names[:1]
+    assert "id=x" in answer.row("telemetry")
+
+
 def test_show_prints_text_and_alerts(cli):
     with bt.Run(dir="r") as run:
         for step in range(5):
