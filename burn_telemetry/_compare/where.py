@@ -277,10 +277,11 @@ class _Comparison:
             raise self._unlike(given[0])
         shown = list(dict.fromkeys(map(text_of, given)))
         if isinstance(wanted, Word) and not is_wildcard and self.operator == "!=":
-            near = difflib.get_close_matches(wanted.lower(), shown, 1, 0.75)
-            if near and re.sub(r"\d", "", near[0]) != re.sub(r"\d", "", wanted):
+            typed, spelled = wanted.lower(), {text.lower(): text for text in shown}
+            near = difflib.get_close_matches(typed, spelled, 1, 0.75)
+            if near and re.sub(r"\d", "", near[0]) != re.sub(r"\d", "", typed):
                 raise self._error(
-                    f"no run has that value, so all would pass; did you mean {near[0]!r}? "
+                    f"no run has that value, so all would pass; did you mean {spelled[near[0]]!r}? "
                     "If not, put the value in quotes"
                 )
         missed = f"no run has {self.key}={text_of(wanted)}; its values are: {listed(shown, 8):.300}"

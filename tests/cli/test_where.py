@@ -162,6 +162,14 @@ def test_a_value_that_no_run_has_gets_a_notice(cli, runs, caplog):
     assert "no run has sizes=[2,1]; its values are: [1,2], [2]" in caplog.text
 
 
+def test_a_near_miss_is_refused_whatever_the_case_of_the_runs_value(cli):
+    bt.Run(dir="r", name="r", config={"model": "ResNet50"}).close()
+    cli("ls", "r", "--where", "model!=resnte50").assert_refused("did you mean 'ResNet50'")
+    assert cli("ls", "r", "--where", "model!=resnet50", "--json").json == []
+    for another in ("resnet18", "ResNet18"):
+        assert len(cli("ls", "r", "--where", f"model!={another}", "--json").json) == 1
+
+
 def test_a_runs_size_is_a_key(cli):
     for name, size in (("large", 3_000_000), ("small", 0)):
         bt.Run(dir=f"r/{name}", name=name).close()
