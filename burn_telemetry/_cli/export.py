@@ -23,6 +23,16 @@ _ROW_GROUP = 1 << 18
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "The column `time` is Unix time, and a config key that is named like another column "
+        "becomes config/<key>. --all adds the column `attempt`, which is -1 for an attached job, "
+        "and --rank adds `rank`. In Parquet, `value` is float64. In CSV, text that a spreadsheet "
+        "would run as a formula starts with an added '. --media writes <run>/<name>/<step> files "
+        "and lists them in index.csv: images as PNG, with their boxes and masks; video as GIF, "
+        "which has 256 colours; audio as 16-bit WAV; text as TXT; tables as CSV; histograms as "
+        "JSON; tensors as NPY; and Rerun's types as Arrow streams. Media that was "
+        "logged as a file stays as it is. Images and video need Pillow."
+    )
     viewing.add_folders(parser)
     output = parser.add_mutually_exclusive_group(required=True)
     output.add_argument(

@@ -29,6 +29,13 @@ _CHANGE = re.compile(r"\+*logger\.[^.=]+\.[^=]+=")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It also delivers attached values and each run's true status, and repairs destinations' "
+        "files. It skips console and memory, and gives up on a destination that fails for several "
+        "runs in a row. A run remembers the address, project and entity that its job took from "
+        "variables and from its working folder. To send it elsewhere, give an override, or set "
+        "the variable and name the destination with logger=."
+    )
     parser.add_argument("dir", metavar="DIR", type=Path, help="a run, or a folder of runs")
     parser.add_argument(
         "overrides",

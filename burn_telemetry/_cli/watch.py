@@ -29,6 +29,12 @@ _HOUR = 3600.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A stall is judged by the run's own limit. A destination that a live job serves itself is "
+        "left to that job. A message that fails, or is over per_hour for the whole folder, is "
+        "sent on a later look. Unlike sync and verify, it searches a destination's files for "
+        "damage only if they were modified."
+    )
     parser.add_argument("dir", metavar="DIR", help="a run or a folder of runs, or its URL")
     parser.add_argument(
         "overrides",

@@ -20,6 +20,13 @@ _MOST_RANKS, _MOST_PHASES, _MOST_ALERTS, _MOST_LINES = 16, 5, 5, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "In the JSON, `kind` is non_finite, died, failed, stall, missing (a rank never opened the "
+        "run), straggler, slow_loader, preempted, interrupted, pruned, killed, job (the job "
+        "raised or died after the run had closed), unknown (the ending could not be seen), or "
+        "last_seen (as in a copy of a live run). No rank is named where nothing tells the ranks "
+        "apart. Points that run.rewind took back are not blamed."
+    )
     parser.add_argument("run", metavar="RUN", help="a run's folder or URL")
     parser.add_argument(
         "--rank", type=int, help="show this rank's whole stack and output, not the culprit's end"
