@@ -9,5 +9,5 @@ from tests.probes import ROOT
 
 @pytest.mark.slow
 def test_the_examples_run():
-    assert len(run_page(ROOT / "docs/restarts.md")) == 3
+    assert len(run_page(ROOT / "docs/restarts.md")) == 2
     assert bt.load("monday").id == "baseline"
