@@ -15,6 +15,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever of our modules are loaded, so that a seed's
+# examples would depend on the tests that ran before. It has no setting to turn that off.
+pytest.MonkeyPatch().setattr(
+    "hypothesis.internal.conjecture.providers.is_local_module_file", lambda path: False
+)
 
 # No test may reach a real service or join the job that runs the tests.
 for name in list(os.environ):
