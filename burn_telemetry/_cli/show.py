@@ -76,7 +76,7 @@ def _lines(details: Details, names: list[str], asked: bool, terminal: Terminal) 
     curves = numbers_of(details.columns, drawn if asked else drawn[:_CURVES])
     error = entry.error.rstrip().expandtabs().split("\n") if entry.error else []
     config = flatten(info.config, ".")
-    # The title has the name. A restart on an empty machine makes up another, which no run gets.
+    # The title has the name.
     config.pop("telemetry.name", None)
     logging = {key: value for key, value in config.items() if is_about_logging(key, [config])}
     damage = damage_in(entry.problems)

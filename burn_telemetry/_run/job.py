@@ -76,7 +76,8 @@ class Job:
                 return noted
             earlier = self._search(folder, resume).find()
             self._borrowed = earlier.name if earlier else None
-            return earlier.name if earlier else fresh_name()
+            # On an empty machine the name is needed before the bucket is asked for the run.
+            return earlier.name if earlier else self.id or fresh_name()
 
         if self._name is None:
             self._sort_out_tasks(folder)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 from rich.cells import cell_len
 
 import burn_telemetry as bt
@@ -174,19 +175,19 @@ def test_show_lists_each_attempt(cli):
     assert {platform.node(), "9", "MemoryError:"} <= set(cli("show", "r").row("failed"))
 
 
-def test_show_gives_one_name_to_a_run_that_was_continued_from_a_bucket(cli, monkeypatch):
-    """On an empty machine, `${run_name:}` is made up before the bucket is asked for the run."""
+def test_a_run_that_is_continued_from_a_bucket_has_one_name(cli, monkeypatch):
     home = Path.cwd()
     options = {"name": "${run_name:}", "id": "x", "dir": "r", "remote": (home / "bucket").as_uri()}
     names = []
     for machine in (home / "first", home / "second"):
         machine.mkdir()
         monkeypatch.chdir(machine)
-        with bt.start({"telemetry": options}) as run:
-            names.append(run.name)
-    assert names[0] == names[1]
+        cfg = OmegaConf.create({"telemetry": options, "weights": "saved/${run_name:}"})
+        with bt.start(cfg) as run:
+            names.append((run.name, cfg.weights))
+    assert names == [("x", "saved/x")] * 2
     answer = cli("show", "r")
-    assert re.findall(r"\d{10}-[a-z]+-[a-z]+", answer.out) == names[:1]
+    assert "name=" not in answer.out
     assert "id=x" in answer.row("telemetry")
 
 

@@ -7,7 +7,7 @@ source tests/systems/wine.env
 
 for program in wine wineserver micromamba; do
     if ! command -v "$program" >/dev/null; then
-        echo "make test-windows needs $program on PATH: see docs/systems.md" >&2
+        echo "make test-windows needs $program on PATH: see CONTRIBUTING.md" >&2
         exit 1
     fi
 done
