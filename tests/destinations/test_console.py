@@ -168,7 +168,8 @@ def test_a_backlog_gives_one_line(capsys):
         pass
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 4
-    assert lines[1].endswith("resumed | attempt 2")
+    assert lines[1].endswith("resumed | attempt 1")
+    assert bt.load("run").attempts[-1].number == 1
     assert lines[2].startswith("epoch 299 | step 299 | loss 299")
 
 

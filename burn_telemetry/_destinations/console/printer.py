@@ -175,7 +175,7 @@ class Printer:
         elif isinstance(record, Resumed):
             latest.pace.restart()
             self._started = record.time
-            self._say("resumed", f"run {self.run.name} resumed | attempt {record.attempt + 1}")
+            self._say("resumed", f"run {self.run.name} resumed | attempt {record.attempt}")
         elif isinstance(record, Rollback):
             latest.pace.restart()
         elif not self._is_news(record):
