@@ -64,7 +64,11 @@ def validate(run: bt.Run, model: nn.Module, data: TensorDataset, step: int) -> f
     return accuracy
 
 
-@hydra.main(version_base=None, config_path="conf", config_name="config")
+# Hydra 1.3 warns without version_base, and 1.4 warns with it.
+VERSION = {"version_base": None} if hydra.__version__.startswith("1.3") else {}
+
+
+@hydra.main(config_path="conf", config_name="config", **VERSION)
 def main(cfg: DictConfig) -> float:
     torch.set_num_threads(1)  # on a model this small, threads only wait for each other
     torch.manual_seed(cfg.seed)

@@ -48,7 +48,11 @@ class Classifier(L.LightningModule):
         return torch.optim.Adam(self.parameters(), self.hparams.lr)
 
 
-@hydra.main(version_base=None, config_path="conf", config_name="config")
+# Hydra 1.3 warns without version_base, and 1.4 warns with it.
+VERSION = {"version_base": None} if hydra.__version__.startswith("1.3") else {}
+
+
+@hydra.main(config_path="conf", config_name="config", **VERSION)
 def main(cfg: DictConfig) -> None:
     torch.set_num_threads(1)  # on a model this small, threads only wait for each other
     L.seed_everything(cfg.seed)

@@ -66,7 +66,11 @@ def detection(cloud: np.ndarray, fitted: np.ndarray) -> bt.Image:
     return bt.Image(pixels, boxes=[box], masks={"fitted": ids}, classes=CLASSES)
 
 
-@hydra.main(version_base=None, config_path="conf", config_name="config")
+# Hydra 1.3 warns without version_base, and 1.4 warns with it.
+VERSION = {"version_base": None} if hydra.__version__.startswith("1.3") else {}
+
+
+@hydra.main(config_path="conf", config_name="config", **VERSION)
 def main(cfg: DictConfig) -> None:
     torch.manual_seed(cfg.seed)
     model = Surface()

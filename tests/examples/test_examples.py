@@ -84,3 +84,10 @@ def test_the_lightning_example():
     assert history.series("weights/1.weight").step.tolist() == [39, 79]
     assert history.definitions["val/accuracy"].goal == "max"
     assert history.artifacts["best"].is_file()
+
+
+def test_the_scene_example_gives_no_warning():
+    printed = python(ROOT / "examples/scene/train.py", "steps=2", "hydra.run.dir=run")
+    assert "warning" not in printed.lower()
+    assert "val/distance" in printed
+    assert "scene/fitted" in bt.load("run").names

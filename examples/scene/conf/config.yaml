@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - logger: console+rerun
+  - logger: scene
 
 lr: 0.01
 seed: 0
