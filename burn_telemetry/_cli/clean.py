@@ -49,7 +49,7 @@ class _Report:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    viewing.add_folders(parser)
+    viewing.add_folders(parser, urls=False)
     parser.add_argument(
         "--artifacts",
         action="append",

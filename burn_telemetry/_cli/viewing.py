@@ -39,12 +39,12 @@ class View(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def add_folders(parser: argparse.ArgumentParser) -> None:
+def add_folders(parser: argparse.ArgumentParser, *, urls: bool = True) -> None:
     parser.add_argument(
         "dirs",
         nargs="+",
         metavar="DIR",
-        help="a sweep, a run or any folder above, or its URL",
+        help="a sweep, a run or any folder above" + (", or its URL" if urls else ""),
     )
     add_where(parser)
 
