@@ -239,6 +239,7 @@ class _JaxCopy:
 
     def __init__(self, array: Any) -> None:
         # Copied on the device first, as the next step may donate the array's buffer.
+        # That does not wait, but JAX compiles the copy once for each shape.
         self._array = array.copy()
         self._lost: str | None = None
 

@@ -140,7 +140,10 @@ def open_run(
 
 
 def open_child(parent: Session | ChildProcess, keywords: Mapping[str, Any]) -> Session:
-    """A run of its own in the job of `parent`, in a folder below its folder."""
+    """A run of its own in the job of `parent`, in a folder below its folder.
+
+    Keywords that are given a second time get `repeat=1`, and so on.
+    """
     info, redactor = parent.identity, parent.redactor
     if parent.settings.attach is not None:
         raise TelemetryError("an attached job only adds to its run: open another with bt.Run")

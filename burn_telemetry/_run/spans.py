@@ -17,7 +17,8 @@ from burn_telemetry._model.notices import Once
 from burn_telemetry._model.records import Entry, Span, SpanTotals
 
 MAX_NAMES = 1000
-#: So many spans of each name are all kept. After that, one for each 2% more.
+#: So many spans of each name are all kept. After that, one for each 2% more. As many again are
+#: kept of those that raise.
 KEPT_AT_FIRST = 200
 _THINNING = 1.02
 #: How many spans inside a sampled one are kept with it.

@@ -58,5 +58,5 @@ def test_the_limits_and_variables_are_the_real_ones():
     rows = re.findall(r"^\| (.*) \| (\d.*) \|$", VALUES[VALUES.index("| What | Limit |") :], re.M)
     shown = {what: re.findall(r"\d+", limit.replace(",", "")) for what, limit in rows}
     assert shown == {what: list(map(str, numbers)) for what, numbers in limits.items()}
-    listed = re.search("Only these: (.*)", VALUES)[1]
+    listed = re.search(r"We keep only these: (.*?)\n\n", VALUES, re.DOTALL)[1]
     assert tuple(re.findall(r"`(\w+)`", listed)) == provenance._VARIABLES
