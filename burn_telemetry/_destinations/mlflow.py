@@ -112,6 +112,7 @@ class MLflow(Destination):
         store, resending = self._store, self._run.resending
         assert store is not None
         with _steering_retries():
+            store.log_ranks(records)  # first, so that no point is there without its mark
             if resending is None or "metrics" in resending:
                 store.log_metrics([record for record in records if isinstance(record, Scalars)])
             for record in records:
@@ -234,6 +235,25 @@ class _Store:
             for name, value in zip(row.names, row.values, strict=True)
         ]
         self._log("metrics", points)
+
+    def log_ranks(self, records: Sequence[Record]) -> None:
+        """Tags a name that has points of another rank with all the ranks whose points it has.
+
+        There can be several, as a lower rank may take a name over and the earlier points stay.
+        """
+        run = self._run
+        rank, known = run.from_rank or 0, run.state.get("from_rank", {})
+        if not (rank or known) or run.attached_job is not None:
+            return
+        names = {record.name for record in records if isinstance(record, Media)}
+        names.update(*(record.names for record in records if isinstance(record, Scalars)))
+        news = {
+            name: sorted({rank, *known.get(name, ())})
+            for name in sorted(names if rank else names & known.keys())
+            if rank not in known.get(name, ()) or "tags" in (run.resending or "")
+        }
+        self.log_tags({f"from_rank/{n}": ", ".join(map(str, ranks)) for n, ranks in news.items()})
+        run.state["from_rank"] = known | news
 
     def log_params(self, values: Mapping[str, Any]) -> None:
         from mlflow.entities import Param

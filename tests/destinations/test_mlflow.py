@@ -14,6 +14,8 @@ from mlflow import MlflowClient
 import burn_telemetry as bt
 from burn_telemetry import records
 from burn_telemetry._cli.main import main
+from burn_telemetry._delivery import lenders
+from tests.delivery.ranks import as_rank
 from tests.docs.pages import explained
 from tests.readers import mlflow
 
@@ -86,6 +88,27 @@ def test_artifacts_and_aliases(uri):
     assert files["artifacts/ckpt/last.pt"] == b"second"
     assert files["artifacts/tokenizer/vocab"] == b"words"
     assert held.data.tags["alias/best"] == "ckpt/last.pt"
+
+
+def test_a_name_with_points_of_another_rank_is_tagged_with_their_ranks(uri, monkeypatch):
+    monkeypatch.setattr(lenders, "_WAIT", 0.0)
+    monkeypatch.setattr(lenders, "_WAIT_FOR_THE_SILENT", 0.0)
+    with as_rank(0, 2, [bt.MLflow(tracking_uri=uri)]) as first, as_rank(1, 2, []) as last:
+        first.log({"speed": 10.0}, 0)
+        assert first.flush(120)
+        last.log({"speed": 11.0, "loss": 1.0, "sample": "words", "taken/over": 1.0}, 0)
+        assert last.flush(120)
+        assert first.flush(120)
+        first.log({"taken/over": 0.0}, 1)
+
+    tags = mlflow.find(uri, first.id).data.tags
+    assert {key: text for key, text in tags.items() if key.startswith("from_rank/")} == {
+        "from_rank/loss": "1",
+        "from_rank/sample": "1",
+        "from_rank/taken/over": "0, 1",
+    }
+    points = mlflow.read(uri, first.id).points
+    assert points == {"speed": [(0, 10)], "loss": [(0, 1)], "taken/over": [(0, 1), (1, 0)]}
 
 
 def test_sync_sends_a_finished_run_to_another_experiment(uri):
