@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from burn_telemetry._capture.kinds import is_taken_whole
 from burn_telemetry._capture.nesting import (
     MAX_ENTRIES,
     MAX_NAME,
@@ -21,7 +22,7 @@ from burn_telemetry._capture.nesting import (
     size_of,
 )
 from burn_telemetry._capture.numbers import is_instance
-from burn_telemetry._model.values import Audio, Value, Video
+from burn_telemetry._model.values import Audio, Video
 
 _MOST_PARTS = 10_000
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lrs?|learning[ _-]?rates?)(?![a-z])", re.IGNORECASE)
@@ -45,9 +46,7 @@ def by_name(value: Any) -> Mapping[Any, Any] | None:
     """The parts of a mapping, a named tuple, a dataclass or a namespace. None for one value."""
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, Value) or hasattr(type(value), "__array__"):
-        return None
-    if type(value).__module__.startswith("wandb."):  # its charts are dataclasses
+    if is_taken_whole(value):
         return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))

@@ -193,6 +193,7 @@ def test_wandbs_own_objects():
     ids = np.full((16, 32), 200)
     picture = wandb.Image(PIL.Image.fromarray(PIXELS[2]), caption="grey")
     table = wandb.Table(["x", "y", "input"], [[1, 2.0, picture]])
+    long_page = f"<html><head></head>{'<p>words</p>' * 1000}</html>"
     history = logged(
         {
             "image": wandb.Image(
@@ -206,7 +207,10 @@ def test_wandbs_own_objects():
             "histogram": wandb.Histogram([1, 2, 2, 3], num_bins=2),
             "table": table,
             "chart": wandb.plot.line(table, "x", "y"),
+            "drawn": wandb.visualize("preset", table),
             "page": wandb.Html("<b>hello</b>"),
+            "pages": wandb.Table(["page"], [[wandb.Html(long_page)]]),
+            "cloud": wandb.Object3D(np.zeros((2, 3))),
         }
     )
     last, image = history.last, history.last["image"]
@@ -220,5 +224,6 @@ def test_wandbs_own_objects():
     assert last["audio"].file.content == content("a.wav")
     assert (last["histogram"].counts, last["histogram"].edges) == ((1, 3), (1, 2, 3))
     assert last["table"].rows[0][2].data.tolist() == PIXELS[2].tolist()
-    assert last["chart"].rows[0][:2] == (1, 2.0)
-    assert ["'page'" in text and "log_artifact" in text for text in history.problems] == [True]
+    assert last["chart"].rows[0][:2] == last["drawn"].rows[0][:2] == (1, 2.0)
+    assert (last["page"], last["pages"].rows[0][0]) == ("<b>hello</b>", long_page)
+    assert ["'cloud'" in text and "log_artifact" in text for text in history.problems] == [True]

@@ -235,6 +235,16 @@ def test_media_are_what_they_were_when_they_were_made():
     assert (image.data.max(), cells) == (100, ["cat", 0.5])
 
 
+def test_wandbs_own_html_is_text_and_a_plotly_figure_gets_its_fix_named():
+    import plotly.graph_objects as go
+    from wandb import Html
+
+    wandb.log({"page": Html("<b>x</b>"), "figure": go.Figure(), "loss": 0.5})
+    history = finished()
+    assert dict(history.last) == {"page": "<b>x</b>", "loss": 0.5}
+    assert ["'figure'" in text and "write_html" in text for text in history.problems] == [True]
+
+
 def test_artifacts_and_saved_files(caplog):
     run = wandb.init()
     wandb.save("*.txt")

@@ -21,7 +21,7 @@ from burn_telemetry._capture.kinds.table import TableKind, is_frame
 from burn_telemetry._capture.kinds.tensor import TensorKind
 from burn_telemetry._capture.kinds.text import TextKind
 from burn_telemetry._capture.kinds.video import VideoKind
-from burn_telemetry._capture.kinds.wandb_objects import from_wandb
+from burn_telemetry._capture.kinds.wandb_objects import from_wandb, is_chart
 from burn_telemetry._capture.numbers import is_instance
 from burn_telemetry._model.values import KINDS, Image, Table, Tensor, Text, Value
 
@@ -44,8 +44,8 @@ _ADVICE = (
     (
         "wandb.sdk.data_types.base_types.wb_value",
         "WBValue",
-        "of W&B's objects, images, video, audio, histograms, tables and charts are taken: save "
-        "this one as a file, and pass the path to run.log_artifact",
+        "of W&B's objects, images, video, audio, histograms, tables, charts and HTML are taken: "
+        "save this one as a file, and pass the path to run.log_artifact",
     ),
     (
         "plotly.basedatatypes",
@@ -58,6 +58,11 @@ _ADVICE = (
 
 def kind_of(value: object) -> Kind[Any]:
     return next(kind for kind in _ALL if isinstance(value, kind.wrapper))
+
+
+def is_taken_whole(value: object) -> bool:
+    """Whether some kind takes it as one value, even if it is a dataclass or a named tuple."""
+    return isinstance(value, Value) or hasattr(type(value), "__array__") or is_chart(value)
 
 
 def capture(value: Any, call: Capturing) -> Value:

@@ -297,6 +297,8 @@ def _cell(value: Any) -> Any:
     if number is not None:
         return number
     value = from_wandb(value)
+    if isinstance(value, str):
+        return encodable(value)
     if isinstance(value, MEDIA):
         return value
     if is_picture(value):

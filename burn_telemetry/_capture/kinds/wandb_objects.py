@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from typing import IO, Any
 
 import numpy as np
 
 from burn_telemetry._capture.numbers import is_instance
-from burn_telemetry._model.values import Audio, Histogram, Image, Table, Video
+from burn_telemetry._model.values import Audio, Histogram, Image, Table, Text, Video
+
+# W&B adds this to a page, for its own site.
+_STYLE = re.compile(r'<base target="_blank"><link [^>]*wandb\.ai/normalize\.css" />')
+
+
+def is_chart(value: object) -> bool:
+    """Whether it is one of W&B's charts, which hold a table and say how to draw it."""
+    charts = (("wandb.plot.custom_chart", "CustomChart"), ("wandb.plot.viz", "Visualize"))
+    return any(is_instance(value, *chart) for chart in charts)
 
 
 def from_wandb(value: Any) -> Any:
     """The wrapper for one of W&B's objects, and any other value as it is."""
-    if is_instance(value, "wandb.plot.custom_chart", "CustomChart"):
+    if is_chart(value):
         value = value.table
     if is_instance(value, "wandb", "Table"):
         return Table(value.data, value.columns)
@@ -24,6 +34,8 @@ def from_wandb(value: Any) -> Any:
         return Video(value._path)
     if is_instance(value, "wandb", "Audio"):
         return Audio(value._path)
+    if is_instance(value, "wandb", "Html"):  # markup from a run is never shown as a page
+        return Text(_STYLE.sub("", value.html, count=1))
     return value
 
 
