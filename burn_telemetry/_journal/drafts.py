@@ -22,10 +22,18 @@ def replacing(path: Path, *, only_writer: bool = False) -> Iterator[Path]:
         system.replace(draft, path)
 
 
-def create_bytes(path: Path, data: bytes) -> bool:
-    """Creates `path` unless it exists. Of several processes, exactly one gets True."""
+def create_bytes(path: Path, data: bytes, mode: int = 0o666) -> bool:
+    """Creates `path` unless it exists. Of several processes, exactly one gets True.
+
+    The file has the permissions `mode`, less the umask, before anything is written to it.
+    """
+
+    def create(new: Path) -> None:
+        with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+
     with _draft(path, os.urandom(6).hex()) as draft:
-        draft.write_bytes(data)
+        create(draft)
         try:
             # A hard link appears whole, and is atomic on NFS, where locks may not work.
             os.link(draft, path)
@@ -33,8 +41,7 @@ def create_bytes(path: Path, data: bytes) -> bool:
             return False
         except OSError:  # the file system has no links
             try:
-                with path.open("xb") as file:
-                    file.write(data)
+                create(path)
             except FileExistsError:
                 return False
     return True

@@ -12,12 +12,12 @@ import json
 import os
 import re
 import secrets
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._capture.redact.keys import looks_like_a_credential
+from burn_telemetry._journal.drafts import create_bytes
 from burn_telemetry._model.notices import warn
 from burn_telemetry._read.cache import cache_file
 from burn_telemetry._run import differences
@@ -71,12 +71,10 @@ def _key() -> bytes:
     if place is None:
         return fresh
     path = place.with_suffix(".key")
-    with contextlib.suppress(OSError):  # another start has just made it, or the cache is read-only
+    with contextlib.suppress(OSError):  # the cache is read-only
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
-                draft.write(fresh)
-                os.link(draft.name, path)
+            create_bytes(path, fresh, mode=0o600)
     try:
         kept = path.read_bytes()
     except OSError:

@@ -1,12 +1,15 @@
 """Settings that a `redact` rule hides still tell runs apart, and are stored nowhere."""
 
+import errno
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
+from burn_telemetry._run.hidden_settings import digests
 from tests.run.test_same_run import start
 
 RULES = ["patient_id", "api_key", "db", "ckpt_path"]
@@ -47,6 +50,23 @@ def test_without_the_users_key_a_digest_tells_nothing_and_a_restart_says_so(monk
     assert "patient_id could not be compared" in caplog.text
     setups = [json.loads(path.read_text()) for path in Path("out").rglob("*.setup")]
     assert len({each["hidden"]["patient_id"].partition(":")[2] for each in setups}) == 2
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_the_users_key_is_kept_and_only_they_can_read_it(links, monkeypatch):
+    def no_link(*paths):
+        raise OSError(errno.EPERM, "no links here")
+
+    if not links:
+        monkeypatch.setattr(os, "link", no_link)
+    monkeypatch.setenv("BURN_TELEMETRY_CACHE", str(Path("cache").absolute()))
+    umask = os.umask(0)
+    try:
+        first, again = (digests({"patient_id": 7}, RULES) for _ in range(2))
+    finally:
+        os.umask(umask)
+    assert first["patient_id"] == again["patient_id"]
+    assert [path.stat().st_mode & 0o777 for path in Path("cache").iterdir()] == [0o600]
 
 
 def test_lone_runs_with_other_hidden_values_are_no_repeats(capsys):
