@@ -36,13 +36,14 @@ INNOCENT_KEYS = """
 
 @pytest.mark.parametrize("key", SECRET_KEYS.split())
 def test_keys_of_credentials(key):
+    assert Redactor().is_secret(key, S)
     assert Redactor().config({key: S}) == {key: "***"}
     assert Redactor().command([f"+{key}={S}"]) == [f"+{key}=***"]
 
 
 @pytest.mark.parametrize("key", INNOCENT_KEYS.split())
 def test_keys_that_only_resemble_them(key):
-    assert not Redactor().is_secret(key)
+    assert not Redactor().is_secret(key, S)
     assert Redactor().config({key: S}) == {key: S}
 
 

@@ -94,10 +94,9 @@ class Redactor:
     def __reduce__(self) -> tuple[Any, ...]:
         return Redactor.from_portable, (self.portable(),)
 
-    def is_secret(self, key: str, value: object = None) -> bool:
-        """Whether `value` is a secret at a dotted key. Without one, whether a token would be."""
-        level = self._secrecy(key)
-        return level >= Secrecy.AMBIGUOUS if value is None else not is_harmless(value, level)
+    def is_secret(self, key: str, value: object) -> bool:
+        """Whether `value` is a secret at a dotted key."""
+        return not is_harmless(value, self._secrecy(key))
 
     def learn(self, value: Any) -> None:
         """Treats `value`, or all that is in it, as secret from now on."""
