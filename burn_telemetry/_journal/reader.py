@@ -68,8 +68,8 @@ class Reader:
         parts, first_event, first_frame = [], 0, 0
         turns = [i for i, (_, record) in enumerate(events) if isinstance(record, GOING_BACK)]
         for end_event, end_frame in [*((i + 1, events[i][0]) for i in turns), (None, None)]:
-            rows = frames.at(first_frame + np.flatnonzero(is_row[first_frame:end_frame]))
-            numbers = self.numbers(rows, first_order)
+            own = slice(first_frame, end_frame)
+            numbers = self.numbers(frames.at(own).where(is_row[own]), first_order)
             block = numbers.block() if numbers else None
             ordered = [
                 (first_order + frames.starts.item(place), record)
@@ -87,7 +87,7 @@ class Reader:
         frames = Frames.of(pieces)
         is_row, events = self.split(frames)
         found = dict(events)
-        numbers = self.numbers(frames.at(is_row))
+        numbers = self.numbers(frames.where(is_row))
         if numbers is not None:
             row_places = np.flatnonzero(is_row)[numbers.places]
             for places, records in numbers.records(row_places, tables=tables):

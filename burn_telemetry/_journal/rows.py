@@ -43,6 +43,7 @@ _VALID_TYPE = np.isin(np.arange(256), list(b"dqQ"))
 _FEWEST_ALIKE = 32
 # So many rows of one shape in a row are worth a `ScalarTable`.
 _SHORTEST_TABLE = 32
+_LINES = 512
 _LEVELS: list[Any] = [None, *Level]
 
 
@@ -126,7 +127,7 @@ class Numbers:
         """Groups the rows by their names. Returns their flags, with 0 for nonsense."""
         flags, loose = np.zeros(len(frames.starts), np.uint8), frames.kinds == LOOSE_ROW
         self._groups: list[_Alike] = []
-        for shape, places in _by_shape(declarations, frames, np.flatnonzero(~loose)):
+        for shape, places in _by_shape(declarations, frames, ~loose):
             flags[places] = shape.level | SIDE * shape.side
             types = np.frombuffer(shape.types.encode(), np.uint8)
             lines = np.broadcast_to(types, (len(places), len(types)))
@@ -153,7 +154,7 @@ class Numbers:
         row = np.tile(places.astype(np.int32), types.shape[1])
         is_one_shape = len(groups) == 1 and groups[0].shape is not None
         codes = types[0].repeat(len(places)) if is_one_shape else types.T.ravel()
-        return Cells(row, self._bits(places, types).T.ravel(), codes)
+        return Cells(row, _by_column(self._bits(places, types)), codes)
 
     def _table(self, group: _Alike, stretch: slice) -> ScalarTable | None:
         """None if a table of floats could not hold these rows exactly."""
@@ -213,6 +214,14 @@ class Numbers:
         return list(map(tuple.__new__, [Scalars] * len(sides), rows))
 
 
+def _by_column(lines: Array) -> Array:
+    """`lines.T.ravel()`, so many lines at a time that they stay in the processor's cache."""
+    columns = np.empty(lines.shape[::-1], lines.dtype)
+    for at in range(0, len(lines), _LINES):
+        columns[:, at : at + _LINES] = lines[at : at + _LINES].T
+    return columns.ravel()
+
+
 def _long_stretches(places: Array) -> list[slice]:
     if len(places) < _SHORTEST_TABLE:
         return []
@@ -222,11 +231,12 @@ def _long_stretches(places: Array) -> list[slice]:
 
 
 def _by_shape(
-    declarations: Declarations, frames: Frames, places: Array
+    declarations: Declarations, frames: Frames, chosen: Array
 ) -> Iterator[tuple[Shape, Array]]:
+    places = np.flatnonzero(chosen)
     if not len(places):
         return
-    marks, groups = frames.at(places).marks(), [places]
+    marks, groups = frames.where(chosen).marks(), [places]
     if (marks != marks[0]).any():
         order = np.argsort(marks, kind="stable")
         groups = np.split(places[order], np.flatnonzero(np.diff(marks[order])) + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
@@ -26,6 +27,11 @@ from burn_telemetry._journal.frames import (
 )
 
 _CHUNK = 1 << 20
+# Beyond so many changes of the frames' size, a search is quicker than following the sizes.
+_MOST_SERIES = 24
+# Frames of one size are checked in pieces of about this many bytes.
+_PIECE = 16 << 10
+_MAGIC_AND_SIZE = np.uint64((1 << 8 * KIND_AT) - 1)
 
 
 class JournalSource(Protocol):
@@ -71,7 +77,7 @@ def unaligned(data: bytes | bytearray, dtype: str) -> NDArray[Any]:
     return np.ndarray(max(0, len(data) - np.dtype(dtype).itemsize + 1), dtype, data, strides=1)
 
 
-def are_intact(data: bytes, ends: NDArray[Any]) -> bool:
+def _are_intact(data: bytes, ends: NDArray[Any]) -> bool:
     """Checks at once the frames that lie end to end in `data`, up to each of `ends`."""
     copy = bytearray(memoryview(data)[: ends[-1]])
     unaligned(copy, "<u4")[ends - CHECKSUM.size] ^= np.uint32(NEUTRAL)
@@ -104,6 +110,12 @@ class Frames(NamedTuple):
     def at(self, places: NDArray[Any] | slice) -> Frames:
         return Frames(self.data, self.starts[places], self.sizes[places])
 
+    def where(self, chosen: NDArray[Any]) -> Frames:
+        """As `at`, for a mask. It copies nothing if the chosen frames follow each other."""
+        first, count = int(chosen.argmax()) if len(chosen) else 0, np.count_nonzero(chosen)
+        together = slice(first, first + count)
+        return self.at(together if chosen[together].all() else chosen)
+
     def each(self) -> list[bytes]:
         data, ends = self.data, (self.starts + self.sizes).tolist()
         return [data[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
@@ -135,17 +147,52 @@ def _as_slice(offsets: NDArray[Any]) -> NDArray[Any] | slice:
 
 def intact_frames(data: bytes, most: int = _CHUNK) -> Frames | None:
     """The frames that `data` starts with, up to the first that is cut off or damaged."""
-    if len(data) < SMALLEST_FRAME:
+    series = list(islice(_series_in(data, most), _MOST_SERIES))
+    if not series:
         return None
-    magic, first_size, _ = HEAD.unpack_from(data)
-    if magic != MAGIC or not SMALLEST_FRAME <= first_size <= len(data):
-        return None
-    starts, sizes = np.array([[0], [first_size]]) if most == 1 else _chain(data)
-    frames = Frames(data, starts[:most], sizes[:most])
-    if are_intact(data, frames.starts + frames.sizes):
+    if len(series) < _MOST_SERIES:
+        starts = np.concatenate([np.arange(s.start, s.stop, s.step, np.int64) for s in series])
+        sizes = np.array([s.step for s in series], np.int64).repeat([len(s) for s in series])
+        frames, intact = Frames(data, starts, sizes), all(_is_intact(data, s) for s in series)
+    else:
+        frames = Frames(data, *_chain(data)).at(slice(most))
+        intact = _are_intact(data, frames.starts + frames.sizes)
+    if intact:
         return frames
     count = next(index for index, frame in enumerate(frames.each()) if crc32(frame) != INTACT)
     return frames.at(slice(count)) if count else None
+
+
+def _series_in(data: bytes, most: int) -> Iterator[range]:
+    """The starts of what look like frames from the first byte on, in series of one size each."""
+    at = 0
+    while most and at + SMALLEST_FRAME <= len(data):
+        magic, size, _ = HEAD.unpack_from(data, at)
+        if magic != MAGIC or not SMALLEST_FRAME <= size <= len(data) - at:
+            return
+        count, room = 1, min(most, (len(data) - at) // size)
+        if data.startswith(data[at : at + KIND_AT], at + size):
+            heads = np.ndarray(room, "<u8", data, at, size)
+            # Looking ever further ahead keeps a short series cheap.
+            while count < room:
+                ahead = heads[count - 1 : 8 * count + 256] & _MAGIC_AND_SIZE
+                alike = int((ahead != ahead[0]).argmax())
+                count += (alike or len(ahead)) - 1
+                room = count if alike else room
+        yield range(at, at + count * size, size)
+        at, most = at + count * size, most - count
+
+
+def _is_intact(data: bytes, series: range) -> bool:
+    """The CRC-32 of intact frames follows from their sizes, so copies of the first one give it."""
+    view = memoryview(data)[series.start : series.stop]
+    intact = crc32(first := view[: series.step]) == INTACT
+    if not intact or len(series) == 1:
+        return intact
+    piece = bytes(first) * min(len(series), max(1, _PIECE // series.step))
+    expected, last = crc32(piece), len(view) - len(piece)
+    starts = [*range(0, last, len(piece)), last]
+    return all(crc32(view[start : start + len(piece)]) == expected for start in starts)
 
 
 def _chain(data: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
