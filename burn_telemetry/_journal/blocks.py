@@ -126,14 +126,21 @@ class Block:
 
     def names_by_rows(self) -> Iterator[tuple[list[str], Rows]]:
         """Its names in groups that are in the same rows, each group with those rows."""
-        groups: dict[bytes, tuple[list[str], Array]] = {}
+        groups: dict[bytes | None, tuple[list[str], Array]] = {}
         for index, key in enumerate(self.keys):
             if not key.is_counter:
                 row = self.rows_in(index)
-                groups.setdefault(row.tobytes(), ([], row))[0].append(key.name)
-        for names, row in groups.values():
-            is_every_row = len(row) == len(self.rows.step)
-            yield names, self.rows if is_every_row else self.rows.at(row)
+                some = None if len(row) == len(self.rows.step) else row.tobytes()
+                groups.setdefault(some, ([], row))[0].append(key.name)
+        for some, (names, row) in groups.items():
+            yield names, self.rows if some is None else self.rows.at(row)
+
+    def widths(self) -> Array:
+        """How many numbers each row has."""
+        count = len(self.rows.step)
+        if (np.diff(self.starts) == count).all():
+            return np.full(count, len(self.keys))
+        return np.bincount(self.cells.row, minlength=count)
 
     def within(self, names: Collection[str] | None, low: int, high: int) -> Block | None:
         """The part with these names, and all counters, from step `low` to `high`."""

@@ -122,7 +122,7 @@ def stats_of_block(block: Block) -> list[Stats]:
     """For each of its columns."""
     row, bits, types = block.cells
     values = floats(bits, types)
-    if ((np.abs(values) >= 2.0**53) & (types != FLOAT)).any():
+    if (np.abs(values[types != FLOAT]) >= 2.0**53).any():
         values = values.astype(np.longdouble)
         for code, dtype in ((SIGNED, np.int64), (UNSIGNED, np.uint64)):
             values[types == code] = bits.view(dtype)[types == code]
@@ -138,7 +138,11 @@ def _stats(
 ) -> list[Stats]:
     """For all curves at once, which lie end to end in `values`."""
     firsts, lasts, counts = starts[:-1], starts[1:] - 1, np.diff(starts)
-    step, finite = rows.step[row], np.isfinite(values)
+    finite, is_own = np.isfinite(values), rows.flags & SIDE == 0
+
+    def steps(at: Array) -> list[int]:
+        found: list[int] = rows.step[row[at]].tolist()
+        return found
 
     def where(chosen: Array, items: list[Any]) -> list[Any]:
         return [item if ok else None for ok, item in zip(chosen.tolist(), items, strict=True)]
@@ -151,24 +155,28 @@ def _stats(
         latest: Array = places[np.searchsorted(places, lasts, "right") - 1].clip(firsts - 1)
         return latest
 
-    last_finite, last_own = last_where(finite), last_where((rows.flags & SIDE == 0)[row])
-    extremes = []
-    for pick, worst in ((np.minimum, np.inf), (np.maximum, -np.inf)):
+    last_finite, last_own = last_where(finite), lasts if is_own.all() else last_where(is_own[row])
+    extremes, found = [], last_finite >= firsts
+    for pick, find, worst in ((np.minimum, np.argmin, np.inf), (np.maximum, np.argmax, -np.inf)):
         usable = values if finite.all() else np.where(finite, values, worst)
-        places = np.flatnonzero(usable == pick.reduceat(usable, firsts).repeat(counts))
-        at, found = places[np.searchsorted(places, firsts)], last_finite >= firsts
-        extremes += [where(found, logged(at)), where(found, step[at].tolist())]
-    bad = np.r_[np.flatnonzero(~finite), len(values)]
+        if (counts == counts[0]).all():
+            at = firsts + find(usable.reshape(len(counts), -1), axis=1)
+        else:
+            places = np.flatnonzero(usable == pick.reduceat(usable, firsts).repeat(counts))
+            at = places[np.searchsorted(places, firsts)]
+        extremes += [where(found, logged(at)), where(found, steps(at))]
+    bad = np.append(np.flatnonzero(~finite), len(values))
     first_bad = bad[np.searchsorted(bad, firsts)]
+    goes_back = (rows.step[1:] < rows.step[:-1]).any()
     fields = [
         counts.tolist(),
         logged(lasts),
-        step[lasts].tolist(),
+        steps(lasts),
         rows.time[row[lasts]].tolist(),
         *extremes,
-        np.minimum.reduceat(step, firsts).tolist(),
-        where(last_finite < lasts, step[np.minimum(last_finite + 1, lasts)].tolist()),
-        where(last_own >= firsts, step[last_own].tolist()),
-        where(first_bad <= lasts, step[np.minimum(first_bad, lasts)].tolist()),
+        np.minimum.reduceat(rows.step[row], firsts).tolist() if goes_back else steps(firsts),
+        where(last_finite < lasts, steps(np.minimum(last_finite + 1, lasts))),
+        where(last_own >= firsts, steps(last_own)),
+        where(first_bad <= lasts, steps(np.minimum(first_bad, lasts))),
     ]
     return list(map(Stats._make, zip(*fields, strict=True)))

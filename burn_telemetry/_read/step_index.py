@@ -82,14 +82,15 @@ def _ranges_in(part: Part) -> list[list[int]]:
     media = np.array([r.step for _, r in part.events if isinstance(r, Media)], np.int64)
     steps, points = media, np.full(len(media), _MEDIA_WEIGHT)
     if part.block is not None:
-        rows = part.block.rows
-        steps = np.concatenate([rows.step, media])
-        widths = np.bincount(part.block.cells.row, minlength=len(rows.step))
-        points = np.concatenate([widths + 2, points])  # a row's own clocks weigh as two numbers
+        steps = np.concatenate([part.block.rows.step, media])
+        # A row's own clocks weigh as two numbers.
+        points = np.concatenate([part.block.widths() + 2, points])
     if not len(steps):
         return []
-    by_step = np.argsort(steps, kind="stable")
-    return _few(steps[by_step], steps[by_step], points[by_step])
+    if (steps[1:] < steps[:-1]).any():
+        by_step = np.argsort(steps, kind="stable")
+        steps, points = steps[by_step], points[by_step]
+    return _few(steps, steps, points)
 
 
 def _few(lows: Array, highs: Array, points: Array) -> list[list[int]]:
