@@ -84,11 +84,16 @@ def _hints(name: str) -> dict[str, Any]:
     return get_type_hints(EVENTS[name], include_extras=True)
 
 
+@functools.cache
+def _parts_of(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(hint), get_args(hint)
+
+
 def _fits(value: Any, hint: Any) -> bool:
     """Whether a value from JSON is what the annotation `hint` asks for."""
     if hint is Any or type(value) is hint:
         return True
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin, arguments = _parts_of(hint)
     if origin in (Union, UnionType):
         return any(_fits(value, argument) for argument in arguments)
     if origin is not None:  # a mapping or a sequence

@@ -39,6 +39,7 @@ class Segment(NamedTuple):
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._journal: tuple[Path, Path] | None = None
 
     @property
     def path(self) -> Path:
@@ -50,7 +51,11 @@ class RunFolder:
 
     @property
     def journal(self) -> Path:
-        return self.path / "journal"
+        # Nearly every other path starts with this one, and joining paths is slow.
+        path, joined = self.path, self._journal
+        if joined is None or joined[0] is not path:
+            joined = self._journal = path, path / "journal"
+        return joined[1]
 
     @property
     def identity(self) -> Path:

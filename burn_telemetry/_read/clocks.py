@@ -55,12 +55,13 @@ class Clocks:
 
         The point of an attached job gets the time at which the run was at its step.
         """
-        elapsed = np.empty(len(rows.time))
+        elapsed = rows.time.copy()
         for attempt, own in _attempts_in(rows.order):
             if attempt < ATTACHED:
-                elapsed[own] = np.maximum(rows.time[own] - self._origin(attempt, rows.time[own]), 0)
+                elapsed[own] -= self._origin(attempt, rows.time[own])
             else:
                 elapsed[own] = self.at_steps("elapsed", rows.step[own])
+        elapsed[elapsed < 0] = 0  # the wall clock was set back
         return elapsed
 
     def running_time(self) -> float:

@@ -61,6 +61,9 @@ def whole_journal(
                 cache.note_use(path)
                 return parts, seen
     at_rest = cache.is_at_rest(facts)
+    # glibc keeps freed memory for reuse up to twice the largest block that it has seen freed.
+    # Without this untouched one, it may hand the arrays back and fault them in anew for each run.
+    np.empty(2 * _CHUNK, np.uint8)
     parts = list(reader.parts(segment.attempt, size, _CHUNK))
     seen = Fingerprint.of(scanner.source, facts, size, [*scanner.damaged, (scanner.offset, size)])
     if path is not None and at_rest and not is_alive(read_json(segment.heartbeat) or {}):

@@ -19,7 +19,8 @@ _RANK_FILE = re.compile(r".*\.r(\d+)\.json")
 def missing_files(folder: RunFolder, segments: list[Segment], files: set[str]) -> list[str]:
     """`files` are the names in its `journal/`."""
     problems = []
-    cursors = [n for n in names_in(folder.cursors) if not n.startswith(".")] * ("cursors" in files)
+    listed = names_in(folder.cursors) if "cursors" in files else ()
+    cursors = [name for name in listed if not name.startswith(".")]
     ranks = {int(match[1]) for match in map(_RANK_FILE.fullmatch, [*cursors, *files]) if match}
     present = {segment.rank for segment in segments}
     for rank in sorted((ranks | {0} if "summary.json" in files else ranks) - present):

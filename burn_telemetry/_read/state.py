@@ -19,7 +19,7 @@ from burn_telemetry._journal.frames import (
 )
 from burn_telemetry._journal.layout import RunFolder, Segment, names_in
 from burn_telemetry._journal.notes import read_notes
-from burn_telemetry._journal.scan import FileSource, Scanner
+from burn_telemetry._journal.scan import FileSource, Scanner, intact_frames
 from burn_telemetry._journal.writer import dropped_records
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.identity import RunIdentity
@@ -366,7 +366,8 @@ def _end(segment: Segment) -> dict[str, Any]:
             mark = tail.rfind(bytes([EVENT]) + _END_MARK)
             head = mark - KIND_AT
             if head >= 0 and tail.startswith(MAGIC, head):
-                return _event(Scanner(source, offset + head).read(1), "end")
+                frames = intact_frames(tail[head:], 1)
+                return _event(frames.each() if frames else [], "end")
     except (*MALFORMED, FileNotFoundError):
         pass  # there is no end record to go by
     return {}
