@@ -65,7 +65,8 @@ def run(args: argparse.Namespace) -> int:
         viewing.tell(args, note)
     with viewing.replacing(path) as draft:
         figure.save(panels, entries, draft, form, band=args.band, log=args.log)
-    viewing.tell_written(args, path, {"lines": sum(len(panel.lines) for panel in panels)})
+    lines = max(len(panel.lines) for panel in panels)
+    viewing.tell_written(args, path, {"panels": len(panels), "lines": lines})
     warn_of_damage(entry for entry in entries if not entry.too_new)
     viewing.fail_if_too_new(entries)
     return 0

@@ -106,6 +106,13 @@ def test_the_command_writes_each_format(cli, generated):
     assert {(0, 114, 178), (213, 94, 0), (0, 158, 115)} <= {color for _, color in colors}
 
 
+def test_the_command_counts_a_line_once_however_many_panels_show_it(cli):
+    for job in range(3):
+        make_job("s", job, {"n": job}, [job])
+    out = cli("plot", "s", "--metric", "val/loss", "--metric", "speed", "-o", "a.svg").out
+    assert out.startswith("Wrote a.svg: 2 panels, 3 lines, ")
+
+
 def test_a_wrong_plot_names_the_fix(cli):
     make_job("s", 0, {"n": 0}, [0.5])
     assert cli("plot", "s", "-o", "a.gif").code == 2
