@@ -68,6 +68,8 @@ def leaderboard(
     settings = [column for column in settings if column.is_shown]
     names = [Column("run", [line.name for line in lines])]
     columns = list(map(_escaped_column, settings or names))
+    # The groups after these have lost more runs to divergence, and so cannot be the best.
+    rivals = sum(g.divergence == ranking.groups[0].divergence for g in ranking.groups) or len(lines)
     for index, criterion in enumerate(ranking.criteria):
         if ranking.groups:
             found = [group.estimate(index) for group in ranking.groups[:top]]
@@ -79,7 +81,7 @@ def leaderboard(
             criterion.goal, ""
         )
         spec = format_of([run.entry for run in leaders], criterion.metric)
-        cells = _score_cells(pairs, criterion.goal, spec, ranking.stat == "mean")
+        cells = _score_cells(pairs, rivals, criterion.goal, spec, ranking.stat == "mean")
         columns.append(Column(title, cells, True))
     if ranking.groups:
         columns.append(Column("$n$", [str(group.n) for group in ranking.groups[:top]], True))
@@ -87,14 +89,19 @@ def leaderboard(
 
 
 def _score_cells(
-    pairs: Sequence[tuple[float, float | None]], goal: str, spec: str | None, with_spread: bool
+    pairs: Sequence[tuple[float, float | None]],
+    rivals: int,
+    goal: str,
+    spec: str | None,
+    with_spread: bool,
 ) -> list[str]:
-    values = [value for value, _ in pairs if math.isfinite(value)]
+    """The best of the first `rivals` is bold."""
+    values = [value for value, _ in pairs[:rivals] if math.isfinite(value)]
     best = {"min": min, "max": max}[goal](values) if goal and values else None
     cells = []
-    for value, spread in pairs:
+    for row, (value, spread) in enumerate(pairs):
         text = measurement(value, spread, spec, with_spread) if math.isfinite(value) else "--"
-        is_best = value == best
+        is_best = row < rivals and value == best
         bold_math = r"\boldmath " if "^" in text else ""
         cells.append(rf"\textbf{{{bold_math}{text}}}" if is_best else text)
     return cells

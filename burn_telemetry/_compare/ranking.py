@@ -41,6 +41,8 @@ class Group:
     #: Whether a sample is one child, as under `--over fold`, and not one job.
     of_children: bool
     flags: list[str] = field(default_factory=list)
+    #: How many further jobs have these settings, and diverged.
+    diverged: int = 0
     rank: int = 0
 
     def __post_init__(self) -> None:
@@ -48,6 +50,15 @@ class Group:
         self.members = [run for job in self.jobs for run in job.members]
         self.n = len(self.samples())
         self.value, self.std, self.ci = self.estimate()
+
+    @property
+    def divergence(self) -> float:
+        """The share of its jobs that diverged, which counts before its value.
+
+        A crash says nothing about the settings, but a divergence does, and it is the worst
+        outcome. The average of the other jobs leaves it out, and so flatters the group.
+        """
+        return self.diverged / (self.diverged + len(self.jobs))
 
     def samples(self, index: int = 0, field: str = "value") -> list[Number]:
         """The numbers that are averaged, for the criterion at `index`."""
@@ -194,6 +205,10 @@ class Ranking:
         """The values that a job has in common with the others of its group."""
         return {key: value for key, value in job.values.items() if key not in self.over}
 
+    def is_better(self, group: Group, other: Group) -> bool:
+        """By their values alone, whichever is ranked first."""
+        return self._sign * group.value < self._sign * other.value
+
     def facts(self) -> list[dict[str, Any]]:
         """One object a line of the leaderboard, best first."""
         metric, goal = self.criterion[:2] if self.criterion else (None, None)
@@ -265,10 +280,11 @@ class Ranking:
                 planned = sum(len(job.counted) or 1 for job in alike) if of_children else len(alike)
                 runs = [run for job in alike for run in job.runs]
                 flags = [f"{run.entry.name}: {flag}" for run in runs for flag in run.flags]
+                lost = sum(any(r.has_diverged for r in j.runs) for j in alike if not j.counted)
                 groups.append(
-                    Group(shared(alike[0]), ranked, planned, self.stat, of_children, flags)
+                    Group(shared(alike[0]), ranked, planned, self.stat, of_children, flags, lost)
                 )
-        groups.sort(key=lambda group: self._sign * group.value)
+        groups.sort(key=lambda group: (group.divergence, self._sign * group.value))
         for place, group in enumerate(groups, 1):
             group.rank = place
         return groups

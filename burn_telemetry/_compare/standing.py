@@ -65,6 +65,12 @@ class Standing:
     def last(self) -> Number | None:
         return self.score.last
 
+    @property
+    def has_diverged(self) -> bool:
+        """Whether it has no score because its training or its result turned non-finite."""
+        is_lost = self.last is not None and not math.isfinite(self.last)
+        return not (self.sound or self.entry.excluded) and bool(self.entry.diverged or is_lost)
+
     def facts(self) -> dict[str, Any]:
         own = ("rank", "value", "best", "best_step", "last", "cause", "flags")
         return self.entry.facts(self.values) | {name: getattr(self, name) for name in own}

@@ -18,7 +18,7 @@ from burn_telemetry._compare.keys import (
     settings_that_differ,
     text_of,
 )
-from burn_telemetry._compare.ranking import Ranking
+from burn_telemetry._compare.ranking import Group, Ranking
 from burn_telemetry._compare.spelling import spelled
 from burn_telemetry._compare.statistics import ALPHA, STATS, difference
 from burn_telemetry._compare.wording import counted, format_of, listed
@@ -93,9 +93,15 @@ def _outcome(ranking: Ranking) -> tuple[str | None, str]:
     leaders = (ranking.groups or ranking.jobs)[0].members
     steps = [run.entry.diverged[1] for run in leaders if run.entry.diverged]
     doubt = f", although it diverged later, at step {min(steps)}" if steps else ""
+    if ranking.groups and ranking.groups[0].diverged:
+        doubt = f", although {_losses(ranking.groups[0])}"
     if ranking.is_provisional:
         return None, f"Leading so far: {name}{doubt}"
     return name, f"Winner: {name}{doubt}"
+
+
+def _losses(group: Group) -> str:
+    return f"{group.diverged} of its {group.diverged + len(group.jobs)} runs diverged"
 
 
 def _pareto_front(ranking: Ranking) -> list[RankedJob]:
@@ -118,6 +124,8 @@ def _lead(ranking: Ranking) -> tuple[str, float | None]:
     if ranking.criterion is None or len(ranking.groups) < 2:
         return "", None
     first, second = ranking.groups[:2]
+    if ranking.is_better(second, first):  # it is second because of its diverged runs
+        return "", None
     spec = format_of(ranking.entries, ranking.criterion.metric)
     lead = (
         f"The lead of {number(abs(first.value - second.value), spec, digits=3)} over {second.name}"
@@ -213,6 +221,13 @@ def _notes_on_scores(ranking: Ranking) -> Iterator[str]:
         yield (
             f"Runs are still going, so this is provisional: {budget} is as far as all have got. "
             "--at sets another budget, and --where status=finished leaves the live ones out."
+        )
+    groups = ranking.groups
+    if flattered := [group for group in groups if ranking.is_better(group, groups[0])]:
+        names = [f"{group.name} ({_losses(group)})" for group in flattered]
+        yield (
+            f"Ranked lower in spite of a better {STATS[ranking.stat]}, which leaves out the runs "
+            f"that diverged: {listed(names, 5)}."
         )
     for index, criterion in enumerate(ranking.criteria):
         logged = [run for run in ranking.ranked if criterion.metric in run.entry.values]

@@ -55,7 +55,25 @@ def test_a_diverged_seed_leaves_its_group_with_a_flag(cli):
     group = cli("compare", "s", "--over", "seed", "--json").json[0]
     assert (group["n"], group["planned"], group["value"]) == (2, 3, pytest.approx(0.6))
     assert group["flags"] == ["lr=1,seed=1: val/loss diverged at step 1"]
-    assert "2 of 3" in cli("compare", "s", "--over", "seed").out
+    out = cli("compare", "s", "--over", "seed").out
+    assert "2 of 3" in out
+    assert "Winner: lr=1, although 1 of its 3 runs diverged\n" in out
+
+
+@pytest.mark.parametrize("flags", [[], ["--at", "step=1"], ["--stat", "median"]])
+def test_the_seeds_that_did_not_diverge_cannot_make_their_group_the_winner(cli, flags):
+    seeds({1: [0.125, [0.1, NAN]], 2: [0.5, 0.7], 3: [0.25, 0.25, [0.1, NAN]]})
+    words = ("compare", "s", "--over", "seed", *flags)
+    rows, out = cli(*words, "--json").json, cli(*words).out
+    assert [(row["name"], row["n"]) for row in rows[:3]] == [("lr=2", 2), ("lr=3", 2), ("lr=1", 1)]
+    assert (rows[0]["winner"], rows[0]["recipe"]) == ("lr=2", "-m lr=2 seed=0,1")
+    assert "lr=3 (1 of its 3 runs diverged), lr=1 (1 of its 2 runs diverged)" in out
+    assert "The lead" not in out
+    bold = [row for row in cli(*words, "--format", "latex").out.splitlines() if "textbf" in row]
+    assert [row.split()[0] for row in bold] == ["2"]
+
+    bt.load_sweep("s/1").edit(exclude=True)
+    assert cli(*words, "--json").json[0]["winner"] == "lr=1"
 
 
 @pytest.mark.parametrize(
