@@ -157,14 +157,36 @@ def _shared_x(curves: Sequence[Band]) -> Array:
 
 
 def _own_curve(entry: Entry, metric: str, clock: str) -> Band:
-    """One run's points by the clock. Several at one x, as in an epoch, are averaged."""
-    _, x, value = entry.read([metric], clock).curves[metric]
-    known = np.isfinite(x)
-    x, value = x[known], value[known].astype(float)
-    if (x[1:] <= x[:-1]).any():
-        x, places = np.unique(x, return_inverse=True)
-        value = np.bincount(places, value) / np.bincount(places)
+    x, value = along_clock(*entry.read([metric], clock).curves[metric][1:])
     return Band(x, value, np.full(len(x), np.nan), np.isfinite(value).astype(np.int64))
+
+
+def along_clock(x: Array, value: Array) -> tuple[Array, Array]:
+    """One run's points in the order of `x`. Several at one x, as in an epoch, are averaged."""
+    value = value.astype(float, copy=False)
+    if not (known := np.isfinite(x)).all():
+        x, value = x[known], value[known]
+    if (x[1:] < x[:-1]).any():
+        order = np.argsort(x, kind="stable")
+        x, value = x[order], value[order]
+    if (is_new := x[1:] != x[:-1]).all():
+        return x, value
+    starts = np.flatnonzero(np.concatenate([[True], is_new]))
+    with np.errstate(all="ignore"):
+        return x[starts], np.add.reduceat(value, starts) / np.diff(starts, append=len(x))
+
+
+def on_grid(x: Array, value: Array, most: int) -> tuple[Array, Array]:
+    """The curve of `along_clock` at its two ends and at up to `most` places between them.
+
+    The places are the multiples of a power of two. So any two runs share the coarser one's places,
+    and there a mean of such samples equals `mean_of` the whole curves.
+    """
+    first, last = float(x[0]), float(x[-1])
+    gap = 2.0 ** np.ceil(np.log2(max(last / most - first / most, np.spacing(max(-first, last)))))
+    inner = gap * np.arange(first // gap + 1, -(-last // gap))
+    places = np.concatenate([[first], inner, [last]])
+    return places, np.interp(places, x, value)
 
 
 def _drawable(job: RankedJob, metric: str) -> list[Entry]:

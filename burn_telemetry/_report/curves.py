@@ -5,18 +5,22 @@ from __future__ import annotations
 import base64
 import bisect
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from burn_telemetry._compare.bands import along_clock, on_grid
 from burn_telemetry._compare.entry import Entry
 from burn_telemetry._compare.thinning import thin
+from burn_telemetry._journal.blocks import Array
 from burn_telemetry._read.columns import Series
 
 _BUDGET = 7_000_000
 # In the page: what a point of pure noise takes, what each counter adds, and what a curve adds.
 _POINT_BYTES, _COUNTER_BYTES, _CURVE_BYTES = 13, 5, 120
+# What a thinned curve's samples add for each point and clock. Those along epochs are mostly few.
+_SAMPLE_BYTES = 2
 # The choices are few, so that a growing sweep seldom has to thin its finished runs again.
 _POINTS_A_CURVE = (40, 64, 100, 160, 260, 400, 530, 800, 1100, 2200, 4400)
 # More in one chart would make zooming slow.
@@ -38,6 +42,7 @@ def points_a_curve(entries: Sequence[Entry], names: Sequence[str]) -> int:
 def _size(entries: Sequence[Entry], names: Sequence[str], most: int) -> int:
     return sum(
         min(most, stats.points) * (_POINT_BYTES + _COUNTER_BYTES * len(entry.summary.counters))
+        + (stats.points > most) * most * _SAMPLE_BYTES * (2 + len(entry.summary.counters))
         + _CURVE_BYTES
         for entry in entries
         for stats in filter(None, map(entry.summary.metrics.get, names))
@@ -61,9 +66,21 @@ def pack(every: Iterable[Series], most: int) -> dict[str, Any]:
         sizes = {"length": len(kept), "total": len(series)}
         layout.append({"name": series.name, **sizes, "fields": list(fields)})
         columns += [column.astype(float) for column in fields.values()]
+        if len(kept) < len(series):
+            for x in (series.step, series.epoch, series.elapsed, *series.counters.values()):
+                columns += _samples(x, series.value, most // 4)
     # All first bytes, then all second bytes and so on, which compresses far better.
     planes = np.concatenate(columns).astype("<f8").view(np.uint8).reshape(-1, 8).T
     return {"layout": layout, "bytes": packed(planes.tobytes())}
+
+
+def _samples(clock: Array, values: Array, most: int) -> Iterator[Array]:
+    """What bands need of a thinned curve along one clock. See `Samples` in `types.d.ts`."""
+    own, value = along_clock(clock.astype(float), values)
+    is_whole = len(own) <= most
+    x, value = (own, value) if is_whole else on_grid(own, value, most)
+    yield np.array([len(x), is_whole, len(own) == len(clock)], float)
+    yield from (x, value, own[np.searchsorted(own, x)] == x)
 
 
 def packed(data: bytes) -> str:

@@ -150,6 +150,38 @@ def test_bands_against_any_clock_are_those_of_python(report, monkeypatch):
     assert mean["x"][-1] == pytest.approx(6 * 2700, abs=200)
 
 
+@pytest.mark.parametrize("most", [40, 4400])
+def test_bands_of_noisy_curves_are_those_of_python_also_when_thinned(report, monkeypatch, most):
+    monkeypatch.setattr("burn_telemetry._report.curves._POINTS_A_CURVE", (most,))
+    noise, now = np.random.default_rng(0), [1e9]
+    with monkeypatch.context() as patch:
+        for name in ("time.time", "burn_telemetry._run.recorder._now"):
+            patch.setattr(name, lambda: now[0])
+        for seed, length in enumerate([300, 260, 140]):
+            with open_job("s", seed, {"seed": seed}) as run:
+                tokens = np.cumsum(noise.integers(1, 99, length)).tolist()
+                for at, token in enumerate(tokens):
+                    now[0] += noise.integers(1, 9).item()
+                    clocks = {"epoch": at // 50, "counters": {"token": token, "update": at // 3}}
+                    run.log({"loss": noise.normal()}, 10 * at, **clocks)
+    reader, sweep = report("s", "--over", "seed"), bt.load_sweep("s")
+    for clock in ("step", "epoch", "token", "update", "elapsed"):
+        reader.page.select_option("#axis", label="seconds" if clock == "elapsed" else clock)
+        mean = reader.lines("loss")["all (mean)"]
+        curves = sweep.curves("loss", x=clock, over="seed")
+        # Between two rows, the mean is a straight line unless a run begins or ends there.
+        frames = sweep.curves("loss", x=clock).groupby("seed")
+        own = [np.interp(mean["x"], run[clock], run.value, NAN, NAN) for _, run in frames]
+        assert mean["y"] == pytest.approx(np.nanmean(own, axis=0)), clock
+        assert np.count_nonzero(np.isfinite(own).all(axis=0)) >= 2, clock
+        if most == 4400 or clock in ("step", "epoch", "update"):
+            rows = curves.set_index(clock).value
+            assert mean["y"] == pytest.approx(rows[mean["x"]].tolist()), clock
+        assert ("interpolated" in reader.note("loss")) == (clock in ("token", "elapsed")), clock
+        if most == 4400 or clock == "epoch":
+            assert mean["x"] == curves[clock].tolist(), clock
+
+
 def test_a_live_sweep_has_bands_and_a_provisional_ranking(report):
     with contextlib.ExitStack() as stack:
         for job, (lr, seed) in enumerate(np.ndindex(2, 2)):

@@ -65,8 +65,11 @@ function runLine(track, pen, quiet) {
 
 /** @param {Group} group @param {Track[][]} samples @param {Pen} pen @param {Set<string>} notes @returns {Line} */
 function meanLine(group, samples, pen, notes) {
-  const { rows, interpolated } = band(samples);
-  if (interpolated) notes.add("Runs of a group logged at different points, so its mean is interpolated.");
+  const curves = samples.map((tracks) => tracks.map(({ curve }) => curve));
+  const rows = band(curves, view.axis);
+  if (!rows.every((row) => row.isLogged))
+    notes.add("Runs of a group logged at different points, so its mean is interpolated.");
+  if (view.axis === "epoch") notes.add("A band takes each run's mean over an epoch.");
   const [x, y, spread] = /** @type {const} */ (["x", "mean", "std"]).map((part) =>
     rows.map((row) => row[part]),
   );

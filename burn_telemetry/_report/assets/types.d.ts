@@ -139,10 +139,24 @@ interface Payload {
   reelsLeftOut: number;
 }
 
+/** Exact values of a thinned curve along one axis, with the points at one x averaged. */
+interface Samples {
+  /** Whether these are all of its x. Otherwise they are its ends and a grid that runs share. */
+  isWhole: boolean;
+  /** Whether each logged point has an x of its own. */
+  isDistinct: boolean;
+  x: Float64Array;
+  value: Float64Array;
+  /** 1 where the run has logged, and 0 where the value is interpolated. */
+  logged: Float64Array;
+}
+
 /** Logged points. `regular` is 1 for those kept at even distances, and 0 for extremes. */
 interface Curve {
   total: number;
   fields: Record<string, Float64Array> & Record<"step" | "value" | "regular", Float64Array>;
+  /** By axis. A curve that is not thinned needs none. */
+  samples: Map<string, Samples>;
 }
 
 interface Report extends Facts {

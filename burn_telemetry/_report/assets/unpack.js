@@ -28,16 +28,27 @@ async function unpackCurves({ layout, bytes }) {
   /** @type {Map<string, Curve>} */
   const curves = new Map();
   let offset = 0;
+  const take = (/** @type {number} */ length) => {
+    offset += length;
+    return numbers.subarray(offset - length, offset);
+  };
   for (const { name, length, total, fields: names } of layout) {
     const fields = Object.create(null);
     for (const key of names) {
-      const column = numbers.subarray(offset, offset + length);
+      const column = take(length);
       if (DIFFERENCED.includes(key)) for (let at = 1; at < length; at++) column[at] += column[at - 1];
       fields[key] = column;
-      offset += length;
     }
     fields.seconds = fields.milliseconds.map((/** @type {number} */ time) => time / 1000);
-    curves.set(name, { total, fields });
+    /** @type {Map<string, Samples>} */
+    const samples = new Map();
+    const counters = names.filter((key) => key.startsWith("counter:"));
+    for (const axis of length < total ? ["step", "epoch", "seconds", ...counters] : []) {
+      const [size, isWhole, isDistinct] = take(3);
+      const [x, value, logged] = [take(size), take(size), take(size)];
+      samples.set(axis, { isWhole: isWhole > 0, isDistinct: isDistinct > 0, x, value, logged });
+    }
+    curves.set(name, { total, fields, samples });
   }
   return curves;
 }
