@@ -27,7 +27,7 @@ def follow(
         started, over, entries = time.monotonic(), False, []
         try:
             entries = read(not first)
-            over = not any(map(_is_pending, entries))
+            over = not any(entry.is_pending for entry in entries)
             # Twice in a row, as a sweeper that plans as it goes rests between two jobs.
             if over and was_over:
                 return entries
@@ -40,7 +40,3 @@ def follow(
         first, was_over = False, over
         # Never more than a fifth of a core: the training may need it.
         time.sleep(max(interval, 4 * (time.monotonic() - started)))
-
-
-def _is_pending(entry: Entry) -> bool:
-    return entry.live or (entry.status == "not_started" and not entry.error)

@@ -70,9 +70,9 @@ def reach_of(entry: Entry, names: Sequence[str], clock: str) -> float:
 
 
 def is_going(entries: Sequence[Entry]) -> bool:
-    """Whether some run is still training. A copy from before a run ended is not."""
-    twins = grouped((e for e in entries if e.id and not e.excluded), lambda entry: entry.id)
-    return any(all(entry.status == "running" for entry in same) for same in twins)
+    """Whether some job is running or yet to start. A copy from before a run ended is neither."""
+    twins = grouped((e for e in entries if not e.excluded), lambda entry: entry.id or entry)
+    return any(all(e.status == "running" or e.more_to_come for e in same) for same in twins)
 
 
 def _common_limit(entries: Sequence[Entry], names: Sequence[str], clock: str) -> float:

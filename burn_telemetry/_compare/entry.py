@@ -89,6 +89,8 @@ class Entry:
     child: Mapping[str, Any] = field(default_factory=dict)
     #: Why its job did not end well, where the run itself did.
     job_error: str | None = None
+    #: Whether its sweep is still being launched, and this job or a further one is to come.
+    more_to_come: bool = False
 
     #: Each metric's last, least and greatest value.
     values: Mapping[str, Sequence[Number | None]] = field(default_factory=dict)
@@ -203,6 +205,11 @@ class Entry:
         """Whether it ended, and nothing says that it broke off."""
         vouched = self.completed and self.status in ("preempted", "interrupted")
         return vouched or self.status in ("finished", "unknown")
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether its job has yet to end, if that ever starts."""
+        return self.live or self.more_to_come or (self.status == "not_started" and not self.error)
 
     @property
     def swept(self) -> dict[str, Any]:

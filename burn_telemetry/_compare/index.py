@@ -160,7 +160,7 @@ class Index(contextlib.AbstractContextManager["Index"]):
 
     def store(self, entries: Sequence[Entry], stamps: Stamps, left: Sequence[Unfinished]) -> None:
         reusable = [_is_reusable(entry) for entry in entries]
-        settled = not any(entry.live or entry.status == UNREADABLE for entry in entries)
+        settled = not any(e.live or e.more_to_come or e.status == UNREADABLE for e in entries)
         # While runs go on, it is rewritten only when that saves enough reading.
         is_worthwhile = settled or sum(reusable) - self._reused > len(entries) / 50
         size = sum(len(entry.config) + 3 * len(entry.values) for entry in entries)

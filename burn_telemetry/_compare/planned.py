@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from burn_telemetry._journal.fetched import shown
 from burn_telemetry._journal.room import was_removed
 from burn_telemetry._model.notices import last_words
 from burn_telemetry._model.records import SweepJob
+from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local
 from burn_telemetry._read.state import holds_run
 from burn_telemetry._read.sweep_plan import JobNote, PlannedJob, SweepPlan, read_job_note
 
@@ -40,6 +42,7 @@ def planned_jobs(
     of_job = {runs[0].sweep[:2]: runs for runs in grouped(entries, _job_of) if runs[0].sweep}
     at_path = {entry.path: entry for entry in entries}
     for folder, plan in plans.items():
+        own: list[Entry] = []
         for job in plan.jobs:
             note, runs = read_job_note(folder, plan.id, job.job), of_job.get((plan.id, job.job), [])
             if note and note.runs:
@@ -60,10 +63,16 @@ def planned_jobs(
                 if (found := at_path.get(str(path))) and found.sweep is None:
                     runs = [_as_job(found, plan, job)]
                     break
+            own += runs
             if not runs or len(runs) < len(noted):
-                yield _as_job(_without_run(job, note), plan, job)
+                own.append(_as_job(_without_run(job, note), plan, job))
+                yield own[-1]
             if note and runs:
                 _tell_of_job(runs, note)
+        if _is_launching(plan, own):
+            # None is pending while a search chooses its next trial, or before a job is run again.
+            for entry in [entry for entry in own if entry.is_pending] or own:
+                entry.more_to_come = entry.linked = True
 
 
 def unfinished(plans: Mapping[Path, SweepPlan], entries: Sequence[Entry]) -> list[Unfinished]:
@@ -79,13 +88,25 @@ def unfinished(plans: Mapping[Path, SweepPlan], entries: Sequence[Entry]) -> lis
             or any(run.status == "pruned" for run in family)
         }
         left = {_job_of(run) for run in runs} - done
-        if left and plan.command and not any(run.live for run in runs):
+        if left and plan.command and not any(run.live or run.more_to_come for run in runs):
             words = [word for word in plan.command if "telemetry.skip_finished=" not in word]
             command = shlex.join([*words, "telemetry.skip_finished=true"])
             if plan.cwd:
                 command = f"cd {shlex.quote(plan.cwd)} && {command}"
             found.append(Unfinished(plan.id, len(left), command))
     return found
+
+
+def _is_launching(plan: SweepPlan, entries: Sequence[Entry]) -> bool:
+    """Whether the process that starts the sweep's jobs is still at work."""
+    if plan.launcher is None:
+        return False
+    if is_local(plan.launcher):
+        return is_alive(plan.launcher)
+    # Its own sign of life is not renewed in a bucket, or while it runs the jobs itself.
+    ends = (max(e.last_time or 0, (e.started or 0) + (e.duration or 0)) for e in entries)
+    is_recent = time.time() - max(ends, default=0) < HEARTBEAT_TIMEOUT
+    return is_alive(plan.launcher) or is_recent or any(entry.live for entry in entries)
 
 
 def _job_of(entry: Entry) -> tuple[str, int] | None:

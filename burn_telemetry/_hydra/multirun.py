@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import shutil
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,9 +23,17 @@ from burn_telemetry._hydra.schema import DEFAULT_NAME
 from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.naming import sweep_name
 from burn_telemetry._model.notices import Once, logger, warn
+from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL, this_process
+from burn_telemetry._process.periodic import Periodic
 from burn_telemetry._process.ranks import detect
 from burn_telemetry._read.state import find_runs
-from burn_telemetry._read.sweep_plan import NOTES_FOLDER, PLAN_FILE, PlannedJob, write_plan
+from burn_telemetry._read.sweep_plan import (
+    NOTES_FOLDER,
+    PLAN_FILE,
+    PlannedJob,
+    note_launcher,
+    write_plan,
+)
 
 Batch = Sequence[Sequence[str]]
 
@@ -47,6 +56,7 @@ class Multirun:
         self._groups = functools.cache(loader.list_groups)
         self._leads = not detect().rank
         self._notices = Once()
+        self._plan_lock = threading.Lock()
         self._leave_name_to_jobs()
 
     def prepare(self, batch: Batch, first: int) -> dict[int, JobReturn]:
@@ -73,17 +83,33 @@ class Multirun:
     def run(self, sweep: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Calls the sweeper's `sweep`, and shows the results however it ends."""
         completed = False
+        heartbeat = Periodic([(HEARTBEAT_INTERVAL, self._note_launcher)], "bt-sweep")
+        # Other launchers may wait in a queue for hours, while no job shows that the sweep is live.
+        if not str(peek(self.config, "hydra.launcher._target_")).endswith(".BasicLauncher"):
+            heartbeat.start()
         try:
             result = sweep(*args, **kwargs)
             completed = True
             return result
         finally:
             try:
+                heartbeat.stop(HEARTBEAT_INTERVAL)
+                self._note_launcher(has_ended=True)
                 if self._planner.remote is not None:
-                    self._planner.remote.close()
+                    self._planner.remote.close(self._notes["id"] if self._has_plan else None)
                 self._finish(completed)
             except Exception as error:
                 warn(f"the leaderboard could not be shown: {error}")
+
+    @property
+    def _has_plan(self) -> bool:
+        return self._leads and bool(self._jobs)
+
+    def _note_launcher(self, *, has_ended: bool = False) -> None:
+        # If this fails, readers go by whether the process is there, or by the age of its last sign.
+        with self._plan_lock, contextlib.suppress(OSError):
+            if self._has_plan:
+                note_launcher(self._planner.dir, has_ended=has_ended)
 
     def _leave_name_to_jobs(self) -> None:
         """Hydra saves the sweep's config too, and it should resolve without our resolver."""
@@ -104,8 +130,10 @@ class Multirun:
                 job, self._compose(job) if self._templated else None
             )
         if self._leads:
+            plan = self._planner.plan()._replace(launcher=this_process())
             try:
-                write_plan(self._planner.dir, self._planner.plan())
+                with self._plan_lock:
+                    write_plan(self._planner.dir, plan)
             except OSError as error:
                 warn(f"jobs that never start will be missing from this sweep's list: {error}")
             if self._planner.remote is not None:
@@ -128,7 +156,7 @@ class Multirun:
 
     def _finish(self, completed: bool) -> None:
         folder = self._planner.dir
-        if not (self._leads and self._jobs):
+        if not self._has_plan:
             return
         remote = self._planner.remote
         if remote or any(find_runs(folder)) or self._planner.has_runs():

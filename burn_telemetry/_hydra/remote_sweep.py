@@ -50,10 +50,8 @@ class RemoteSweep:
 
     def send_plan(self, sweep_id: str) -> None:
         """During an outage it is left for `close`, as the jobs need not wait for it."""
-        if plan := read_json(self._folder / PLAN_FILE):
-            self._unwritten[plan_key(sweep_id)] = plan
-            self._unwritten |= {self._pointer: {"id": sweep_id}} if self._pointer else {}
-            self._write()
+        self._add_plan(sweep_id)
+        self._write()
 
     def finished(self, sweep_id: str, jobs: Iterable[int]) -> dict[int, JobNote]:
         """Those of the jobs that the store has as finished, on whichever machine."""
@@ -68,8 +66,11 @@ class RemoteSweep:
             for job, note in notes.items()
         }
 
-    def close(self) -> None:
+    def close(self, sweep_id: str | None) -> None:
+        """With a `sweep_id` it sends the plan once more, which now says that the launch is over."""
         try:
+            if sweep_id is not None:
+                self._add_plan(sweep_id)
             if problem := self._write():
                 warn_of_loss(
                     f"the sweep's plan is not uploaded: {problem}. To upload it, run: "
@@ -77,6 +78,11 @@ class RemoteSweep:
                 )
         finally:
             self._helper.close()
+
+    def _add_plan(self, sweep_id: str) -> None:
+        if plan := read_json(self._folder / PLAN_FILE):
+            self._unwritten[plan_key(sweep_id)] = plan
+            self._unwritten |= {self._pointer: {"id": sweep_id}} if self._pointer else {}
 
     def _write(self) -> str | None:
         for key in list(self._unwritten):

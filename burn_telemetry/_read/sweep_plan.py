@@ -49,6 +49,8 @@ class SweepPlan(NamedTuple):
     fingerprint: str | None = None
     #: Whether the first launch named the folder after the clock.
     clocked: bool = False
+    #: The process that starts its jobs, as `this_process` gives it. None once that has ended.
+    launcher: dict[str, Any] | None = None
 
 
 class JobNote(NamedTuple):
@@ -94,9 +96,17 @@ def read_plan(sweep_dir: Path) -> SweepPlan | None:
             _text(stored.get("cwd")),
             _text(stored.get("fingerprint")),
             bool(stored.get("clocked")),
+            {**stored["launcher"]} if stored.get("launcher") else None,
         )
     except _WRONG_SHAPE:
         return None
+
+
+def note_launcher(sweep_dir: Path, *, has_ended: bool) -> None:
+    """Renews or removes this process's sign of life, unless another launch has taken the folder."""
+    plan, own = read_plan(sweep_dir), this_process()
+    if plan and plan.launcher and plan.launcher | {"pulse": own["pulse"]} == own:
+        write_plan(sweep_dir, plan._replace(launcher=None if has_ended else own))
 
 
 def write_job_note(sweep_dir: Path, sweep_id: str, job: int, note: JobNote) -> None:

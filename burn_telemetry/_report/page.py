@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import time
 from collections.abc import Collection, Sequence
@@ -30,8 +29,6 @@ from burn_telemetry._report.readings import RunReading
 # A table of ranks takes a whole read of each, so of healthy runs only the leading ones get one.
 _LEADING_RUNS = 8
 _LINES_WITHOUT_SCRIPT = 20
-# The seconds that may pass from one job's last number to the next job's start.
-_BETWEEN_JOBS = 60.0
 # NumPy and zlib do the reading without the GIL. Each reader holds one whole run in memory.
 _READERS = min(os.cpu_count() or 1, 4)
 
@@ -68,7 +65,9 @@ class Page:
             [each.entry for each in standings], [each.values for each in standings]
         )
         sweeps = {entry.sweep.id for entry in entries if entry.sweep}
-        going = _going(entries, is_watched=interval is not None)
+        going = {
+            e.sweep.id for e in entries if e.sweep and (e.status == "running" or e.more_to_come)
+        }
         runs = [
             self._run(each, place, going)
             | {"id": keys[each.entry], "label": label, "cells": table.cells(each, label)}
@@ -142,24 +141,6 @@ class Page:
             "trouble": trouble.trouble_of(entry, diagnosis) if is_troubled else None,
             "tables": list(trouble.tables_of(entry, diagnosis, reading.alerts)),
         }
-
-
-def _going(entries: Sequence[Entry], is_watched: bool) -> set[str]:
-    """The sweeps in which something is running, or which may only be between two jobs.
-
-    Only a watched page waits for the next job, since it is written again if none comes.
-    """
-    since = time.time() - _BETWEEN_JOBS if is_watched else math.inf
-    queued = {e.sweep.id for e in entries if e.sweep and e.status == "not_started" and not e.error}
-    return {
-        entry.sweep.id
-        for entry in entries
-        if entry.sweep
-        and (
-            entry.status == "running"
-            or (entry.sweep.id in queued and (entry.last_time or entry.started or 0) > since)
-        )
-    }
 
 
 def _place(entry: Entry) -> tuple[str | None, str | None]:

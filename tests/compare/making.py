@@ -95,9 +95,9 @@ def spoil(run_dir, share=0.5):
         file.write(b"\x00garbage" * 2)
 
 
-def plan(root, jobs, sweep="s1"):
+def plan(root, jobs, sweep="s1", **more):
     planned = [PlannedJob(n, name_of(v), overrides_of(v), v) for n, v in enumerate(jobs)]
-    write_plan(Path(root), SweepPlan(sweep, list(jobs[0]), planned))
+    write_plan(Path(root), SweepPlan(sweep, list(jobs[0]), planned, **more))
 
 
 def make_sweep(root):

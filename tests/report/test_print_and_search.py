@@ -2,7 +2,7 @@
 
 import pytest
 
-from burn_telemetry._report import page
+from burn_telemetry._process.heartbeat import this_process
 from tests.compare.making import make_job, open_job, plan
 from tests.report.browser import Watcher
 
@@ -46,13 +46,14 @@ def test_every_column_is_on_the_paper(report):
     assert shown.eval_on_selector("#leaderboard", overhang) <= 0
 
 
-def test_a_watched_sweep_is_not_in_trouble_between_two_jobs(visit, monkeypatch):
-    plan("s", [{"n": 0}, {"n": 1}])
-    make_job("s", 0, {"n": 0}, [0.5])
-    monkeypatch.setattr(page, "_BETWEEN_JOBS", 3600.0)
+def test_between_two_jobs_a_sweep_has_no_winner_and_is_not_in_trouble(visit):
+    jobs = [{"n": 0}, {"n": 1}]
+    plan("s", jobs, launcher=this_process())
+    make_job("s", 0, jobs[0], [0.5])
     watcher = Watcher("s")
     reader = visit(watcher.write())
+    assert reader.text("#winner small") == "Leading so far"
     assert reader.text("#trouble-note") == "No run is in trouble"
-    monkeypatch.setattr(page, "_BETWEEN_JOBS", 0.0)
+    plan("s", jobs)
     watcher.show(reader)
-    assert reader.texts("#failures strong") == ["n=1"]
+    assert (reader.text("#winner small"), reader.texts("#failures strong")) == ("Winner", ["n=1"])
