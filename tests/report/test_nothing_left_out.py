@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import burn_telemetry as bt
-from burn_telemetry._report import gallery
+from burn_telemetry._report import curves, gallery
 from tests.compare.making import open_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
@@ -29,6 +29,22 @@ def test_every_run_has_pictures_and_the_slider_pairs_equal_steps(report, monkeyp
         step = reader.text("[data-name=noise] output")
         assert reader.texts("[data-name=noise] figcaption") == [f"n=0{step}", f"n=17{step}"]
         slider.press("ArrowLeft")
+
+
+def test_a_spike_is_drawn_when_the_file_has_little_room_for_each_curve(report, monkeypatch):
+    # One run of 9 metrics gets as much room for each as 30 runs of 261 get in a real file.
+    monkeypatch.setattr(curves, "_BUDGET", curves._BUDGET * 9 // (30 * 261))
+    # The spike is no extreme of its stretch, as the loss falls. The last stretch has 11 points.
+    losses = np.random.default_rng(0).normal(np.linspace(2000, 0, 4107))
+    losses[2300] += 30
+    with bt.Run(dir="r", name="one") as run:
+        for step, loss in enumerate(losses.tolist()):
+            run.log({f"loss{n}": loss for n in range(9)}, step)
+    reader = report("r")
+    assert len(reader.texts("#charts h3")) == 9
+    assert len(reader.drawn("loss0")) <= 40
+    assert (2300, losses[2300]) in reader.drawn("loss0")
+    assert "the sharpest spikes" in reader.note("loss0")
 
 
 def test_a_mark_a_zoom_and_smoothing_hide_nothing(report):
