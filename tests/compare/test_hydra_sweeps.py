@@ -1,8 +1,10 @@
 """Rankings of real multiruns, with Hydra's own sweeper and with Optuna."""
 
+import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -191,7 +193,8 @@ def test_a_job_is_missing_killed_or_not_started_and_ls_tells_how_to_finish(app, 
     command = cli("ls", "s").out.partition("To run the 3 jobs left: ")[2].strip()
     assert [command] == bt.load_sweep("s").finish_with
     Path("enough-memory").touch()
-    program("sh", "-c", command)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    program("sh", "-c", command, env={"PATH": path})
     after = cli("ls", "s", "--json").json
     assert ([row["status"] for row in after], after[0]["id"]) == (["finished"] * 4, rows[0]["id"])
     assert "To run" not in cli("ls", "s").out

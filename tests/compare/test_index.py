@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,9 @@ import burn_telemetry as bt
 from burn_telemetry._compare import discovery
 from burn_telemetry._compare.discovery import Finder
 from burn_telemetry._compare.ranking import rank
+from burn_telemetry._read.cache import is_at_rest
 from tests.compare.making import journal_of, make_job, open_job, plan
+from tests.probes import wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +35,8 @@ def stored(tmp_path_factory):
 
 
 def answer(root, where=(), **options):
-    time.sleep(0.025)  # until the last change is one that the index can rely on
+    # The index relies only on files whose next change would get another time.
+    wait_for(lambda: all(is_at_rest(path.lstat()) for path in (root, *root.rglob("*"))))
     return rank(Finder(root, where=where, **options).read(), guess=True).facts()
 
 

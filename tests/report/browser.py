@@ -81,6 +81,8 @@ class Reader:
         assert index >= 0, metric
         figure = self.page.locator("#charts figure").nth(index)
         figure.scroll_into_view_if_needed()
+        # The page hears that a chart is in sight some time after the next frame.
+        self.page.evaluate("new Promise(requestAnimationFrame)")
         self.settled()
         return figure
 

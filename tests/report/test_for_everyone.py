@@ -7,7 +7,7 @@ import pytest
 
 import burn_telemetry as bt
 from tests.compare.making import make_job, open_job
-from tests.probes import ROOT
+from tests.probes import ROOT, wait_for
 from tests.report.browser import PHONE
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
@@ -41,7 +41,7 @@ def test_tab_reaches_a_chart_which_can_be_read_and_zoomed(report, sweep):
     assert page.evaluate("document.activeElement.ariaLabel") == "choose lr=0.1,seed=0"
 
 
-def test_on_a_phone_it_fits_and_a_swipe_scrolls(report):
+def test_on_a_phone_it_fits_and_a_swipe_scrolls(report, visit):
     keys = [
         f"model.optimizer.{name}" for name in ("learning_rate", "weight_decay", "momentum_beta")
     ]
@@ -57,23 +57,30 @@ def test_on_a_phone_it_fits_and_a_swipe_scrolls(report):
     assert page.eval_on_selector_all(".titles b", overflowing) == [False] * 3
     assert "No room for 1 more key" in reader.text("#parallel")
 
-    session = page.context.new_cdp_session(page)
+    page.get_by_role("button", name="Zoom in").tap()
+    assert reader.plot("val/loss", "layout.xaxis.range") == pytest.approx([0.5, 1.5], abs=0.02)
+    page.touchscreen.tap(*reader.pixel("val/loss", 1, 0.5))
+    assert reader.tip("val/loss").endswith("\n0.5 at step 1")
+
+    # Each swipe has a page of its own: after a quick one, the page glides on and swallows taps.
     for target in (".track", ".chart"):
+        reader = visit(page.url.partition("#")[0], **PHONE)
+        page = reader.settled()
         page.locator(target).first.evaluate("element => element.scrollIntoView({block: 'center'})")
-        box, before = page.locator(target).first.bounding_box(), page.evaluate("scrollY")
+        box, before = (
+            reader.settled().locator(target).first.bounding_box(),
+            page.evaluate("scrollY"),
+        )
         x, y = box["x"] + box["width"] / 2, box["y"] + 20
+        session = page.context.new_cdp_session(page)
         for kind, down in [("Start", 0), *(("Move", 15 * n) for n in range(1, 9)), ("End", None)]:
             points = [] if down is None else [{"x": x + down / 5, "y": y + down}]
             session.send(
                 "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points}
             )
             page.evaluate("new Promise(requestAnimationFrame)")
-        assert page.evaluate("scrollY") < before
+        wait_for(lambda page=page, before=before: page.evaluate("scrollY") < before)
         assert "#" not in reader.settled().url
-    page.get_by_role("button", name="Zoom in").tap()
-    assert reader.plot("val/loss", "layout.xaxis.range") == pytest.approx([0.5, 1.5], abs=0.02)
-    page.touchscreen.tap(*reader.pixel("val/loss", 1, 0.5))
-    assert reader.tip("val/loss").endswith("\n0.5 at step 1")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

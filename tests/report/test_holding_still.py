@@ -96,9 +96,11 @@ def test_the_page_says_when_its_watcher_has_stopped(visit):
     with open_job("s", 0, {"n": 0}) as run:
         run.log({"loss": 1.0})
         words = ["report", "s", "--watch", "--interval", "0.1"]
-        watcher = subprocess.Popen([sys.executable, "-m", "burn_telemetry", *words])
+        with Path("told").open("w") as told:
+            command = [sys.executable, "-m", "burn_telemetry", *words]
+            watcher = subprocess.Popen(command, stderr=told)
         try:
-            wait_for(Path("report.html").exists)
+            wait_for(lambda: "keeping report.html up to date" in Path("told").read_text())
             reader = visit(Path("report.html").absolute())
             assert "following" in reader.text("#census")
             watcher.terminate()

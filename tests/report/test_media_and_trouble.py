@@ -47,7 +47,8 @@ def test_every_kind_shows_for_the_chosen_runs_at_the_chosen_step(report, visit):
     reader.tick("n=2", "n=1")
     assert [picture.getpixel((0, 0)) for picture in pictures(reader, "grey")] == [120, 70]
     page.get_by_label("step of grey").press("ArrowLeft")
-    assert [picture.getpixel((0, 0)) for picture in pictures(visit(page.url), "grey")] == [110, 60]
+    other = visit(reader.settled().url)
+    assert [picture.getpixel((0, 0)) for picture in pictures(other, "grey")] == [110, 60]
     assert reader.text("[data-name=grey] output") == "step 10"
     assert reader.texts("[data-name=words] pre") == ["first\nsecond of 2", "first\nsecond of 1"]
     boxed = pictures(reader, "boxed")[0]
