@@ -109,8 +109,8 @@ class RunFolder:
         """The run's own journals, by rank and then attempt."""
         journal = self.journal
         matches = map(_SEGMENT.fullmatch, names_in(journal))
-        found = sorted(Segment(int(m[1]), int(m[2]), journal / m[0]) for m in matches if m)
-        return [segment for segment in found if rank in (None, segment.rank)]
+        found = sorted((int(match[1]), int(match[2]), match[0]) for match in matches if match)
+        return [Segment(r, a, journal / name) for r, a, name in found if rank in (None, r)]
 
     def attached(self) -> list[Segment]:
         """The journals of attached jobs, in the order in which they were opened."""

@@ -130,7 +130,7 @@ class Tally:
 
         `copied` is for a tally from the run's folder, which may have been copied with it.
         """
-        latest = self.rule.attempt
+        latest, folder = self.rule.attempt, self.folder.now()
         if not self.marks.keys() <= sources.keys():
             return False
         if any(attempt < latest and attempt not in self.marks for attempt in sources):
@@ -139,7 +139,8 @@ class Tally:
             source = sources[attempt]
             if attempt < latest and source.size() != mark.size:
                 return False
-            seen = mark.seen and mark.seen.renewed(source, self._stat(attempt), copied=copied)
+            facts = _stat(folder.segment(self.rank, attempt))
+            seen = mark.seen and mark.seen.renewed(source, facts, copied=copied)
             if seen is None:
                 return False
             mark.seen = seen
@@ -159,7 +160,7 @@ class Tally:
         for attempt, source in sorted(sources.items()):
             # What an overtaken attempt still writes cannot be fitted in. `fits` then says no.
             if attempt >= self.rule.attempt:
-                facts, size = self._stat(attempt), source.size()
+                facts, size = _stat(self.folder.segment(self.rank, attempt)), source.size()
                 end = min(size, (ends or {}).get(attempt, size))
                 if end > self.marks.setdefault(attempt, Mark()).size:
                     changes += self._read_on(attempt, source, facts, end)
@@ -192,12 +193,6 @@ class Tally:
             (Shape(*fields) for fields in self.marks[attempt].shapes), likely_names()
         )
         return reader
-
-    def _stat(self, attempt: int) -> os.stat_result | None:
-        try:
-            return self.folder.segment(self.rank, attempt).path.stat()
-        except FileNotFoundError:  # its writer holds all of it in memory
-            return None
 
     def _read_on(
         self, attempt: int, source: JournalSource, facts: os.stat_result | None, end: int
@@ -250,6 +245,13 @@ class Tally:
         return changes
 
 
+def _stat(segment: Segment) -> os.stat_result | None:
+    try:
+        return segment.path.stat()
+    except FileNotFoundError:  # its writer holds all of it in memory
+        return None
+
+
 def sources_of(segments: Iterable[Segment]) -> dict[int, JournalSource]:
     return {segment.attempt: FileSource(segment.path) for segment in segments}
 
@@ -259,9 +261,10 @@ def freshest(folder: RunFolder, rank: int, sources: Sources, known: Tally | None
     if known is not None and known.fits(sources):
         return known
     best, in_run = Tally(folder, rank), folder.summary_of(rank)
+    least = best.behind(sources)
     for path in (cache.cache_file("summary", in_run), in_run):
-        found = Tally.stored(folder, rank, path) if best.behind(sources) else None
-        is_ahead = found and found.behind(sources) < best.behind(sources)
-        if found and is_ahead and found.fits(sources, copied=path == in_run):
-            best = found
+        found = Tally.stored(folder, rank, path) if least else None
+        left = found.behind(sources) if found else least
+        if found and left < least and found.fits(sources, copied=path == in_run):
+            best, least = found, left
     return best
