@@ -69,11 +69,11 @@ def as_number(value: Any) -> Number | None:
     return None
 
 
-def whole_number(label: str, value: Any, bits: int = 64) -> int:
+def whole_number(label: str, value: Any) -> int:
     """A step, epoch or count, or an error that says what is wrong with it."""
     number = as_number(value)
     if number is None or isinstance(value, bool):
         raise TypeError(f"{label} must be a whole number, not {type(value).__name__}")
-    if (isinstance(number, float) and not number.is_integer()) or abs(number) >= 1 << (bits - 1):
-        raise ValueError(f"{label} must be a whole number below 2**{bits - 1}, not {value}")
+    if (isinstance(number, float) and not number.is_integer()) or abs(number) >= 1 << 63:
+        raise ValueError(f"{label} must be a whole number below 2**63, not {value}")
     return int(number)

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from burn_telemetry._delivery.track import GOING_BACK, Track
+from burn_telemetry._delivery.track import Track
+from burn_telemetry._journal.blocks import GOING_BACK
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.records import End, Entry, Media, Scalars, ScalarTable
 from burn_telemetry._read.curves import Curves

@@ -13,8 +13,9 @@ from burn_telemetry._delivery.restating import Restater, without
 from burn_telemetry._delivery.run_curves import RunCurves
 from burn_telemetry._delivery.selection import Selection, only_names
 from burn_telemetry._delivery.sources import FolderSource
-from burn_telemetry._delivery.track import GOING_BACK, Track
+from burn_telemetry._delivery.track import Track
 from burn_telemetry._destinations.base import Destination, RunInfo
+from burn_telemetry._journal.blocks import GOING_BACK
 from burn_telemetry._journal.layout import ATTACHED, RunFolder
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource

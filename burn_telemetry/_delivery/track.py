@@ -5,22 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from burn_telemetry._delivery.bookmark import Position, Stretch
+from burn_telemetry._journal.blocks import GOING_BACK
 from burn_telemetry._journal.frames import EVENT, KIND_AT, NAMES, SHAPE
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._journal.reader import Reader
 from burn_telemetry._journal.scan import JournalSource
-from burn_telemetry._model.records import (
-    EVENTS,
-    Definition,
-    Entry,
-    Params,
-    Rewind,
-    Rollback,
-    StartedOver,
-)
+from burn_telemetry._model.records import EVENTS, Definition, Entry, Params
 
-#: The records with which a run takes points back outright.
-GOING_BACK = (Rollback, Rewind, StartedOver)
 _TYPE_NAMES = [name.encode() for name, kind in EVENTS.items() if kind in GOING_BACK]
 
 _BATCH_BYTES = 512 << 10

@@ -55,7 +55,7 @@ class Monitor:
         settings: Telemetry,
         stopped: Callable[[], Mapping[str, str]],
     ) -> None:
-        self._folder, self._segment = folder, segment
+        self._segment = segment
         self._alone = identity.world_size == 1
         self._journal = journal
         self._detectors = settings.detectors

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from burn_telemetry import __version__
-from burn_telemetry._destinations import BUILT_IN
+from burn_telemetry._destinations import BUILT_IN, ENTRY_POINTS
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import warn
 
-DESTINATIONS = "burn_telemetry.destinations"
 PRESETS = "burn_telemetry.presets"
 
 
@@ -34,7 +33,7 @@ _US = Package("burn-telemetry", __version__)
 
 
 def destinations() -> list[str]:
-    return [*dict.fromkeys([*BUILT_IN, *_entry_points(DESTINATIONS)])]
+    return [*dict.fromkeys([*BUILT_IN, *_entry_points(ENTRY_POINTS)])]
 
 
 def options() -> list[str]:
@@ -45,7 +44,7 @@ def target_of(option: str) -> str | None:
     """The `_target_` of the destination that `logger=<option>` chooses."""
     if option in BUILT_IN:
         return f"burn_telemetry.{BUILT_IN[option]}"
-    point = None if option in presets() else _entry_points(DESTINATIONS).get(option)
+    point = None if option in presets() else _entry_points(ENTRY_POINTS).get(option)
     return point and ".".join(filter(None, (point.module, point.attr)))
 
 
@@ -54,7 +53,7 @@ def class_of(option: str) -> type[Destination]:
     cls = target and locate(target)
     if not (isinstance(cls, type) and issubclass(cls, Destination)):
         raise ConfigError(
-            f"logger={option} needs a package whose entry point in {DESTINATIONS!r} "
+            f"logger={option} needs a package whose entry point in {ENTRY_POINTS!r} "
             f"names a subclass of bt.Destination; found {target or 'none'}"
         )
     return cls
@@ -86,7 +85,7 @@ def origin_of(option: str) -> dict[str, Any]:
     if preset := preset_of(option):
         digest = hashlib.sha256(preset.path.read_bytes()).hexdigest()
         return {"path": str(preset.path), "digest": digest, **preset.origin._asdict()}
-    origin = _US if option in BUILT_IN else _package(_entry_points(DESTINATIONS)[option])
+    origin = _US if option in BUILT_IN else _package(_entry_points(ENTRY_POINTS)[option])
     # A destination has no file. Its defaults change only with its package's version.
     digest = hashlib.sha256(f"{target_of(option)} {origin.version}".encode()).hexdigest()
     return {"digest": digest, **origin._asdict()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,12 +16,10 @@ from burn_telemetry._import.finding import OldRun, find
 from burn_telemetry._import.receipt import Receipt, receipts_in
 from burn_telemetry._import.source import Source
 from burn_telemetry._import.storing import RunImport
-from burn_telemetry._journal.claims import claim_turn
+from burn_telemetry._journal.claims import claim_turn, holding
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.naming import path_part, sweep_name
 from burn_telemetry._model.site_files import site_rules
-from burn_telemetry._process.heartbeat import HEARTBEAT_INTERVAL, write_heartbeat
-from burn_telemetry._process.periodic import Periodic
 from burn_telemetry._read.state import holds_run, read_state
 
 
@@ -69,20 +67,13 @@ def import_runs(
     return outcomes, passed_over
 
 
-@contextlib.contextmanager
-def _alone_in(output: Path) -> Iterator[None]:
+def _alone_in(output: Path) -> contextlib.AbstractContextManager[None]:
     """Two imports at once would both add what is new."""
     output.mkdir(parents=True, exist_ok=True)
     claim = claim_turn(lambda number: output / f".import-{number}.claim", os.urandom(6).hex())
     if claim is None:
         raise TelemetryError(f"another import is writing to {output}: wait for that one to end")
-    heartbeat = Periodic([(HEARTBEAT_INTERVAL, partial(write_heartbeat, claim))], "bt-import")
-    heartbeat.start()
-    try:
-        yield
-    finally:
-        heartbeat.stop(1.0)
-        claim.unlink(missing_ok=True)
+    return holding(claim, "bt-import")
 
 
 class _Progress:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from burn_telemetry._journal.drafts import create_bytes
 from burn_telemetry._journal.files import load_json, read_json
 from burn_telemetry._journal.retrying import retried
-from burn_telemetry._process.heartbeat import is_alive, this_process
+from burn_telemetry._process.heartbeat import (
+    HEARTBEAT_INTERVAL,
+    is_alive,
+    this_process,
+    write_heartbeat,
+)
+from burn_telemetry._process.periodic import Periodic
 
 
 def claim(path: Path, owner: dict[str, Any]) -> bool:
@@ -48,3 +56,16 @@ def claim_turn(path_of: Callable[[int], Path], token: str) -> Path | None:
         if holder is not None and is_alive(holder):
             return None
     return path
+
+
+@contextlib.contextmanager
+def holding(turn: Path, thread_name: str) -> Iterator[None]:
+    """Keeps a claim from `claim_turn` alive for other machines to see, and then gives it back."""
+    heartbeat = Periodic([(HEARTBEAT_INTERVAL, partial(write_heartbeat, turn))], thread_name)
+    heartbeat.start()
+    try:
+        yield
+    finally:
+        heartbeat.stop(1.0)
+        with contextlib.suppress(OSError):  # the next to claim it sees that this process is gone
+            turn.unlink()

@@ -12,7 +12,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,8 @@ from burn_telemetry._journal.events import event_fields, parse_event
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._journal.ledger import Author, Ledger
-from burn_telemetry._journal.ledger_nodes import joined
+from burn_telemetry._journal.ledger_nodes import Stream, joined
 from burn_telemetry._process.system import flush_to_disk
-
-#: The records of one process, in the order written.
-Stream = Sequence[tuple[Author, Any]]
 
 _FILE = re.compile(r"r(\d+)-a(\d+)\.\w+\.jsonl")
 _MARK = re.compile(r"r(\d+)-a(\d+)\.(partial|apart)")

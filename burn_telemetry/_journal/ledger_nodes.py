@@ -20,6 +20,7 @@ from burn_telemetry._model.records import (
     ArtifactRemoved,
 )
 
+#: The records of one process, in the order written.
 Stream = Sequence[tuple[Author, Any]]
 _Name = tuple[Author, str]
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from burn_telemetry._journal.blocks import ATTEMPT_BITS
 from burn_telemetry._journal.layout import ATTACHED, RunFolder
 from burn_telemetry._journal.ledger import Author, Ledger
-from burn_telemetry._journal.ledger_files import Stream, read_ledger
+from burn_telemetry._journal.ledger_files import read_ledger
+from burn_telemetry._journal.ledger_nodes import Stream
 from burn_telemetry._model.definitions import Definitions
 from burn_telemetry._model.records import (
     Alias,

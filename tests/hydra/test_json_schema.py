@@ -80,7 +80,7 @@ class Theirs(bt.Destination):
 def test_another_packages_destination_is_covered(validator, monkeypatch):
     from importlib.metadata import EntryPoint
 
-    point = EntryPoint("theirs", f"{__name__}:Theirs", catalog.DESTINATIONS)
+    point = EntryPoint("theirs", f"{__name__}:Theirs", catalog.ENTRY_POINTS)
     monkeypatch.setattr(catalog, "_entry_points", lambda group: {"theirs": point})
     option = validator("--group", "logger")
     assert option.is_valid({"theirs": {"size": 2, "mode": "B", "level": "fit"}})
