@@ -19,8 +19,8 @@ from burn_telemetry._read.columns import Series
 _BUDGET = 7_000_000
 # In the page: what a point of pure noise takes, what each counter adds, and what a curve adds.
 _POINT_BYTES, _COUNTER_BYTES, _CURVE_BYTES = 13, 5, 120
-# What a thinned curve's samples add for each point and clock. Those along epochs are mostly few.
-_SAMPLE_BYTES = 2
+# What the samples of a thinned curve add along one clock: for each kept point, and for their ends.
+_SAMPLE_BYTES, _ENDS_BYTES = 2, 40
 # The choices are few, so that a growing sweep seldom has to thin its finished runs again.
 _POINTS_A_CURVE = (40, 64, 100, 160, 260, 400, 530, 800, 1100, 2200, 4400)
 # More in one chart would make zooming slow.
@@ -40,9 +40,11 @@ def points_a_curve(entries: Sequence[Entry], names: Sequence[str]) -> int:
 
 
 def _size(entries: Sequence[Entry], names: Sequence[str], most: int) -> int:
+    # The clocks are steps, seconds and counters. The samples along epochs are mostly few.
+    samples = most * _SAMPLE_BYTES + _ENDS_BYTES
     return sum(
         min(most, stats.points) * (_POINT_BYTES + _COUNTER_BYTES * len(entry.summary.counters))
-        + (stats.points > most) * most * _SAMPLE_BYTES * (2 + len(entry.summary.counters))
+        + (stats.points > most) * samples * (2 + len(entry.summary.counters))
         + _CURVE_BYTES
         for entry in entries
         for stats in filter(None, map(entry.summary.metrics.get, names))

@@ -63,7 +63,7 @@ def test_the_curves_stay_within_their_budget(monkeypatch):
     make_job("tiny", 0, {"n": 0}, [0.5, 0.4])
     full, tiny = (write_report(name, path=f"{name}.html") for name in ("s", "tiny"))
     assert 40_000 < full.stat().st_size - tiny.stat().st_size < 110_000
-    assert full.read_text().count('"total":500') == 4 * 31
+    assert full.read_text().count('"total":500') == 4 * 28
 
 
 def test_runs_whose_ids_begin_alike_keep_their_own_curves():
