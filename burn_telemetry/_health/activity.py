@@ -12,7 +12,7 @@ from collections.abc import Callable
 from burn_telemetry._health import stacks
 from burn_telemetry._health.black_box import Reading
 from burn_telemetry._health.stalls import Pace
-from burn_telemetry._process import memory
+from burn_telemetry._process import memory_use
 from burn_telemetry._process.prompts import is_interactive
 
 #: The clock of each open run. A job whose child run trains is not idle.
@@ -61,7 +61,7 @@ class Activity:
         reading.time, reading.idle = time.time(), self._pace.idle(now)
         reading.patience = self._stall_after or self._pace.patience()
         reading.stack = stacks.describe(reading.thread, self._stack) if self._stack else ""
-        reading.memory, reading.memory_limit = memory.resident(), memory.limit()
+        reading.memory, reading.memory_limit = memory_use.resident(), memory_use.limit()
         was_stalled, self._stalled = self._stalled, reading.idle > reading.patience
         if self._stalled and not was_stalled:
             reading.stacks = stacks.describe_all(reading.thread)

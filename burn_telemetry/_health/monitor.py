@@ -11,9 +11,9 @@ from typing import Protocol
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._health import stacks
 from burn_telemetry._health.activity import Activity
+from burn_telemetry._health.black_box_recorder import BlackBoxRecorder
 from burn_telemetry._health.job_watch import JobWatch
 from burn_telemetry._health.non_finite import NonFinite, Turn
-from burn_telemetry._health.recording import BlackBoxRecorder
 from burn_telemetry._health.skimming import skim
 from burn_telemetry._journal.layout import RunFolder, Segment
 from burn_telemetry._journal.reader import Reader

@@ -17,10 +17,10 @@ from yaml import YAMLError
 
 from burn_telemetry._destinations.base import Destination
 from burn_telemetry._hydra import nodes, targets
+from burn_telemetry._hydra.config_source import BARE
 from burn_telemetry._hydra.job import HydraJob
 from burn_telemetry._hydra.notes import notes
 from burn_telemetry._hydra.reading import peek
-from burn_telemetry._hydra.source import BARE
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.naming import fresh_name
 from burn_telemetry._model.notices import warn

@@ -26,10 +26,10 @@ from burn_telemetry._hydra import (
     targets,
     task,
 )
+from burn_telemetry._hydra.config_source import GROUP, TELEMETRY, LoggerConfigSource
 from burn_telemetry._hydra.notes import composition_of, note_composition
 from burn_telemetry._hydra.reading import peek
 from burn_telemetry._hydra.schema import HydraTelemetry, is_our_telemetry
-from burn_telemetry._hydra.source import GROUP, TELEMETRY, LoggerConfigSource
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.options import option_types
 

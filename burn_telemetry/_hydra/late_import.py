@@ -11,11 +11,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, flag_override
 
 from burn_telemetry._hydra import targets
+from burn_telemetry._hydra.config_source import BARE, GROUP
 from burn_telemetry._hydra.job import has_hydra, whole_config
 from burn_telemetry._hydra.notes import composition_of, notes
 from burn_telemetry._hydra.overrides import overrides_of
 from burn_telemetry._hydra.reading import peek
-from burn_telemetry._hydra.source import BARE, GROUP
 from burn_telemetry._model.notices import Once, warn
 from burn_telemetry._process.ranks import detect
 

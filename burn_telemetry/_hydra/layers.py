@@ -8,7 +8,7 @@ from hydra.core.default_element import ResultDefault
 from omegaconf import DictConfig, Node
 
 from burn_telemetry._hydra import catalog
-from burn_telemetry._hydra.source import GROUP, PROVIDER, TELEMETRY
+from burn_telemetry._hydra.config_source import GROUP, PROVIDER, TELEMETRY
 
 if TYPE_CHECKING:
     from hydra._internal.config_repository import IConfigRepository

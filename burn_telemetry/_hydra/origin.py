@@ -13,8 +13,8 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
 from burn_telemetry._hydra import catalog, site
+from burn_telemetry._hydra.config_source import GROUP, OWN, PROVIDER
 from burn_telemetry._hydra.notes import composition_of, notes
-from burn_telemetry._hydra.source import GROUP, OWN, PROVIDER
 
 if TYPE_CHECKING:
     from hydra._internal.config_repository import IConfigRepository

@@ -26,8 +26,8 @@ from hydra.errors import ConfigCompositionException, HydraException
 from omegaconf import DictConfig
 
 from burn_telemetry._hydra import defaults, resolver, site, task
+from burn_telemetry._hydra.config_source import PROVIDER, LoggerConfigSource
 from burn_telemetry._hydra.overrides import quote_home, warn_of_secrets
-from burn_telemetry._hydra.source import PROVIDER, LoggerConfigSource
 from burn_telemetry._model.errors import ConfigError
 from burn_telemetry._model.notices import Once
 from burn_telemetry._process.heartbeat import is_local, this_process

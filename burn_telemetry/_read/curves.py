@@ -15,8 +15,8 @@ from burn_telemetry._read.facts import Facts
 from burn_telemetry._read.reach import Steps, merged
 from burn_telemetry._read.rule import FIRST_STEP, LAST_STEP, Change, Rule
 from burn_telemetry._read.stats import Stats
+from burn_telemetry._read.step_windows import LoneSteps, Window, Windows, settle
 from burn_telemetry._read.tally import Sources, Tally
-from burn_telemetry._read.windows import LoneSteps, Window, Windows, settle
 
 #: Names, and steps at which each of them has a point.
 _Points = tuple[list[str], Array]

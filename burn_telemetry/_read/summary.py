@@ -18,8 +18,8 @@ from burn_telemetry._read.odometer import Odometer
 from burn_telemetry._read.ranks import RankNames
 from burn_telemetry._read.state import ending_of
 from burn_telemetry._read.stats import Divergence, Stats, divergence, stats_of_curve
+from burn_telemetry._read.step_windows import settle
 from burn_telemetry._read.tally import Tally, freshest, sources_of
-from burn_telemetry._read.windows import settle
 
 # A live run stores its summary after this many bytes or seconds, in at most this share of its time.
 _BYTES, _SECONDS, _SHARE = 512 << 10, 60.0, 0.25

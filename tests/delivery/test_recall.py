@@ -13,7 +13,7 @@ from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._cli.main import main
 from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._delivery.sync.catch_up import Sync
-from burn_telemetry._delivery.sync.rebuild import Untrusted, recall_for_chosen
+from burn_telemetry._delivery.sync.from_recipes import Untrusted, recall_for_chosen
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry.records import Scalars
 from tests.destinations.otel.runs import CURVE, assert_complete, start, stored_bytes, whole_run

@@ -13,7 +13,7 @@ import burn_telemetry as bt
 from burn_telemetry._cli.main import main
 from burn_telemetry._delivery.recipes import Recipe
 from burn_telemetry._delivery.sync.exclusive import exclusive
-from burn_telemetry._delivery.sync.rebuild import rebuild
+from burn_telemetry._delivery.sync.from_recipes import rebuild
 from burn_telemetry._journal.layout import RunFolder
 from tests.probes import python
 from tests.readers import jsonl, tensorboard

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import burn_telemetry as bt
 from burn_telemetry._capture.redact import Redactor
 from burn_telemetry._health import black_box
-from burn_telemetry._health.recording import OutputLines
+from burn_telemetry._health.black_box_recorder import OutputLines
 from burn_telemetry._journal.layout import RunFolder
 from tests.health.jobs import command, why
 from tests.probes import wait_for

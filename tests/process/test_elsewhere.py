@@ -21,9 +21,9 @@ CORE = [
 def test_the_stand_in_hides_what_it_should():
     code = """
 import multiprocessing, platform
-from burn_telemetry._process import heartbeat, memory, system
+from burn_telemetry._process import heartbeat, memory_use, system
 assert heartbeat.machine() == platform.node() and heartbeat.birth(1)
-assert system.path_of(0) is None and memory.resident() > 1 << 20
+assert system.path_of(0) is None and memory_use.resident() > 1 << 20
 print(multiprocessing.get_start_method())
 """
     assert python("-c", code, env=ELSEWHERE) == "spawn\n"

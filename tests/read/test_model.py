@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._delivery.sync.catch_up import Sync
-from burn_telemetry._read import step_index, windows
+from burn_telemetry._read import step_index, step_windows
 from burn_telemetry._read.curves import Curves
 from burn_telemetry._read.journals import read_columns
 from burn_telemetry._read.state import read_state
@@ -155,7 +155,7 @@ def live(folder, plan):
         mock.patch("time.time", clock),
         mock.patch("burn_telemetry._run.recorder._now", clock),
         mock.patch.multiple(step_index, _WINDOW_POINTS=30, _SPAN_BYTES=200),
-        mock.patch.multiple(windows, _POINTS_OF_A_NAME=1, _CELLS_AT_ONCE=4),
+        mock.patch.multiple(step_windows, _POINTS_OF_A_NAME=1, _CELLS_AT_ONCE=4),
     ):
         for action, *what in [("log", [], []), *plan, ("end", "finished")]:
             getattr(life, action)(*what)

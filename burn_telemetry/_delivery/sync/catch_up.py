@@ -14,7 +14,7 @@ from burn_telemetry._delivery.recipes import served_by
 from burn_telemetry._delivery.refusals import describe_refusals
 from burn_telemetry._delivery.secrets import options_redactor
 from burn_telemetry._delivery.sync.exclusive import exclusive
-from burn_telemetry._delivery.sync.rebuild import (
+from burn_telemetry._delivery.sync.from_recipes import (
     advice_on_secret,
     check_links,
     lost_secrets,
