@@ -255,6 +255,9 @@ def table(listed: list[Entry]) -> str:
     rows = ["| name | meaning |", "|---|---|"]
     for entry in listed:
         summary = " ".join(entry.doc.partition("\n\n")[0].split()).replace("|", r"\|")
+        attributes = entry.doc.partition("Attributes:\n")[2].partition("\n\n")[0]
+        if names := ", ".join(re.findall(r"^    (\w[\w, ]*):", attributes, re.MULTILINE)):
+            summary += f" It has `{'`, `'.join(names.split(', '))}`."
         rows.append(f"| `{entry.call()}` | {summary} |")
     return "\n".join(rows)
 
