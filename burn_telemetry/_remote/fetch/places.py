@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from burn_telemetry._journal.fetched import FetchError
-from burn_telemetry._journal.files import create_json
+from burn_telemetry._journal.files import create_json, write_bytes
 from burn_telemetry._model.notices import Once
+from burn_telemetry._process import system
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -164,6 +165,11 @@ class LocalDisk(Disk):
                 file.seek(offset)
                 file.write(data)
 
+    def put(self, path: str, data: bytes) -> None:
+        with self._errors(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_bytes(Path(path), data)
+
     def link(self, path: str, target: str) -> None:
         with self._errors(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -171,7 +177,7 @@ class LocalDisk(Disk):
 
     def rename(self, path: str, to: str) -> None:
         with self._errors(to):
-            os.replace(path, to)
+            system.replace(Path(path), Path(to))
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._errors(path):
