@@ -8,6 +8,7 @@ import queue
 import shlex
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ class Mirror:
         self._started_at: float | None = time.monotonic()
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_over = self._has_warned = False
+        #: For each call of `statuses` that waits: its deadline, and where the answer goes.
+        self._askers: deque[tuple[float, queue.SimpleQueue[dict[int, str] | None]]] = deque()
         #: Whether the job will add to the run after the close, and then call `leave`.
         self.stays = False
         with contextlib.suppress(OSError):  # the folder's keeper then sends the media as well
@@ -71,6 +74,17 @@ class Mirror:
     def note_end(self, status: str) -> None:
         """Call it once the journal has its end record."""
         self._ending = self._ask(status=status)
+
+    def statuses(self, timeout: float) -> dict[int, str] | None:
+        """What the store says of each rank of this start. None if it does not answer in time."""
+        answer: queue.SimpleQueue[dict[int, str] | None] = queue.SimpleQueue()
+        if self._is_over or self._report.trouble:
+            return None
+        self._askers.append((time.monotonic() + timeout, answer))
+        self._wakes.put(None)
+        with contextlib.suppress(queue.Empty):
+            return answer.get(timeout=timeout)
+        return None
 
     def flush(self, timeout: float | None) -> bool:
         if self._is_over:
@@ -168,6 +182,9 @@ class Mirror:
             elif not has_warned and time.monotonic() > fine_at + _TROUBLE_WORTH_A_WARNING:
                 has_warned = True
                 warn(f"{report.trouble}. Training goes on, and the upload will catch up.")
+            while self._askers:
+                deadline, answer = self._askers.popleft()
+                answer.put(helper.call("statuses", self._share.place, deadline - time.monotonic()))
             is_waited_for = self._wish.number > max(report.done, 0) and not report.trouble
             pause = _POLL_WHILE_WAITING if is_waited_for else _POLL
             with contextlib.suppress(queue.Empty):

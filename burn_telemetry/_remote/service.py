@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -179,6 +179,14 @@ class Service:
         announce = partial(self._host.announce, decision) if self._host else lambda: None
         self._rounds = Rounds(upload, share.interval, pointers, self._host, announce)
         self._stored, self._restorations = {}, {}
+
+    def statuses(self, place: Place, timeout: float) -> dict[int, str] | None:
+        """Of the ranks of that start. None after `timeout`, as no report is made meanwhile."""
+        pool = ThreadPoolExecutor(1)
+        answer = pool.submit(starts.statuses, self._store, place.run, place.claim)
+        pool.shutdown(wait=False)
+        is_answered = wait([answer], timeout).done and answer.exception() is None
+        return answer.result() if is_answered else None
 
     def report(self, wish: Wish) -> Report:
         assert self._rounds is not None

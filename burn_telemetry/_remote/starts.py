@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from burn_telemetry._model.records import END_STATUSES
 from burn_telemetry._process.heartbeat import is_alive
 from burn_telemetry._remote import heads
 from burn_telemetry._remote.heads import ATTACHED_CLAIM, CLAIMS, DATA, GUEST, Files, Head, in_run
@@ -65,6 +66,15 @@ def is_complete(found: list[Head]) -> bool:
         if is_later_sync and head.status in COMPLETE:
             return True
     return bool(own) and all(head.status in COMPLETE for head in own)
+
+
+def statuses(store: Store, run: str, claim: int) -> dict[int, str]:
+    """By rank, for those that have uploaded anything in that start."""
+    own = [head for head in heads.read_heads(store, run).values() if head.claim == claim]
+    # A rank has several heads if its helper process has died and been replaced.
+    found = {head.rank: "killed" for head in own}
+    found |= {head.rank: "running" for head in own if is_alive(head.process)}
+    return found | {head.rank: head.status for head in own if head.status in END_STATUSES}
 
 
 def leftovers(store: Store, run: str, stored: Stored, claim: int) -> set[str]:

@@ -15,9 +15,12 @@ from burn_telemetry._read.state import ending_of, latest, overall
 
 # How long rank zero, once finished, waits to hear how the others end.
 _TIMEOUT = 2.0
+_PAUSE_FOR_THE_BUCKET = 0.3
 
 
 class OtherRanks:
+    """`ask_bucket` gives the status of each rank within a timeout, as `Mirror.statuses` does."""
+
     def __init__(
         self,
         folder: RunFolder,
@@ -25,7 +28,9 @@ class OtherRanks:
         destinations: Mapping[str, Destination],
         *,
         share_a_disk: bool = True,
+        ask_bucket: Callable[[float], dict[int, str] | None] | None = None,
     ) -> None:
+        self._ask_bucket = ask_bucket
         self._share_a_disk = share_a_disk
         self._folder = folder
         self._own = own
@@ -40,7 +45,10 @@ class OtherRanks:
         rank, finished = self._own.rank, own["status"] == "finished"
         # With `ranks: all`, only rank zero waits: the others would read every journal for long.
         waits = finished and not rank and self._delivers
-        endings = self._endings(min(_TIMEOUT, time_left()) if waits else 0.0, time_left)
+        until = time.monotonic() + (min(_TIMEOUT, time_left()) if waits else 0.0)
+        endings = self._endings(until, time_left)
+        if not rank and self._delivers and own["status"] != "failed":
+            endings |= self._on_other_nodes(until, time_left)
         if finished:
             self.warn_if_alone()
         elif rank and endings.get(0, {}).get("status") == "finished":
@@ -77,8 +85,31 @@ class OtherRanks:
         except OSError:  # this rank's own ending is all that is known
             return [self._folder.segment(0, self._own.attempt)]
 
-    def _endings(self, timeout: float, time_left: Callable[[], float]) -> dict[int, dict[str, Any]]:
-        own, deadline = self._own, time.monotonic() + timeout
+    def _on_other_nodes(
+        self, deadline: float, time_left: Callable[[], float]
+    ) -> dict[int, dict[str, Any]]:
+        """The endings of the ranks that have no journal in this folder."""
+        if self._ask_bucket is None:
+            return {}
+        here = {s.rank for s in self._segments() if s.attempt >= self._own.attempt}
+        far: dict[int, str] = {}
+        # After a signal, most of the time that is left belongs to the destinations and the upload.
+        while (answer := self._ask_bucket(time_left() / 2)) is not None:
+            far = {rank: status for rank, status in answer.items() if rank not in here}
+            if "running" not in far.values() or time.monotonic() >= deadline:
+                break
+            time.sleep(_PAUSE_FOR_THE_BUCKET)
+        error = {"error": "it failed on another node, and `why` on the run's URL says more"}
+        return {
+            rank: {"status": status} | (error if status == "failed" else {})
+            for rank, status in far.items()
+            if status != "running"
+        }
+
+    def _endings(
+        self, deadline: float, time_left: Callable[[], float]
+    ) -> dict[int, dict[str, Any]]:
+        own = self._own
         running = [s for s in latest(self._segments()) if s.attempt >= own.attempt]
         if own.rank and not self._delivers:
             running = [segment for segment in running if not segment.rank]

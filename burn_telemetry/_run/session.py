@@ -79,10 +79,17 @@ class Session:
             redactor=redactor,
             on_failure=self.recorder.fail if settings.strict else None,
         )
-        ranks = OtherRanks(self.folder, segment, destinations, share_a_disk=remote is None)
         #: The upload to `telemetry.remote`.
         self.mirror = (
             remote.mirror(self.folder, segment, self.recorder.media.id) if remote else None
+        )
+        may_span_nodes = identity.world_size > 1 and not journal.attached
+        ranks = OtherRanks(
+            self.folder,
+            segment,
+            destinations,
+            share_a_disk=remote is None,
+            ask_bucket=self.mirror.statuses if self.mirror and may_span_nodes else None,
         )
         imports = LateImports(self.folder, identity.environment.get("code", {}), redactor)
         upkeep = Upkeep(

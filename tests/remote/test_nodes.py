@@ -67,6 +67,24 @@ def test_a_rank_joins_after_rank_zero_has_left(url):
     check_both_ranks(url, [0])
 
 
+@pytest.mark.parametrize("own", ["finished", "preempted"])
+def test_the_destinations_hear_that_another_node_has_failed(url, own):
+    program = """
+        import os, sys
+        import burn_telemetry as bt
+
+        memory = bt.Memory()
+        with bt.Run([memory], "run", remote=sys.argv[1], close_timeout=200) as run:
+            assert os.environ["RANK"] == "0"
+            sys.stdin.readline()
+            run.close(sys.argv[2])
+        print(memory.history.status, memory.history.error)
+    """
+    zero, one = (start(program, f"node{rank}", url, own, **as_rank(rank)) for rank in (0, 1))
+    output_of(one, 1)
+    assert "failed rank 1: it failed on another node" in output_of(zero)
+
+
 def test_the_folders_of_two_nodes_are_joined(url):
     program = """
         import os, sys
