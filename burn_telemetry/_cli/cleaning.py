@@ -28,6 +28,7 @@ from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._journal.ledger import Author, Ledger, Stored, plain_name
 from burn_telemetry._journal.ledger_files import LedgerFiles
 from burn_telemetry._journal.notes import add_note
+from burn_telemetry._journal.retention import Retention
 from burn_telemetry._journal.room import REMOVED, sizes_in
 from burn_telemetry._model.notices import damage_in
 from burn_telemetry._model.records import Alias, ArtifactChanging, ArtifactRemoved, OutputsRemoved
@@ -36,7 +37,6 @@ from burn_telemetry._read.facts import concerns_an_artifact
 from burn_telemetry._read.state import RunState, ending_of, find_runs, read_state
 from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.artifact_files import delete, own_files, remove_empty_folders
-from burn_telemetry._run.artifact_retention import Retention
 
 KINDS = ("artifacts", "journal", "media", "outputs", "other")
 _RESTART = re.compile(r"a(\d+)\.claim")

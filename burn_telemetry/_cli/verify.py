@@ -12,10 +12,10 @@ from burn_telemetry._cli import viewing
 from burn_telemetry._cli.cleaning import removed_outputs
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import damaged_output
-from burn_telemetry._journal import fetched
+from burn_telemetry._journal import fetched, unfetched
 from burn_telemetry._journal.code import read_code
 from burn_telemetry._journal.frames import MALFORMED
-from burn_telemetry._journal.ledger import Ledger
+from burn_telemetry._journal.ledger import Ledger, Stored
 from burn_telemetry._journal.ledger_files import read_ledger
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.reader import Reader
@@ -51,6 +51,11 @@ def run(args: argparse.Namespace) -> int:
         for report in damaged:
             print(printable(report["dir"]))
             print(*(f"  {printable(problem)}" for problem in report["problems"]), sep="\n")
+        for report in (report for report in reports if "unfetched" in report):
+            print(
+                f"{printable(report['dir'])}: {len(report['unfetched'])} of its artifacts are only "
+                "in its bucket, and were not read. To check them, verify its URL."
+            )
         runs = "1 run" if len(reports) == 1 else f"{len(reports)} runs"
         print(f"{runs} read: {f'{len(damaged)} with damage' if damaged else 'no damage'}")
     return 1 if damaged else 0
@@ -72,7 +77,11 @@ def _report(path: Path) -> dict[str, Any]:
         for rank in facts:
             problems.extend(_damage_of_rank(state, rank, facts[rank]))
         records = (each for rank in facts for each in facts[rank].artifact_records(rank))
-        problems += _damaged_artifacts(read_ledger(state.folder, records), state.live)
+        ledger = read_ledger(state.folder, records)
+        absent = [i for i in ledger.items.values() if not i.reference and _is_unfetched(ledger, i)]
+        if absent:
+            report["unfetched"] = sorted(item.name for item in absent)
+        problems += _damaged_artifacts(ledger, state.live)
         cleaned = tuple(f"{name}, " for name in removed_outputs(state))
         problems += [each for each in damaged_output(state) if not each.startswith(cleaned)]
         problems += _damaged_code(state)
@@ -121,13 +130,17 @@ def _damaged_code(state: RunState) -> Iterator[str]:
             yield f"its uncommitted code is lost: {error}"
 
 
+def _is_unfetched(ledger: Ledger, item: Stored) -> bool:
+    return bool(unfetched.below(ledger.path(item)))
+
+
 def _damaged_artifacts(ledger: Ledger, live: bool) -> Iterator[str]:
     """A live run may be replacing one, so its digests are not compared."""
     for item in ledger.items.values():
         path = ledger.path(item)
         if damage := ledger.damage(item, thorough=not live):
             yield damage
-        elif live or item.reference or not item.digest:
+        elif live or item.reference or not item.digest or _is_unfetched(ledger, item):
             continue
         elif digest_of(path, item.files).sha256 != item.digest:
             yield f"the artifact {item.name!r} has changed since it was stored"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from burn_telemetry._compare.entry import STATUSES, Entry
 from burn_telemetry._compare.lineage import lineage
 from burn_telemetry._compare.progress import track
 from burn_telemetry._delivery.backlog import Delivery, deliveries
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.fetched import shown
 from burn_telemetry._journal.ledger import Stored
 from burn_telemetry._model.notices import last_words
@@ -148,7 +148,7 @@ class Details:
                 "scores": scores.get(item, {}),
                 "rank": item.author.rank,
                 "alias_of": item.target if item.is_alias else None,
-                "missing": not (item.reference or os.path.exists(path)),
+                "missing": not (item.reference or unfetched.exists(path)),
             }
         return found
 

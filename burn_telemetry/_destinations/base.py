@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.options import check_options, option, option_values
 from burn_telemetry._model.records import Level
@@ -79,6 +80,14 @@ class RunInfo(RunIdentity):
     def records(self) -> Iterator[Sequence[Record]]:
         """For `close`: the whole run in batches, less its void points. The points come last."""
         return iter(())
+
+    def fetch(self, path: Path) -> Path:
+        """Returns an artifact's path, once what a restart has left in the bucket is downloaded.
+
+        Args:
+            path: The `path` of an `Artifact`. It may still be absent, if it has been removed.
+        """
+        return unfetched.fetch(path)
 
     def stage_of(self, name: str) -> tuple[str | None, str]:
         """A metric's stage and its name within it: "val/loss" gives ("valid", "loss").

@@ -458,7 +458,7 @@ class _Files:
         if record is None:
             self._client.log_dict(self._id, self._run.environment.get("packages", {}), path)
         elif isinstance(record, Artifact):
-            if record.path.exists():  # `keep_artifacts` may have removed it
+            if self._run.fetch(record.path).exists():  # `keep_artifacts` may have removed it
                 self._client.log_artifact(self._id, str(record.path), path.rpartition("/")[0])
         elif isinstance(record.value, Image | Video | Audio):
             self._upload_medium(record.value, path)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.layout import ATTACHED, RunFolder, as_name, on_disk
 from burn_telemetry._model.records import (
     Alias,
@@ -89,6 +90,8 @@ class Ledger:
         self.items: dict[str, Stored] = {}
         #: Those whose removal has begun. They are no longer among `items`.
         self.leaving: dict[str, Stored] = {}
+        #: The names that have been removed, of which some may have been stored again.
+        self.removed: set[str] = set()
         #: How many records it has, and how many it had at the last rewind.
         self.order = self.rewound_at = 0
         self._watcher = watcher
@@ -126,6 +129,7 @@ class Ledger:
             case ArtifactChanging(name=name) if name in self.items:
                 self.leaving[name] = self._drop(self.items[name])
             case ArtifactRemoved(name=name):
+                self.removed.add(name)
                 if not self.leaving.pop(name, None) and name in self.items:
                     self._detach_aliases(name)
                     self._drop(self.items[name])
@@ -145,6 +149,10 @@ class Ledger:
         """The artifact of that name, or else the nearest one that it lies in."""
         return self.items.get(name) or next(iter(self.around(name)), None)
 
+    def was_removed(self, name: str) -> bool:
+        """Whether the records say that the file `name` has gone, alone or with its folder."""
+        return not self.holder(name) and not self.removed.isdisjoint((name, *folders_of(name)))
+
     def aliases_into(self, name: str) -> list[Stored]:
         """The aliases that name `name`, or something in it."""
         names = sorted({*self._naming.get(name, ()), *self._naming_below.get(name, ())})
@@ -158,7 +166,7 @@ class Ledger:
     def free_version(self, name: str) -> str:
         """`model.v1.pt`, `model.v2.pt` and so on: one that the run has never had."""
         number = self._versions[name] + 1
-        while os.path.lexists(self.folder.artifact(_marked(name, f"v{number}"))):
+        while unfetched.lexists(self.folder.artifact(_marked(name, f"v{number}"))):
             number += 1
         return _marked(name, f"v{number}")
 
@@ -177,12 +185,12 @@ class Ledger:
         if item.reference:
             return Path(item.reference)
         own = self.folder.artifacts / on_disk(item.name)
-        if item.target and not os.path.exists(own):
+        if item.target and not unfetched.exists(own):
             try:
                 return self.folder.artifact(item.target)
             except ValueError:  # it leads out of the run
                 return own
-        set_aside = None if os.path.lexists(own) else self.folder.replaced_artifact(item.name)
+        set_aside = None if unfetched.lexists(own) else self.folder.replaced_artifact(item.name)
         return set_aside if set_aside and os.path.isdir(set_aside) else own
 
     def paths(self, rank: int = 0) -> dict[str, Path]:
@@ -195,7 +203,7 @@ class Ledger:
         return paths
 
     def files(self, item: Stored) -> dict[Path, int]:
-        """Its files that are on the disk, with their sizes. What others have added is left out."""
+        """Its files that are there, with their sizes. What others have added is left out."""
         path = self.path(item)
         found = files_in(path)
         if item.files is not None:
@@ -216,7 +224,7 @@ class Ledger:
         path = self.path(item)
         if item.reference:
             return None
-        if not os.path.exists(path):
+        if not unfetched.exists(path):
             return f"the artifact {item.name!r} is missing"
         if item.size is None and os.path.isfile(path) and not item.is_alias and _is_empty(path):
             return f"the artifact {item.name!r} is empty"
@@ -246,7 +254,7 @@ class Ledger:
         root = self.folder.artifacts
         for parent, folders, files in os.walk(root):
             for link in (Path(parent, name) for name in (*folders, *files)):
-                if link.is_symlink() and os.path.exists(link):
+                if link.is_symlink() and unfetched.exists(link):
                     name = as_name(link.relative_to(root).as_posix())
                     target = self.name_of(link.resolve())
                     if target and (name in self.items or not self.around(name)):
@@ -360,19 +368,28 @@ def plain_name(name: str) -> str:
     return _RANK.sub("", _VERSION.sub("", name))
 
 
+def is_version(name: str) -> bool:
+    return bool(_VERSION.search(name))
+
+
 def files_in(path: Path) -> dict[str, int]:
     """The sizes of the files in a folder, by their names in it. A file itself has the name "".
 
-    Links in the folder are neither listed nor followed.
+    Links in the folder are neither listed nor followed. Files that are yet to be fetched count.
     """
     if not os.path.isdir(path):
-        return {"": path.stat().st_size} if os.path.isfile(path) else {}
+        real = Path(os.path.realpath(path))
+        return {"": unfetched.size_of(real)} if _is_file(real) else {}
     files = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
     return {
-        as_name(file.relative_to(path).as_posix()): file.stat().st_size
-        for file in files
-        if not file.is_symlink() and file.is_file()
+        as_name(file.relative_to(path).as_posix()): unfetched.size_of(file)
+        for file in map(unfetched.file_of, files)
+        if not file.is_symlink() and _is_file(file)
     }
+
+
+def _is_file(path: Path) -> bool:
+    return unfetched.is_unfetched(path) or os.path.isfile(path)
 
 
 def _is_empty(file: Path) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from burn_telemetry._journal import fetched
+from burn_telemetry._journal import fetched, unfetched
 from burn_telemetry._journal.blocks import object_array
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.alerts import distinct
@@ -52,7 +52,7 @@ class _FetchedPaths(Mapping[str, Path]):
         self._paths = paths
 
     def __getitem__(self, name: str) -> Path:
-        return fetched.local(self._paths[name])
+        return fetched.local(unfetched.fetch(self._paths[name]))
 
     def __contains__(self, name: object) -> bool:
         return name in self._paths
@@ -67,8 +67,9 @@ class _FetchedPaths(Mapping[str, Path]):
         return repr({name: fetched.shown(path) for name, path in self._paths.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process could not fetch them."""
-        return dict, (list(self.items()),)
+        if any(map(fetched.origin_of, self._paths.values())):  # another process has no such view
+            return dict, (list(self.items()),)
+        return type(self), (self._paths,)
 
 
 class History:
@@ -121,9 +122,9 @@ class History:
         ledger = columns.facts.ledger(RunFolder(run.dir), run.rank, stored=_state is not None)
         paths = {name: Path(realpath(path)) for name, path in ledger.paths(run.rank).items()}
         #: Artifact or alias to its stored file or folder, which is fetched if it is elsewhere.
-        self.artifacts: Mapping[str, Path] = (
-            _FetchedPaths(paths) if fetched.origin_of(run.dir) else paths
-        )
+        self.artifacts: Mapping[str, Path] = paths
+        if fetched.origin_of(run.dir) or unfetched.may_be_in(run.dir):
+            self.artifacts = _FetchedPaths(paths)
         #: Damage found while reading; everything intact around it is here.
         self.problems = list(problems)
         #: The names that rank 0 never logged, each with the rank whose curve stands for it.

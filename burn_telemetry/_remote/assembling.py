@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Small pieces are fetched side by side, up to this many bytes at once.
 _AT_ONCE = 16 << 20
 _BLOCK = 1 << 20
+_NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
 class Outdated(TelemetryError):
@@ -167,7 +168,7 @@ def holds(path: Path, entry: Entry) -> bool:
 def pieces_held(path: Path, entry: Entry) -> int:
     """How many of the entry's pieces the file at `path` starts with."""
     count = 0
-    with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+    with contextlib.suppress(*_NO_FILE), path.open("rb") as file:
         for piece in entry.pieces:
             checksum, left = 0, piece.size
             while left and (block := file.read(min(left, _BLOCK))):

@@ -12,8 +12,10 @@ import zlib
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.ledger import rank_name
 from burn_telemetry._model.errors import TelemetryError
@@ -109,6 +111,7 @@ def is_safe(name: str) -> bool:
     top, *parts = name.split("/")
     is_plain = not any(part in ("", ".", "..") for part in parts) and not {"\\", "\0"} & {*name}
     is_local_only = top == "journal" and parts[:1] == ["remote"]
+    is_local_only |= unfetched.file_of(Path(name)) != Path(name)
     return top in ("journal", "artifacts") and bool(parts) and is_plain and not is_local_only
 
 
@@ -238,14 +241,20 @@ def files_from(data: Mapping[str, Any], indexed: Files) -> Files:
         if not is_safe(name):
             raise ValueError(f"{name!r} is not a path within a run")
         kept = indexed[name].pieces[: fields["kept"]] if "kept" in fields else ()
-        new = [Piece(_object(key), *map(int, rest)) for key, *rest in fields.get("pieces", ())]
-        if any(min(p.at, p.size) < 0 or p.at + p.size > LARGEST_OBJECT for p in new):
-            raise ValueError(f"{name!r} has a piece that no object can hold")
+        new = pieces_from(fields.get("pieces", ()))
         text, link = (str(fields[key]) if key in fields else None for key in ("text", "link"))
         (text or "").encode("latin-1")
         version = Version(*map(int, fields["version"]))
         files[name] = Entry(version, (*kept, *new), text, link, bool(fields.get("gone")))
     return files
+
+
+def pieces_from(data: Iterable[Any]) -> tuple[Piece, ...]:
+    """Raises one of `MALFORMED`."""
+    pieces = tuple(Piece(_object(key), *map(int, rest)) for key, *rest in data)
+    if any(min(p.at, p.size) < 0 or p.at + p.size > LARGEST_OBJECT for p in pieces):
+        raise ValueError("a file has a piece that no object can hold")
+    return pieces
 
 
 def _object(name: str) -> str:

@@ -6,12 +6,18 @@ retries. None of that may happen in a training's process.
 
 from __future__ import annotations
 
+import contextlib
+import os
+from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal.fetched import FetchError
+from burn_telemetry._journal.unfetched import is_unfetched
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn
 from burn_telemetry._process.supervisor import Subprocess
 from burn_telemetry._remote.service import serve
+from burn_telemetry._remote.tickets import Ticket
 from burn_telemetry._remote.urls import clean_url
 
 
@@ -43,3 +49,16 @@ class Helper:
 
     def close(self) -> None:
         self._process.close()
+
+
+def fetch_files(files: list[Path]) -> None:
+    """For `unfetched.fetch`. It starts its own helper, so any thread or process may call it."""
+    try:
+        ticket = next(filter(None, map(Ticket.read, files)), None)
+        if ticket is not None:
+            with contextlib.closing(Helper(ticket.url)) as helper:
+                helper.call("fetch", files)
+        if any(map(is_unfetched, files)):
+            raise TelemetryError("the record of where it is stored is damaged")
+    except (TelemetryError, OSError) as error:
+        raise FetchError(f"cannot fetch {os.path.commonpath(files)}: {error}") from None

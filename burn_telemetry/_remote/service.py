@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.files import create_json, read_json
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import byte_size
 from burn_telemetry._process.channel import Channel
 from burn_telemetry._process.heartbeat import HEARTBEAT_TIMEOUT, is_alive, is_local, this_process
-from burn_telemetry._remote import heads, meeting, scanning, starts, sweeps
+from burn_telemetry._remote import heads, meeting, scanning, starts, sweeps, tickets
 from burn_telemetry._remote.assembling import Outdated
 from burn_telemetry._remote.heads import SHARED, Files, in_run
 from burn_telemetry._remote.place import Place, own_folder, read_place, restoring_claim, write_place
@@ -180,6 +181,16 @@ class Service:
         self._rounds = Rounds(upload, share.interval, pointers, self._host, announce)
         self._stored, self._restorations = {}, {}
 
+    def fetch(self, files: list[Path]) -> None:
+        """For files of artifacts that a restart has left in the store."""
+        self._announce(self._store.url, sum(map(unfetched.size_of, files)))
+        stores = {self._store.url: self._store}
+        for path in files:
+            try:
+                self._insist(partial(tickets.redeem, path, stores), "This job needs an artifact")
+            except Outdated as error:
+                raise TelemetryError(f"{error}. Another node or start has removed it.") from None
+
     def statuses(self, place: Place, timeout: float) -> dict[int, str] | None:
         """Of the ranks of that start. None after `timeout`, as no report is made meanwhile."""
         pool = ThreadPoolExecutor(1)
@@ -198,11 +209,9 @@ class Service:
 
     def _restore(self, run: str, folder: Path, choose: Callable[[Files], Files]) -> None:
         if (run, folder) not in self._restorations:
-            self._restorations[run, folder] = Restoration(self._store, run, folder)
+            announce = partial(self._announce, in_run(self._store.url, run))
+            self._restorations[run, folder] = Restoration(self._store, run, folder, announce)
         restoration = self._restorations[run, folder]
-        size = sum(e.size for e in restoration.lacking(choose(self._stored[run].files)).values())
-        if size > _WORTH_A_NOTICE:
-            self._notice(f"fetching {byte_size(size)} from {in_run(self._store.url, run)}")
         while True:
             stored = self._stored[run]
             try:
@@ -211,7 +220,13 @@ class Service:
                 if self._read(run).files == stored.files:
                     raise
 
-    def _insist(self, call: Callable[[], _T]) -> _T:
+    def _announce(self, address: str, size: int) -> None:
+        if size > _WORTH_A_NOTICE:
+            self._notice(f"fetching {byte_size(size)} from {address}")
+
+    def _insist(
+        self, call: Callable[[], _T], why: str = "This start has to know what is stored there"
+    ) -> _T:
         """Waits out an outage. To go on without an answer could split or overwrite a run."""
         deadline, pause = None, 0.2
         while True:
@@ -220,10 +235,7 @@ class Service:
             except Unreachable as error:
                 if deadline is None:
                     deadline = time.monotonic() + OUTAGE_AT_START
-                    self._notice(
-                        f"{error}. This start has to know what is stored there, and waits up to "
-                        f"{OUTAGE_AT_START:.0f} s."
-                    )
+                    self._notice(f"{error}. {why}, so it waits up to {OUTAGE_AT_START:.0f} s.")
                 if time.monotonic() > deadline:
                     raise Unreachable(
                         f"{error}. Check telemetry.remote and the endpoint, and start again."

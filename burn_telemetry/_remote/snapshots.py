@@ -10,15 +10,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.layout import RunFolder, as_name, names_in, on_disk
 from burn_telemetry._remote.assembling import holds
 from burn_telemetry._remote.heads import Entry, Piece, Version, is_safe
 from burn_telemetry._remote.packing import Packer
 from burn_telemetry._remote.place import Known, Stamp, own_folder, stamp_of
+from burn_telemetry._remote.tickets import Ticket
 
 _RECORDS = "journal/artifacts/"
 _MOST_RECORD_PIECES = 32
 _WORTH_AN_OBJECT = 1 << 20
+# The size in the stamp of a file that has not been fetched. The rest of that is its ticket's.
+_UNFETCHED = -1
 
 
 def is_of_artifacts(name: str) -> bool:
@@ -77,8 +81,13 @@ class Snapshots:
         while pending:
             parent = pending.pop()
             for path in (parent / name for name in names_in(parent)):
-                mode, name = path.lstat().st_mode, as_name(path.relative_to(folder).as_posix())
-                if stat.S_ISDIR(mode):
+                mode, file = path.lstat().st_mode, unfetched.file_of(path)
+                name = as_name(file.relative_to(folder).as_posix())
+                if file != path:
+                    if not os.path.lexists(file) and is_safe(name) and self._is_own(name):
+                        inode, _, modified = stamp_of(path)
+                        found[name] = inode, _UNFETCHED, modified
+                elif stat.S_ISDIR(mode):
                     pending.append(path)
                 elif (stat.S_ISREG(mode) or _is_alias(folder, path)) and is_safe(name):
                     found |= {name: stamp_of(path)} if self._is_own(name) else {}
@@ -92,6 +101,7 @@ class Snapshots:
             return None
         known = self.known
         by_stamp = {known.stamps[n]: e for n, e in known.files.items() if n in known.stamps}
+        by_pieces = {entry.pieces: entry for entry in known.files.values()}
         recorded = max((found[name][2] for name in found if name.startswith(_RECORDS)), default=0)
         sources: dict[str, Path | Entry] = {}
         for number, (name, stamp) in enumerate(found.items()):
@@ -104,6 +114,15 @@ class Snapshots:
                 sources[name] = old
             elif stamp in by_stamp:
                 sources[name] = by_stamp[stamp]._replace(version=self._version)
+            elif stamp[1] == _UNFETCHED:
+                # Only pieces that are known to be in the store may be named. In doubt, what the
+                # store has under this name stays.
+                ticket = Ticket.read(path)
+                same = by_pieces.get(ticket.pieces) if ticket else None
+                if same and not (old and old.pieces == same.pieces):
+                    sources[name] = same._replace(version=self._version)
+                elif old:
+                    sources[name] = old
             elif not settled and recorded < stamp[2] <= time.time_ns():
                 sources |= {name: old} if old else {}
             else:
@@ -135,7 +154,8 @@ class Snapshots:
                 if stamp[1] >= _WORTH_AN_OBJECT and not is_after_records:
                     self._packer.flush()
             known.files[name] = entry
-            if entry is not old or isinstance(source, Path) or self.known.stamps.get(name) == stamp:
+            is_as_stamped = stamp[1] == _UNFETCHED or self.known.stamps.get(name) == stamp
+            if entry is not old or isinstance(source, Path) or is_as_stamped:
                 known.stamps[name] = stamp
         self._packer.flush()
         self.left = {}
@@ -144,7 +164,8 @@ class Snapshots:
         return is_whole
 
     def _send_file(self, name: str, path: Path, size: int, old: Entry | None) -> Entry:
-        if old and name not in self.known.stamps and holds(path, old):
+        may_be_fetched = name not in self.known.stamps or self.known.stamps[name][1] == _UNFETCHED
+        if old and may_be_fetched and holds(path, old):
             return old
         kept: tuple[Piece, ...] = ()
         if old and name.startswith(_RECORDS) and old.text is None and old.size <= size:

@@ -7,13 +7,13 @@ import os
 from pathlib import Path
 
 from burn_telemetry._journal.files import read_json
-from burn_telemetry._journal.layout import names_in, on_disk
+from burn_telemetry._journal.layout import names_in
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.naming import path_part
 from burn_telemetry._read.state import RunState
 from burn_telemetry._read.summary import store_summary
 from burn_telemetry._read.sweep_plan import NOTES_FOLDER, PLAN_FILE, read_plan
-from burn_telemetry._remote import restoring, scanning, starts, sweeps
+from burn_telemetry._remote import restoring, scanning, starts, sweeps, tickets
 from burn_telemetry._remote.heads import ATTACHED_CLAIM, GUEST, SHARED, Entry, Version, in_run
 from burn_telemetry._remote.place import Known, Place, read_place, version_mark
 from burn_telemetry._remote.store import Store
@@ -31,6 +31,7 @@ class _StoredUpload(Upload):
         self._is_behind = restoring.is_behind(folder, stored.files)
         own = read_place(folder)
         self._before = Known.read(folder) if own and own[:2] == place[:2] else Known()
+        self._removed_here = restoring.removed_here(folder, self._before, stored.files)
         versions = [e.version for e in stored.files.values() if e.version.claim < ATTACHED_CLAIM]
         self._version = Version(max(stored.claim, 0), 0, 0)
         self._files, self._stored = {}, set()
@@ -67,9 +68,9 @@ class _StoredUpload(Upload):
         entry = self._store_has.get(name)
         if entry is None or entry.gone or self._is_behind or scanning.is_lasting(name):
             return False
-        was_here = version_mark(self.folder, entry.version).exists()
+        was_here = version_mark(self.folder, entry.version).exists() or name in self._removed_here
         is_lost = name.startswith("artifacts/") and not (self.folder / "artifacts").is_dir()
-        return was_here and not is_lost and not os.path.lexists(self.folder / on_disk(name))
+        return was_here and not is_lost and not restoring.has_file(self.folder, name)
 
     def _is_later_here(self, name: str, entry: Entry) -> bool:
         return restoring.is_later_here(self.folder, self._before, name, entry)
@@ -86,6 +87,7 @@ def upload_run(store: Store, state: RunState) -> str:
     if stored.writers:
         raise TelemetryError(f"{address} is being written by another job: try again when it ends")
     restoring.check_same_history(folder, stored.files, address)
+    tickets.hand_over(folder, store, run, stored.files)
     if not stored.files:
         store_summary(state.folder)  # with it, a listing fetches little of the journal
     if _StoredUpload(store, Place(store.url, run, GUEST), state, stored).send():

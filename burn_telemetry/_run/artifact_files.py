@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import filecmp
 import os
 import shutil
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.child_logs import new_draft, remove
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder, Segment, on_disk
@@ -38,7 +40,7 @@ class ArtifactFiles:
             try:
                 symlink(os.path.relpath(source.resolve(), place.resolve()), draft)
             except OSError:  # a file system without links
-                _share(source, draft)
+                _share(unfetched.fetch(source), draft)
 
         return self._draft(make)
 
@@ -46,10 +48,11 @@ class ArtifactFiles:
         """Renames `ready` to the artifact `name`, in place of what is there."""
         folder = self._folder.now()
         target, old = folder.artifact(name), folder.replaced_artifact(name)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        self.note_new(name)
+        self._make_parents(name)
         if not (os.path.lexists(target) and (is_folder(target) or is_folder(ready))):
             replace(ready, target)
+            with contextlib.suppress(OSError):  # the new file overrules it
+                unfetched.ticket_of(target).unlink()
             return
         # A folder takes two renames. After a kill between them, `restore` finds the old files.
         remove(old)
@@ -76,8 +79,15 @@ class ArtifactFiles:
 
     def duplicate(self, existing: str, name: str) -> None:
         """Gives the files of `existing` a second name, which keeps them when it is replaced."""
-        with self._draft(partial(_share, self._folder.artifact(existing))) as draft:
-            self.put(draft, name)
+        source, target = self._folder.artifact(existing), self._folder.artifact(name)
+        if not unfetched.is_unfetched(source.resolve()):
+            with self._draft(partial(_share, source)) as draft:
+                self.put(draft, name)
+            return
+        with self._draft(partial(_share, unfetched.ticket_of(source.resolve()))) as draft:
+            self._make_parents(name)
+            replace(draft, unfetched.ticket_of(target))
+        remove(target)  # an alias's link
 
     def share_equal_files(self, existing: str, name: str) -> None:
         """Frees the room of the files that the two have in common."""
@@ -100,6 +110,14 @@ class ArtifactFiles:
             with contextlib.suppress(FileNotFoundError):  # it has been removed since
                 flush_to_disk(root / on_disk(name))
             self._unsynced.remove(name)
+
+    def _make_parents(self, name: str) -> None:
+        parent = self._folder.artifact(name).parent
+        for path in map(self._folder.artifact, folders_of(name)):
+            if unfetched.is_unfetched(path):  # a folder in its place would overrule its ticket
+                raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(path))
+        parent.mkdir(parents=True, exist_ok=True)
+        self.note_new(name)
 
     @contextlib.contextmanager
     def _draft(self, make: Callable[[Path], object]) -> Iterator[Path]:
@@ -124,7 +142,7 @@ def own_files(ledger: Ledger, item: Stored) -> dict[Path, int]:
         return {}
     if path.is_symlink():
         return {path: 0} if item.is_alias else {}
-    files = ledger.files(item) if os.path.lexists(path) else {}
+    files = ledger.files(item) if unfetched.lexists(path) else {}
     has_grown = item.files is None and item.size is not None and sum(files.values()) > item.size
     return {} if has_grown else files  # then someone else has written there
 
@@ -132,6 +150,7 @@ def own_files(ledger: Ledger, item: Stored) -> dict[Path, int]:
 def delete(ledger: Ledger, item: Stored) -> None:
     """Removes its own files, and the folders that this leaves empty."""
     for file in own_files(ledger, item):
+        unfetched.ticket_of(file).unlink(missing_ok=True)
         file.unlink(missing_ok=True)
     with contextlib.suppress(ValueError):  # as in `own_files`
         remove_empty_folders(ledger.folder.artifact(item.name))
@@ -148,8 +167,8 @@ def remove_empty_folders(path: Path) -> None:
 
 def sync_all(path: Path) -> None:
     """Returns once a file, or all in a folder, would outlive a power cut."""
-    for name in files_in(path):
-        flush_to_disk(path / on_disk(name))
+    for file in (path / on_disk(name) for name in files_in(path)):
+        flush_to_disk(unfetched.ticket_of(file) if unfetched.is_unfetched(file) else file)
     for folder, _, _ in os.walk(path):
         flush_to_disk(Path(folder))
 

@@ -18,10 +18,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.child_logs import remove
+from burn_telemetry._journal.fetched import FetchError
 from burn_telemetry._journal.layout import RunFolder, Segment, as_name, names_in, on_disk
 from burn_telemetry._journal.ledger import Author, Ledger, Stored, files_in, folders_of, rank_name
 from burn_telemetry._journal.ledger_files import LedgerFiles
+from burn_telemetry._journal.retention import Retention
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import Once, warn, warn_of_loss
 from burn_telemetry._model.records import (
@@ -47,7 +50,6 @@ from burn_telemetry._run.artifact_files import (
     own_files,
     sync_all,
 )
-from burn_telemetry._run.artifact_retention import Retention
 from burn_telemetry._run.digests import Digest
 from burn_telemetry._run.lineage import Lineage
 from burn_telemetry._run.recorder import Recorder
@@ -120,6 +122,8 @@ class Artifacts:
         def save(last_try: bool) -> None:
             nonlocal stored_as
             name = self._through_links(wanted)
+            if inside != name or not source.exists():
+                unfetched.fetch(source)
             with self._up_to_date():
                 if step is None and self._recorder.step < self._step:
                     self._went_back_at = self._ledger.order
@@ -173,7 +177,7 @@ class Artifacts:
         def record(last_try: bool) -> None:
             place = Path(os.path.realpath(self._folder.artifact(name)))
             if local:
-                _check_kind(Path(where))
+                _check_kind(unfetched.fetch(Path(where)))
             real = Path(os.path.realpath(where))
             is_there = local and (real.is_relative_to(place) or place.is_relative_to(real))
             with self._up_to_date():
@@ -296,6 +300,9 @@ class Artifacts:
                     raise
                 if last_try:
                     self._fail(name, str(error))
+            except FetchError as error:
+                self._fail(name, str(error))
+                break
         with contextlib.suppress(OSError):  # both are tried again with the next artifact
             # A restart from this checkpoint will not log the steps before it again.
             flush_to_disk(self._recorder.writer.path)
@@ -344,6 +351,8 @@ class Artifacts:
                 self._must_keep(name, overwrite=True)
             sizes, known = files_in(path), self._ledger.items.get(name)
             self._files.note_new(name)
+            for file in filter(os.path.lexists, (path / on_disk(each) for each in sizes)):
+                unfetched.ticket_of(file).unlink(missing_ok=True)  # it has been saved over
             if known and self.author.rank and self._another_rank_has(name):
                 files = None if "" in sizes else sorted(sizes)
                 size = sum(sizes.values())
@@ -396,7 +405,7 @@ class Artifacts:
         Work that is done again, after a restart or a rewind, may store each name again once.
         """
         ledger, path = self._ledger, self._folder.artifact(name)
-        held = ledger.within(name) or ledger.around(name)[: int(os.path.lexists(path))]
+        held = ledger.within(name) or ledger.around(name)[: int(unfetched.lexists(path))]
         is_the_runs = any(not item.author.is_attached for item in (*held, *ledger.around(name)))
         if self.author.is_attached and is_the_runs and not path.is_symlink():
             raise FileExistsError(f"{name!r} is an artifact of the run itself: use another name")
@@ -412,7 +421,7 @@ class Artifacts:
         ledger, files, path = self._ledger, self._files, self._folder.artifact(name)
         item, aliases = ledger.items.get(name), ledger.aliases_into(name)
         displaces = item is not None and self._another_rank_has(name)
-        if not os.path.lexists(path) or (not displaces and (path.is_symlink() or _is_link(item))):
+        if not unfetched.lexists(path) or (not displaces and (path.is_symlink() or _is_link(item))):
             return
         known = [*ledger.within(name), *ledger.around(name)]
         ours = {file for each in known for file in own_files(ledger, each)}
@@ -421,7 +430,7 @@ class Artifacts:
         )
         if displaces or keep or is_foreign:
             kept_as = rank_name(name, item.author.rank) if item and displaces else None
-            if kept_as is None or os.path.lexists(self._folder.artifact(kept_as)):
+            if kept_as is None or unfetched.lexists(self._folder.artifact(kept_as)):
                 kept_as = ledger.free_version(name)
             if item and item.target and path.is_symlink():
                 files.link(item.target, kept_as)
@@ -503,7 +512,7 @@ class Artifacts:
         if item and item.reference:
             raise ValueError(f"{name!r} is only a reference, which takes no alias")
         path = ledger.path(item) if item else self._folder.artifact(name)
-        real = ledger.name_of(path.resolve()) if path.exists() else None
+        real = ledger.name_of(path.resolve()) if unfetched.exists(path) else None
         if real is None or not ledger.leaving.keys().isdisjoint((real, *folders_of(real))):
             raise FileNotFoundError(f"the run has no artifact {name!r}: log_artifact it first")
         return real
@@ -514,7 +523,7 @@ class Artifacts:
         if holder and holder.in_place:
             is_numbered = any(character.isdigit() for character in holder.name)
             if holder.name in self._rewritten or not is_numbered:
-                return self._files.copy_of(self._folder.artifact(real))
+                return self._files.copy_of(unfetched.fetch(self._folder.artifact(real)))
         return self._files.link_to(real, alias)
 
     def _check_source(self, source: Path, taken_from: str | None, move: bool) -> None:
@@ -545,6 +554,8 @@ class Artifacts:
     def _digest(self, item: Stored) -> None:
         """Only files of a known size get one: others may have been emptied by a power cut."""
         if item.digest is None and item.size is not None and not item.reference:
+            if unfetched.below(self._ledger.path(item)):
+                return
             changes = item.changes
             self._lineage.stored(
                 self._ledger.path(item),
@@ -577,7 +588,7 @@ class Artifacts:
         self._failures[name] += 1
         when = f"at step {max(recorder.step, 0)} (failure {self._failures[name]})"
         text = f"the artifact {name!r} was not stored {when}: {reason}"
-        if os.path.exists(self._folder.artifacts / on_disk(name)):
+        if unfetched.exists(self._folder.artifacts / on_disk(name)):
             text += f"; {name!r} still names the files from before"
         text = recorder.redactor.text(text)
         recorder.write(Problem(time.time(), text))
@@ -636,8 +647,8 @@ class Artifacts:
                 self._add(Alias(0.0, name, target))
                 self._went_back_at = ledger.order
         for alias in [item for item in ledger.items.values() if _is_link(item)]:
-            was_dropped = not os.path.lexists(self._folder.artifacts / on_disk(alias.name))
-            if was_dropped and ledger.path(alias).exists():
+            was_dropped = not unfetched.lexists(self._folder.artifacts / on_disk(alias.name))
+            if was_dropped and unfetched.exists(ledger.path(alias)):
                 self._files.link(str(alias.target), alias.name)
 
 
@@ -648,7 +659,7 @@ def _is_link(item: Stored | None) -> bool:
 
 def _holds_files(folder: RunFolder, alias: Stored) -> bool:
     path = folder.artifact(alias.name)
-    return path.exists() and not path.is_symlink()
+    return unfetched.exists(path) and not path.is_symlink()
 
 
 def _check_kind(source: Path) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container
 from functools import partial
 from pathlib import Path
 
-from burn_telemetry._journal import fetched
+from burn_telemetry._journal import fetched, unfetched
 from burn_telemetry._journal.layout import RunFolder, as_name
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.notices import warn
@@ -37,9 +37,10 @@ class Lineage:
         self._recorder.check_open()
         address = address_of(path)
         given = located(address) if address else Path(os.path.abspath(os.path.expanduser(path)))
-        shows_its_links = given.exists() and USES_SYMLINKS
+        shows_its_links = unfetched.exists(given) and USES_SYMLINKS
         real = (given if shows_its_links else _through_alias(given)).resolve()
         shown = fetched.shown(given)
+        unfetched.fetch(real)
         if not (real.is_file() or real.is_dir()):
             raise FileNotFoundError(f"cannot use {shown}: there is no such file or folder")
         run_id, name = origin_of(real)
@@ -121,7 +122,7 @@ def _through_alias(path: Path) -> Path:
             folder = RunFolder(parent.parent)
             ledger = summarize(folder, folder.segments(), 0).facts.ledger(folder)
             paths = ledger.paths()
-            if path.exists():
+            if unfetched.exists(path):
                 aliases = (item for item in ledger.items.values() if item.is_alias)
                 paths = {a.name: folder.artifact(a.target) for a in aliases if a.target}
             for alias in (path, *path.parents):

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,8 +15,9 @@ from typing import Any
 import wandb
 
 from burn_telemetry._destinations.base import RunInfo
-from burn_telemetry._destinations.long_calls import while_computing
+from burn_telemetry._destinations.long_calls import while_changing, while_computing
 from burn_telemetry._destinations.wandb import wandb_names
+from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.files import link_or_copy
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.notices import Once
@@ -69,6 +71,16 @@ class Collections:
 
     def _upload(self, record: Artifact | Alias) -> None:
         source = RunFolder(self._run.dir).artifact(record.name).resolve()
+        if self._online:
+            with while_changing(self._run, time.monotonic):  # a fetch has deadlines of its own
+                unfetched.fetch(source)
+        elif unfetched.below(source):  # each restart would fetch them all, to fill its disk
+            self._once.warn(
+                "unfetched",
+                f"W&B's offline folder lacks the artifacts that are only in the run's bucket, such "
+                f"as {record.name!r}.",
+            )
+            return
         if not source.exists():  # `keep_artifacts` removed it; other losses are in `problems`
             return
         self._staging.mkdir(parents=True, exist_ok=True)
