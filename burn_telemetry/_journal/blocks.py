@@ -49,7 +49,9 @@ class Rows(NamedTuple):
         return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def at(self, places: Array | slice) -> Rows:
-        return Rows(*(array[places] for array in self))
+        if not isinstance(places, slice) and places.dtype == np.int32:
+            places = places.astype(np.intp)  # NumPy would do it for each array
+        return Rows(*[array[places] for array in self])
 
 
 class Cells(NamedTuple):

@@ -321,5 +321,6 @@ def _distinct(ids: Array) -> tuple[Array, Array]:
     table[slots] = ids
     if not np.array_equal(table[slots], ids):
         return np.unique(ids, return_inverse=True)
-    used = table >= 0
-    return table[used], (np.cumsum(used, dtype=np.int32) - 1)[slots]
+    used = np.flatnonzero(table >= 0)
+    distinct, table[used] = table[used], np.arange(len(used))
+    return distinct, table[slots]

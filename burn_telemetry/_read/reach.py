@@ -113,22 +113,26 @@ def is_trainers(rows: Rows) -> Array:
 
 def gaps(steps: Array) -> Array:
     """From each step to the next. A fall gives a gap that is wider than any real one."""
-    return np.diff(steps).view(np.uint64)
+    moves: Array = steps[1:] - steps[:-1]
+    return moves.view(np.uint64)
 
 
-def extended(reach: Reach | None, rows: Rows) -> Reach:
-    """The reach of a name once `rows` of it have been added."""
+def extended(reach: Reach | None, rows: Rows, *, in_order: bool = False) -> Reach:
+    """The reach of a name once `rows` of it have been added. `in_order`: their steps never fall."""
     step = rows.step
     if reach is None or reach.highest < reach.lowest:  # new, or all of it was taken back
         first = rows.order.item(0)
         reach = Reach(step.item(0), step.item(0), int(is_trainers(rows)[0]), 0, 0, first, first)
-    highs = np.maximum.accumulate(np.concatenate([[reach.highest], step]))
+    highs = np.concatenate([[reach.highest], step])
+    if not (in_order and reach.highest <= step.item(0)):
+        highs = np.maximum.accumulate(highs)
     moves = gaps(highs)
-    advanced = np.flatnonzero((moves > 0) & is_trainers(rows))
-    lowest, highest = min(reach.lowest, int(step.min())), highs.item(-1)
+    (advanced,) = np.logical_and(moves, is_trainers(rows)).nonzero()
+    lowest = min(reach.lowest, step.item(0) if in_order else int(step.min()))
+    highest = highs.item(-1)
     if not len(advanced):
         return reach._replace(lowest=lowest, highest=highest)
-    moves = moves[advanced]
+    moves = moves[advanced] if len(advanced) < len(moves) else moves
     return Reach(
         lowest,
         highest,

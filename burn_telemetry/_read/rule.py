@@ -240,8 +240,9 @@ class Rule:
         name, step = names[0], rows.step
         reach, before = self.reaches.get(name), self._before.get(name)
         lap = self._laps.get(name) or Lap(step.item(0), step.item(0), step.item(0))
-        low, high = int(step.min()), int(step.max())
-        if step[0] < lap.latest or (step[1:] < step[:-1]).any():
+        in_order = not np.count_nonzero(step[1:] < step[:-1])
+        low, high = map(int, (step[0], step[-1]) if in_order else (step.min(), step.max()))
+        if step.item(0) < lap.latest or not in_order:
             self.unordered.update(names)
         stretches: list[Steps] = []
         if before and (lap.stretch or low < before.highest) and self._may_lead(before):
@@ -262,7 +263,7 @@ class Rule:
                 changed[steps].update(names)
         lap = lap._replace(low=min(low, lap.low), high=max(high, lap.high), latest=step.item(-1))
         self._laps.update(dict.fromkeys(names, lap))
-        self.reaches.update(dict.fromkeys(names, extended(reach, rows)))
+        self.reaches.update(dict.fromkeys(names, extended(reach, rows, in_order=in_order)))
         return stretches
 
     def _may_lead(self, before: Reach) -> bool:
