@@ -146,7 +146,8 @@ class RemoteStart:
         own = search.folder if search.fixed_dir else search.cwd
         if own and theirs.is_relative_to(own) and read_place(theirs) == place:
             return attempt
-        folder = _local_copy(search, attempt.id, None) or _free_folder(search)
+        free = _free_folder(search)  # first, as a rank beside this one may be fetching into it
+        folder = _local_copy(search, attempt.id, None) or free
         self._call("restore_for_rank", place, folder, attempt.number)
         if not RunFolder(folder).identity.exists():
             attempts.create(folder, attempt.name, search.fingerprint, search.start, attempt.id)

@@ -6,7 +6,7 @@ import pytest
 from burn_telemetry._cli.main import main
 from tests.fetch.sftp import Server
 from tests.health.conftest import inbox  # noqa: F401
-from tests.remote.conftest import _s3_server, s3, url  # noqa: F401
+from tests.remote.conftest import _patient_uploads, _s3_server, s3, url  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """What is fetched, what is kept, and that what is kept is never stale."""
 
+import io
 import json
 import os
 import pickle
@@ -28,6 +29,7 @@ from burn_telemetry._remote.fetch import contents, shelf
 from burn_telemetry._remote.fetch.contents import Contents
 from burn_telemetry._run.job import Job
 from tests.fetch.making import PICTURE, leave_as_killed, numbers, open_run, rich
+from tests.remote.mirrored import until
 
 
 def age(folder, seconds=60):
@@ -196,23 +198,20 @@ def test_a_job_whose_run_lies_outside_its_sweep_is_found(at):
     assert remote[0].id == run.id
 
 
-def test_progress_is_shown(sftp, capsys, monkeypatch):
+def test_progress_is_shown(sftp, monkeypatch):
+    def shown_during(action):
+        monkeypatch.setattr(sys, "stderr", stderr := io.StringIO())
+        sftp.before = lambda call, path: until(stderr.getvalue)
+        action()
+        return stderr.getvalue()
+
     rich("run")
+    age("run")
     history = bt.load(sftp.url("run"))
     monkeypatch.setattr("burn_telemetry._model.progress._SILENCE", 0.001)
-    seen = []
-
-    def wait_for_a_line(call, path):
-        while not seen:
-            seen.extend(filter(None, [capsys.readouterr().err]))
-            time.sleep(0.001)
-
-    sftp.before = wait_for_a_line
-    history.artifacts["best"]
-    assert f"fetching {sftp.url('run')}/artifacts/ckpt/model.pt: 0 B of 14.0 kB" in seen.pop()
-    capsys.readouterr()
-    bt.load(sftp.url("run"))
-    assert f"listing {sftp.url('run')}" in seen.pop()
+    line = f"fetching {sftp.url('run')}/artifacts/ckpt/model.pt: 0 B of 14.0 kB"
+    assert line in shown_during(lambda: history.artifacts["best"])
+    assert f"listing {sftp.url('run')}" in shown_during(lambda: bt.load(sftp.url("run")))
 
 
 def test_a_local_folder_loads_no_client():

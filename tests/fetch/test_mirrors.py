@@ -109,7 +109,7 @@ def test_a_head_that_names_a_file_outside_its_run_is_refused(url, cache):
     Store(url).write(f"{run.id}/{heads.HEADS}/g.0", heads.head_bytes(head, {}))
     with pytest.raises(bt.TelemetryError, match="is damaged"):
         bt.load(f"{url}/{run.id}")
-    assert not list(cache.parent.rglob("outside"))
+    assert not [*cache.rglob("outside"), *Path().rglob("outside"), *cache.parent.glob("outside")]
 
 
 def test_a_ranking_fetches_little_and_then_only_lists(s3, cli):
@@ -126,7 +126,6 @@ def test_a_ranking_fetches_little_and_then_only_lists(s3, cli):
 
 def test_an_outage_or_a_wrong_login_is_never_absence(s3, cli, monkeypatch):
     monkeypatch.setattr("burn_telemetry._remote.fetch.bucket._PAUSES", (0.0,))
-    monkeypatch.setattr("burn_telemetry._remote.store.DEADLINE", 5.0)
     url = s3.new_url()
     history = bt.load(f"{url}/{rich('run', remote=url).id}")
     state, s3.gate.fault = random.getstate(), "cut"

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 from urllib.parse import quote
 
+import paramiko
 import pytest
 
 import burn_telemetry as bt
@@ -106,7 +107,9 @@ def test_a_server_that_is_gone_is_an_error_whatever_is_cached(sftp, cli):
 
 def test_a_mute_server_is_an_error(sftp, monkeypatch):
     numbers("run")
-    monkeypatch.setattr("burn_telemetry._remote.fetch.sftp.TIMEOUT", 1.0)
+    # Only for requests: a login that a busy machine holds up would be another error.
+    limit = paramiko.Channel.settimeout
+    monkeypatch.setattr(paramiko.Channel, "settimeout", lambda self, t: limit(self, t and 1.0))
     released = threading.Event()
     sftp.before = lambda call, path: released.wait()
     try:

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from burn_telemetry._model.settings import Telemetry
+from burn_telemetry._remote.mirror import Mirror
 from tests.remote.s3 import S3
 
 
@@ -11,6 +13,18 @@ def _only_this_login(patch, server):
         patch.delenv(name)
     for name, value in server.env.items():
         patch.setenv(name, value)
+
+
+@pytest.fixture(autouse=True)
+def _patient_uploads(monkeypatch):
+    """The helper runs at a low priority, so a busy machine can hold it up beyond the default."""
+    begin = Mirror.__init__
+
+    def patiently(self, folder, share, patience, *rest):
+        is_default = patience == Telemetry.close_timeout
+        begin(self, folder, share, 200.0 if is_default else patience, *rest)
+
+    monkeypatch.setattr(Mirror, "__init__", patiently)
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,9 @@ import textwrap
 import time
 from pathlib import Path
 
+from burn_telemetry._journal.files import write_bytes
 from burn_telemetry._remote import heads
-from burn_telemetry._remote.assembling import Assembler
+from burn_telemetry._remote.assembling import Assembler, Outdated
 from burn_telemetry._remote.store import Store
 
 
@@ -17,11 +18,22 @@ def runs_in(url):
     return sorted(heads.head_keys(Store(url).list()))
 
 
+def files_of(url, run):
+    return heads.merged(heads.read_heads(Store(url), run).values())
+
+
 def fetched(url, run):
     """A new folder with all files of the run."""
-    store, folder = Store(url), Path(tempfile.mkdtemp(dir="."), "run").absolute()
-    Assembler(store, run, folder).fetch_all(heads.merged(heads.read_heads(store, run).values()))
-    return folder
+    store, files = Store(url), files_of(url, run)
+    while True:
+        folder = Path(tempfile.mkdtemp(dir="."), "run").absolute()
+        try:
+            Assembler(store, run, folder).fetch_all(files)
+            return folder
+        except Outdated:  # which is damage, unless a live writer has moved on
+            before, files = files, files_of(url, run)
+            if files == before:
+                raise
 
 
 def until(condition, timeout=120):
@@ -36,7 +48,7 @@ def start(program, machine, *arguments, **variables):
     """Runs `program` as train.py in the folder `machine`."""
     machine = Path(machine)
     machine.mkdir(parents=True, exist_ok=True)
-    (machine / "train.py").write_text(textwrap.dedent(program))
+    write_bytes(machine / "train.py", textwrap.dedent(program).encode())  # a rank may be reading it
     return subprocess.Popen(
         [sys.executable, "train.py", *map(str, arguments)],
         cwd=machine,
@@ -46,6 +58,11 @@ def start(program, machine, *arguments, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
+
+
+def said(process):
+    """The program's next line, without the notices that a slow machine may add."""
+    return next((line for line in process.stdout if not line.startswith("burn-telemetry:")), "")
 
 
 def output_of(process, code=0):

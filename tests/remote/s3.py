@@ -94,7 +94,8 @@ class S3:
             *("weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
             *(f"-dir={folder}", "-s3", f"-s3.config={folder / 's3.json'}", "-s3.port.iceberg=0"),
             *("-volume.max=100", "-master.volumeSizeLimitMB=8000", "-master.electionTimeout=1s"),
-            *(f"-filer.localSocket={folder / 'f'}", f"-s3.localSocket={folder / 's'}"),
+            # Relative, as a socket's whole path may have only about 100 bytes.
+            *("-filer.localSocket=f", "-s3.localSocket=s"),
             *(f"{name}={port}" for name, port in ports.items()),
         ]
         self._log = folder / "log"

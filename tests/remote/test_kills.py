@@ -7,7 +7,7 @@ import time
 import pytest
 
 import burn_telemetry as bt
-from tests.remote.mirrored import as_rank, fetched, output_of, runs_in, start, until
+from tests.remote.mirrored import as_rank, fetched, files_of, output_of, runs_in, start, until
 
 JOB = """
     import itertools, os, sys, time
@@ -15,13 +15,13 @@ JOB = """
     import burn_telemetry as bt
 
     rank, launch, is_last = int(os.environ["RANK"]), int(sys.argv[2]), sys.argv[3] == "True"
-    options = {"id": "spot", "remote": sys.argv[1], "remote_interval": 0.05}
+    options = {"id": "spot", "remote": sys.argv[1], "remote_interval": 0.05, "close_timeout": 200}
     with bt.Run(dir="run", keep_artifacts={"ckpt-*": 2}, **options) as run:
         stored = bt.load(run.dir).artifacts
         steps = [int(name[5:]) for name in stored if name[5:].isdigit()]
         first = max(steps, default=-1) + 1
-        if first:
-            assert stored[f"ckpt-{first - 1}"].read_bytes() == b"%8d" % (first - 1) * 20_000
+        for step in sorted(steps)[0 if launch % 3 == 2 else -1 :]:  # or the older stay unfetched
+            assert stored[f"ckpt-{step}"].read_bytes() == b"%8d" % step * 20_000
         run.rewind(first)
         print("training", flush=True)
         sys.stdin.readline()  # as ranks wait for each other at their first collective call
@@ -60,14 +60,16 @@ def test_it_ends_as_one_whole_run(s3, kills):
         ranks = [start(JOB, f"node{r}", url, launch, is_last, **as_rank(r)) for r in (0, 1)]
         time.sleep(dice.uniform(0, 1.5))
         s3.gate.fault = None
-        if is_last:
-            break
-        if launch % 4 != 3:  # the others die while they start, meet or fetch
+        if is_last or launch % 4 != 3:  # the others die while they start, meet or fetch
             for rank in ranks:
                 assert any(line == "training\n" for line in rank.stdout), f"launch {launch} failed"
                 rank.stdin.write("\n")
             for rank in ranks:
                 rank.stdin.flush()
+        if is_last:
+            break
+        if not launch:  # however slow the machine, the restarts have something to go on from
+            until(lambda: "artifacts/best" in files_of(url, "spot"))
         time.sleep(dice.uniform(0, 2))
         s3.gate.fault = dice.choice([None, None, "busy", "cut", "mute"])
         time.sleep(dice.uniform(0, 0.3))
@@ -86,9 +88,6 @@ def test_it_ends_as_one_whole_run(s3, kills):
             assert uploaded <= set(points_in(history))
             assert all(map(is_loadable, history.artifacts.values()))
             uploaded = set(points_in(history))
-    for rank in ranks:
-        rank.stdin.write("\n")
-        rank.stdin.flush()
     for rank in ranks:
         output_of(rank)
 

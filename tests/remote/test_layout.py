@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -128,7 +129,9 @@ def test_a_writer_on_another_machine_is_waited_for(url, monkeypatch):
 
     for next_age, is_live in ((0, True), (200, False)):
         beat(10)
-        monkeypatch.setattr(service.time, "sleep", lambda _, age=next_age: beat(age))
+        # Not `time.sleep` itself, which the threads of earlier tests call too.
+        clock = SimpleNamespace(monotonic=lambda: 0.0, sleep=lambda _, age=next_age: beat(age))
+        monkeypatch.setattr(service, "time", clock)
         found = service.Service(url, notices.append).look("run", {"job": None, "restart": "0"})
         assert found.is_live == is_live
         assert "another machine" in notices.pop()

@@ -13,9 +13,9 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
-from burn_telemetry._remote import heads
+from burn_telemetry._remote import heads, starts
 from burn_telemetry._remote.store import Store
-from tests.remote.mirrored import fetched, output_of, runs_in, start, until
+from tests.remote.mirrored import fetched, files_of, output_of, runs_in, said, start, until
 
 
 def save(run, name, content, **options):
@@ -60,9 +60,11 @@ def test_a_run_is_mirrored_and_continues_on_an_empty_machine(any_url):
     assert main(["verify", str(folder)]) == 0
     (lines,) = Path("second").glob("*.jsonl")
     assert lines.read_text().count('"loss"') >= 4, "a destination's file has the whole run again"
-    objects = Store(any_url).list()
-    stored = sum(each.size for key, each in objects.items() if re.search(r"-a\d+$", key))
-    assert 200_000 <= stored < 210_000, "of the artifacts' objects, pruned checkpoints have left"
+    files = files_of(any_url, "spot")
+    records = heads.objects_of({n: e for n, e in files.items() if n.startswith("journal/")})
+    sizes = {key.rpartition("/")[2]: each.size for key, each in Store(any_url).list().items()}
+    stored = [size for n, size in sizes.items() if re.search(r"-a\d+$", n) and n not in records]
+    assert stored == [100_000] * 2, "of the artifacts' objects, pruned checkpoints have left"
 
 
 def test_another_config_or_a_second_writer_is_refused(url):
@@ -105,7 +107,8 @@ ZOMBIE = """
     import sys
     import burn_telemetry as bt
 
-    with bt.Run(dir="run", id="spot", remote=sys.argv[1], remote_interval=1000) as run:
+    options = {"remote": sys.argv[1], "remote_interval": 1000, "close_timeout": 200}
+    with bt.Run(dir="run", id="spot", **options) as run:
         for step, content in enumerate(["sent", "late"]):
             run.log({"loss": 1.0}, step)
             open("new", "w").write(content)
@@ -117,7 +120,7 @@ ZOMBIE = """
 
 def test_an_old_writer_cannot_damage_the_new_one(url, monkeypatch):
     old = start(ZOMBIE, "old", url, SLURM_JOB_ID=7)
-    assert old.stdout.readline() == "True\n"
+    assert said(old) == "True\n"
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     # On another node, the scheduler's word is all there is.
@@ -140,10 +143,10 @@ def test_a_restart_on_the_same_disk_keeps_what_was_not_uploaded(url):
         "print(run.flush(), flush=True)", "print(step or run.flush(), flush=True)"
     )
     old = start(program, ".", url)
-    assert old.stdout.readline() == "True\n"
+    assert said(old) == "True\n"
     old.stdin.write("\n")
     old.stdin.flush()
-    assert old.stdout.readline() == "1\n"
+    assert said(old) == "1\n"
     old.kill()
     output_of(old, -signal.SIGKILL)
     with bt.Run(dir="run", id="spot", remote=url) as run:
@@ -156,7 +159,7 @@ def test_a_restart_on_the_same_disk_keeps_what_was_not_uploaded(url):
 def test_a_preemption_sends_the_journal_and_the_checkpoint(url):
     program = ZOMBIE.replace("print(run.flush(), flush=True)", "print(step, flush=True)")
     job = start(program + "    assert False", "node", url)
-    assert job.stdout.readline() == "0\n"
+    assert said(job) == "0\n"
     job.terminate()
     job.wait(120)
     output_of(job, -signal.SIGTERM)
@@ -203,6 +206,7 @@ def test_an_outage_only_delays_and_close_says_what_is_left(s3, caplog):
     assert "does not have what was logged since" in caplog.text
     assert f"sync {run.dir} telemetry.remote={url}" in caplog.text
     s3.gate.fault = None
+    until(lambda: not starts.read_stored(Store(url), run.id).writers)  # the helper has died
     assert main(["sync", "run", f"telemetry.remote={url}"]) == 0
     history = bt.load(folder := fetched(url, run.id))
     assert (history.status, steps_of(folder)) == ("finished", [0, 1])
@@ -216,7 +220,7 @@ def test_a_restart_during_an_outage_waits_for_the_store(s3):
         import sys
         import burn_telemetry as bt
 
-        with bt.Run(id="spot", remote=sys.argv[1]) as run:
+        with bt.Run(id="spot", remote=sys.argv[1], close_timeout=200) as run:
             run.log({"loss": 1.0})
         assert not {"fsspec", "botocore"} & set(sys.modules)
     """

@@ -10,7 +10,7 @@ import pytest
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
 from burn_telemetry._remote.store import Store
-from tests.remote.mirrored import as_rank, fetched, output_of, runs_in, start
+from tests.remote.mirrored import as_rank, fetched, output_of, runs_in, said, start
 from tests.remote.s3 import free_ports
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,7 @@ RANKS = """
     import burn_telemetry as bt
 
     rank, step = int(os.environ["RANK"]), int(sys.argv[2])
-    with bt.Run(dir="run", remote=sys.argv[1], id=os.environ.get("ID")) as run:
+    with bt.Run(dir="run", remote=sys.argv[1], id=os.environ.get("ID"), close_timeout=200) as run:
         if step:
             found = bt.load(run.dir).artifacts
             assert [found[f"shard{r}"].read_text() for r in (0, 1)] == ["0 at 0", "1 at 0"]
@@ -53,7 +53,7 @@ def test_ranks_are_one_run_and_restart_as_one(url, machines):
     for step in (0, 1):
         # Rank 1 comes first, while the answer to the earlier launch is still there.
         ranks = [start(RANKS, machines[r], url, step, ID="job", **as_rank(r)) for r in (1, 0)]
-        assert [rank.stdout.readline() for rank in ranks] == ["open\n"] * 2
+        assert [said(rank) for rank in ranks] == ["open\n"] * 2
         for rank in reversed(ranks):  # rank 1 stores its share after rank 0 has left
             output_of(rank)
         for machine in set(machines):
@@ -90,7 +90,8 @@ def test_the_folders_of_two_nodes_are_joined(url):
         import os, sys
         import burn_telemetry as bt
 
-        with bt.Run(dir="run", remote=sys.argv[1], keep_artifacts={"ckpt-*": 1}) as run:
+        options = {"keep_artifacts": {"ckpt-*": 1}, "close_timeout": 200}
+        with bt.Run(dir="run", remote=sys.argv[1], **options) as run:
             os.mkdir("new")
             open(f"new/shard{os.environ['RANK']}", "w").write("weights")
             for step in range(2):
@@ -153,6 +154,7 @@ SWEEP = """
 @pytest.mark.parametrize("which", ["telemetry.id=grid", "hydra.sweep.dir=grid"])
 def test_a_sweep_skips_what_another_machine_has_finished(url, which):
     line = ["-m", "+lr=1,2", f"telemetry.remote={url}", which, "telemetry.skip_finished=true"]
+    line.append("telemetry.close_timeout=200")
     output_of(start(SWEEP, "first", *line, FAILS=2), 1)
     output = output_of(start(SWEEP, "second", *line, FAILS=0))
     assert "training 1" not in output
@@ -165,6 +167,7 @@ def test_a_sweep_skips_what_another_machine_has_finished(url, which):
 
 def test_the_jobs_of_a_launcher_are_one_sweep(url):
     line = ["-m", "+lr=1,2,9", f"telemetry.remote={url}", "hydra/launcher=joblib"]
+    line.append("telemetry.close_timeout=200")
     output = output_of(start(SWEEP, "node", *line, "hydra.launcher.n_jobs=2", FAILS=0), 1)
     assert "does not have" not in output
     assert len({key.partition("/")[0] for key in runs_in(url)}) == 1

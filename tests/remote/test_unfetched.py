@@ -10,12 +10,11 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
-from burn_telemetry._remote import heads
 from burn_telemetry._remote.place import write_place
 from burn_telemetry._remote.restoring import Restoration
 from burn_telemetry._remote.store import Store
 from tests.readers import mlflow
-from tests.remote.mirrored import as_rank, fetched, output_of, start, until
+from tests.remote.mirrored import as_rank, fetched, files_of, output_of, start, until
 
 NAMES = ["ckpt-0", "ckpt-1", "ckpt-2", "ckpt-3"]
 
@@ -42,13 +41,9 @@ def upload(url, names=NAMES, aliases=()):
     shutil.rmtree("lost")
 
 
-def files_in_bucket(url):
-    return heads.merged(heads.read_heads(Store(url), "spot").values())
-
-
 def restore(url):
     folder = Path("run").absolute()
-    Restoration(Store(url), "spot", folder, int).bring(files_in_bucket(url))
+    Restoration(Store(url), "spot", folder, int).bring(files_of(url, "spot"))
     write_place(folder, url, "spot", 0)
     return folder
 
@@ -88,13 +83,13 @@ def test_versions_stay_in_the_bucket_and_unrecorded_files_do_not(url):
             save(run, "last.pt", content)
             (run.dir / "artifacts/own-1.pt").write_bytes(weights("own"))
     assert main(["sync", "lost", f"telemetry.remote={url}"]) == 0
-    assert "artifacts/last.v1.pt" in files_in_bucket(url)
+    assert "artifacts/last.v1.pt" in files_of(url, "spot")
     assert on_disk(restore(url)) == ["last.pt", "own-1.pt"]
 
 
 def test_a_job_fetches_what_it_asks_for_and_sends_none_of_it_again(any_url):
     upload(any_url)
-    before = files_in_bucket(any_url)
+    before = files_of(any_url, "spot")
     with bt.Run(dir="run", id="spot", remote=any_url, keep_artifacts={"ckpt-*": 4}) as run:
         artifacts = pickle.loads(pickle.dumps(bt.load(run.dir).artifacts))
         assert (sorted(artifacts), on_disk("run")) == (NAMES, ["ckpt-3"])
@@ -107,7 +102,7 @@ def test_a_job_fetches_what_it_asks_for_and_sends_none_of_it_again(any_url):
         assert run.use_artifact("run/artifacts/best").read_bytes() == weights("ckpt-2")
     expected = {f"ckpt-{n}": weights(f"ckpt-{n}") for n in range(1, 5)}
     assert contents(fetched(any_url, "spot")) == expected | {"best": weights("ckpt-2")}
-    after = files_in_bucket(any_url)
+    after = files_of(any_url, "spot")
     assert after["artifacts/ckpt-0"].gone
     assert all(after[f"artifacts/{name}"] == before[f"artifacts/{name}"] for name in NAMES[1:])
 
@@ -123,7 +118,7 @@ def test_each_rank_and_child_process_can_ask(url):
             assert "fsspec" not in sys.modules
 
         if __name__ == "__main__":
-            with bt.Run(dir="run", id="spot", remote=sys.argv[1]) as run:
+            with bt.Run(dir="run", id="spot", remote=sys.argv[1], close_timeout=200) as run:
                 ask(run.dir, "ckpt-0")
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     pool.apply(ask, (run.dir, "ckpt-1"))
