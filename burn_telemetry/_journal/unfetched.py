@@ -59,6 +59,11 @@ def read_ticket(path: Path) -> dict[str, Any] | None:
         return None
 
 
+def remove_ticket(path: Path) -> None:
+    if os.path.lexists(ticket_of(path)):  # its name may be too long to try
+        ticket_of(path).unlink(missing_ok=True)
+
+
 def size_of(path: Path) -> int:
     """Of a file, here or in the bucket."""
     ticket = None if os.path.lexists(path) else read_ticket(path)

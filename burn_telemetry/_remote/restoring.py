@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import os
 import re
 import shutil
 import time
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 # A file of up to this size is fetched at the start, whatever it belongs to.
 _SMALL = 64 << 10
+_LONGEST_NAME = 255
 # What differs between the names of one series of checkpoints: a hash, a step or a score.
 _VARYING = re.compile(r"(?=[a-f]*\d)[\da-f]{6,}|\d+(?:\.\d+)?")
 
@@ -161,8 +163,9 @@ class _SparingAssembler(Assembler):
 
     def spares(self, name: str, entry: Entry) -> bool:
         is_large = name.startswith("artifacts/") and bool(entry.pieces) and entry.size > _SMALL
+        has_room = len(os.fsencode(unfetched.ticket_of(Path(on_disk(name))).name)) <= _LONGEST_NAME
         # Behind a link, a folder's tickets would not be looked for.
-        return is_large and not RunFolder(self._folder).artifacts.is_symlink()
+        return is_large and has_room and not RunFolder(self._folder).artifacts.is_symlink()
 
     def fetch(self, name: str, entry: Entry) -> Path:
         path = self.path_of(name)
@@ -171,11 +174,11 @@ class _SparingAssembler(Assembler):
         if name.startswith("artifacts/") and not entry.gone:
             self._clear_the_way(name)
         if self.spares(name, entry) and not holds(path, entry):
-            tickets.Ticket(self._store.url, self._run, entry.pieces).write(path)
+            tickets.Ticket(self._store.url, self._run, entry.pieces).write(path, self._folder)
             path.unlink(missing_ok=True)
             return path
         super().fetch(name, entry)
-        unfetched.ticket_of(path).unlink(missing_ok=True)
+        unfetched.remove_ticket(path)
         return path
 
     def _clear_the_way(self, name: str) -> None:
@@ -214,7 +217,7 @@ class Restoration:
             check_same_history(self.folder, files, self._address)
             self._is_behind = is_behind(self.folder, files)
         for path in tickets.hand_over(self.folder, self._store, self._run, files):
-            unfetched.ticket_of(path).unlink()
+            unfetched.remove_ticket(path)
         removed = set() if self._is_behind else removed_here(self.folder, self._before, files)
         new = {name: entry for name, entry in files.items() if self._known.files.get(name) != entry}
         return {n: e for n, e in new.items() if n not in removed and not self._keeps_own(n, e)}

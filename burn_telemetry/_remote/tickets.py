@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ from typing import NamedTuple
 
 from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.claims import claim_turn
-from burn_telemetry._journal.files import write_json
 from burn_telemetry._journal.frames import MALFORMED
 from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.errors import TelemetryError
@@ -41,10 +41,14 @@ class Ticket(NamedTuple):
         except MALFORMED:
             return None
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, folder: Path) -> None:
+        """The draft is not beside it, where a kill would leave it among a checkpoint's files."""
         size = sum(piece.size for piece in self.pieces)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(unfetched.ticket_of(path), {"size": size, **self._asdict()})
+        draft = own_folder(folder) / f"{_DRAFT}{os.urandom(6).hex()}"
+        for parent in (draft.parent, path.parent):
+            parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(json.dumps({"size": size, **self._asdict()}))
+        system.replace(draft, unfetched.ticket_of(path))
 
 
 def unfetched_in(folder: Path) -> list[Path]:
@@ -68,7 +72,7 @@ def hand_over(folder: Path, store: Store, run: str, files: Files) -> list[Path]:
         elif ticket.pieces not in held:
             redeem(path, stores)
         elif ticket[:2] != (store.url, run):  # the bucket has been copied or moved
-            Ticket(store.url, run, ticket.pieces).write(path)
+            Ticket(store.url, run, ticket.pieces).write(path, folder)
     return lost
 
 

@@ -52,7 +52,7 @@ class ArtifactFiles:
         if not (os.path.lexists(target) and (is_folder(target) or is_folder(ready))):
             replace(ready, target)
             with contextlib.suppress(OSError):  # the new file overrules it
-                unfetched.ticket_of(target).unlink()
+                unfetched.remove_ticket(target)
             return
         # A folder takes two renames. After a kill between them, `restore` finds the old files.
         remove(old)
@@ -150,7 +150,7 @@ def own_files(ledger: Ledger, item: Stored) -> dict[Path, int]:
 def delete(ledger: Ledger, item: Stored) -> None:
     """Removes its own files, and the folders that this leaves empty."""
     for file in own_files(ledger, item):
-        unfetched.ticket_of(file).unlink(missing_ok=True)
+        unfetched.remove_ticket(file)
         file.unlink(missing_ok=True)
     with contextlib.suppress(ValueError):  # as in `own_files`
         remove_empty_folders(ledger.folder.artifact(item.name))

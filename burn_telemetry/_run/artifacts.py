@@ -352,7 +352,7 @@ class Artifacts:
             sizes, known = files_in(path), self._ledger.items.get(name)
             self._files.note_new(name)
             for file in filter(os.path.lexists, (path / on_disk(each) for each in sizes)):
-                unfetched.ticket_of(file).unlink(missing_ok=True)  # it has been saved over
+                unfetched.remove_ticket(file)  # it has been saved over
             if known and self.author.rank and self._another_rank_has(name):
                 files = None if "" in sizes else sorted(sizes)
                 size = sum(sizes.values())

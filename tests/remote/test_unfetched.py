@@ -87,6 +87,25 @@ def test_versions_stay_in_the_bucket_and_unrecorded_files_do_not(url):
     assert on_disk(restore(url)) == ["last.pt", "own-1.pt"]
 
 
+def test_a_file_whose_name_leaves_no_room_for_a_ticket_is_fetched(url):
+    Path("shards").mkdir()
+    Path("shards", "x" * 250).write_bytes(weights("x"))
+    with bt.Run(dir="lost", id="spot") as run:
+        for step in range(2):
+            run.log({"loss": 1.0}, step)
+            run.log_artifact("shards", f"ckpt-{step}")
+    assert main(["sync", "lost", f"telemetry.remote={url}"]) == 0
+    assert on_disk(restore(url)) == [f"ckpt-{step}/{'x' * 250}" for step in range(2)]
+
+
+def test_a_folder_that_is_read_from_afar_says_where_the_rest_is(url):
+    upload(url)
+    history = bt.load(restore(url).as_uri())
+    assert (history.problems, history.artifacts["ckpt-3"].read_bytes()) == ([], weights("ckpt-3"))
+    with pytest.raises(bt.TelemetryError, match="read it from the run's URL"):
+        history.artifacts["ckpt-0"]
+
+
 def test_a_job_fetches_what_it_asks_for_and_sends_none_of_it_again(any_url):
     upload(any_url)
     before = files_of(any_url, "spot")
