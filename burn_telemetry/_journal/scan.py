@@ -151,7 +151,8 @@ def intact_frames(data: bytes, most: int = _CHUNK) -> Frames | None:
     if not series:
         return None
     if len(series) < _MOST_SERIES:
-        starts = np.concatenate([np.arange(s.start, s.stop, s.step, np.int64) for s in series])
+        each = [np.arange(s.start, s.stop, s.step, dtype=np.int64) for s in series]
+        starts = np.concatenate(each)
         sizes = np.array([s.step for s in series], np.int64).repeat([len(s) for s in series])
         frames, intact = Frames(data, starts, sizes), all(_is_intact(data, s) for s in series)
     else:
