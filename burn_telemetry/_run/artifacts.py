@@ -244,6 +244,19 @@ class Artifacts:
         with contextlib.suppress(OSError), self._up_to_date():
             if self._ledger.items:
                 self._add(Rollback(0.0, step, None if whole else ()))
+                if whole and not self.author.rank:
+                    self._point_out_abandoned_aliases(step)
+
+    def _point_out_abandoned_aliases(self, step: int) -> None:
+        """Only the app knows where they belong now. One stored at `step` was just loaded."""
+        aliases = [self._ledger.content(i) for i in self._ledger.items.values() if i.is_alias]
+        if stale := [alias for alias in aliases if alias.abandoned and alias.step != step]:
+            which = ", ".join(f"{alias.name!r} (step {alias.step})" for alias in stale[:5])
+            self._once.warn(
+                f"abandoned {which}",
+                f"an alias still names a checkpoint from training that was taken back: {which}. "
+                "Move it with run.alias, or a restart may go on from those weights.",
+            )
 
     @cached_property
     def _world_size(self) -> float:

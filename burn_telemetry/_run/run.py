@@ -131,7 +131,8 @@ class Run:
     ) -> None:
         """Stores values. Once it returns, not even SIGKILL loses them.
 
-        A value that cannot be logged is skipped with one warning.
+        A tensor on an accelerator follows moments later. What cannot be logged is skipped, with
+        one warning.
 
         Args:
             data: Numbers, tensors, text or media by name. Nested mappings flatten with "/".
@@ -444,7 +445,7 @@ def attach(run_dir: str | os.PathLike[str], **options: Any) -> Run:
     Its status, config and step count stay as they are.
 
     Args:
-        run_dir: The run's folder.
+        run_dir: The run's folder, or its URL.
         **options: Those of `Run`, such as `strict` and `redact`.
 
     Example:

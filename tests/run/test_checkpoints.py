@@ -471,3 +471,19 @@ def test_a_folder_in_place_of_a_glob_keeps_everything_and_says_so(glob, caplog):
             save(run, f"ck/{step}.pt")
     (notice,) = notices(caplog)
     assert (on_disk(), notice.endswith("Write 'ck/*'.")) == (["ck/1.pt", "ck/2.pt"], True)
+
+
+@pytest.mark.parametrize(("step", "stale"), [(21, False), (20, False), (11, True)])
+def test_a_rewind_points_out_an_alias_that_it_leaves_behind(step, stale, caplog):
+    with bt.Run(dir="run") as run:
+        for saved_at, alias in ((10, "best"), (20, "latest")):
+            run.log({"loss": 1.0}, saved_at)
+            Path("model.pt").write_text("weights")
+            run.log_artifact("model.pt", f"{saved_at}.pt")
+            run.alias(f"{saved_at}.pt", alias)
+        run.rewind(step)
+    assert ("taken back: 'latest' (step 20). Move it" in caplog.text) == stale
+    caplog.clear()
+    with bt.Run(dir="run", resume="always") as run:
+        run.rewind(21 if stale else step)  # having loaded `latest`
+    assert ("taken back: 'latest' (step 20). Move it" in caplog.text) == stale
