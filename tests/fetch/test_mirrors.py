@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -10,9 +11,12 @@ import numpy as np
 import pytest
 
 import burn_telemetry as bt
+from burn_telemetry._health import black_box
+from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._remote import heads
 from burn_telemetry._remote.store import Store
 from tests.fetch.making import PICTURE, numbers, open_run, rich
+from tests.remote.mirrored import until
 
 pytestmark = pytest.mark.slow
 
@@ -71,10 +75,15 @@ def test_the_wait_for_the_next_upload_is_no_stall(url, cli, monkeypatch):
     with open_run("run", remote=url, remote_interval=60) as run:
         for step in range(3):
             run.log({"loss": 1.0}, step=step)
+        (segment,) = RunFolder(run.dir).segments()
+        until(lambda: (reading := black_box.read(segment)) and reading.step == 2)
         assert run.flush()
-        now = time.time
+        now, watcher = time.time, threading.current_thread()
         with monkeypatch.context() as patch:
-            patch.setattr(time, "time", lambda: now() + 60)
+            # Not for the run's own threads, which would show that it is well at that later time.
+            patch.setattr(
+                time, "time", lambda: now() + 45 * (threading.current_thread() is watcher)
+            )
             command = ("telemetry.stall_after=40", "--once", "--json")
             assert cli("watch", url, *command) == []
             assert cli("watch", "run", *command, code=1)[0]["trouble"] == "stalled"

@@ -13,7 +13,7 @@ from burn_telemetry._cli.main import main
 from burn_telemetry._remote.place import write_place
 from burn_telemetry._remote.restoring import Restoration
 from burn_telemetry._remote.store import Store
-from tests.readers import mlflow
+from tests.readers import mlflow, wandb, wandb_server
 from tests.remote.mirrored import as_rank, fetched, files_of, output_of, start, until
 
 NAMES = ["ckpt-0", "ckpt-1", "ckpt-2", "ckpt-3"]
@@ -221,3 +221,18 @@ def test_mlflow_gets_the_artifacts_that_it_is_owed(url, tmp_path_factory):
         pass
     stored = mlflow.files(tracking, mlflow.find(tracking, "spot"))
     assert {"artifacts/ckpt-0", "artifacts/ckpt-1"} <= set(stored)
+
+
+@pytest.mark.slow
+def test_wandb_gets_them_too_unless_it_is_offline(url, tmp_path_factory, monkeypatch):
+    def files_in(artifacts):
+        return sorted(name for artifact in artifacts for name in artifact["files"])
+
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    upload(url, NAMES[:2])
+    bt.Run([bt.Wandb()], restore(url), id="spot", close_timeout=200).close()
+    assert on_disk("run") == files_in(wandb.load(*wandb.logs(Path("run"))).artifacts) == ["ckpt-1"]
+    shutil.rmtree("run")
+    with wandb_server.serving(monkeypatch) as server:
+        bt.Run([bt.Wandb()], restore(url), id="spot", close_timeout=200).close()
+        assert set(NAMES[:2]) <= set(files_in(server.runs["spot"].artifacts))

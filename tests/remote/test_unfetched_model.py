@@ -14,6 +14,7 @@ import pytest
 
 import burn_telemetry as bt
 from burn_telemetry._cli.main import main
+from burn_telemetry._journal import unfetched
 from burn_telemetry._remote import heads, helper, service, tickets
 from burn_telemetry._remote.place import Place, write_place
 from burn_telemetry._remote.store import Store
@@ -136,7 +137,8 @@ class Life:
             run.log_artifact("new", name, overwrite=True, move=True)
 
     def save_again(self):
-        self.save(self.dice.choice(self.names() or ["last"]))
+        far = [n for n in self.names() if unfetched.below(self.folders[0] / "artifacts" / n)]
+        self.save(self.dice.choice(far * 4 + self.names() or ["last"]))
 
     def alias(self):
         names = [name for name in self.names() if not name.startswith(("best", "top"))]
