@@ -16,6 +16,7 @@ from burn_telemetry._compare.wording import listed
 from burn_telemetry._journal.room import size_of_run
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.formatting import local_time
+from burn_telemetry._model.naming import sweep_name
 from burn_telemetry._model.notices import warn
 
 #: For each key, its value in each run that has one, by the run's place in the list.
@@ -82,11 +83,18 @@ def full_name(key: str, names: Collection[str]) -> str:
         return found
     forms = {form.lower() for form in (key, *_apps_names(key))}
     alike = [name for name in names if name.lower() in forms and not name.startswith("run.")]
+    alike = alike or [name for name in names if _is_in_a_name_as(key, name)]
     if len(alike) == 1:
         return alike[0]
     if not alike and (found := _exact_name(key.lower(), names)):
         return found
     raise TelemetryError(_unknown_key(key, names))
+
+
+def _is_in_a_name_as(key: str, name: str) -> bool:
+    """Whether a run's name spells the field `name` as `key`: `optim/sched` as `optim_sched`."""
+    kind, _, own = name.partition(".")
+    return kind == "config" and sweep_name({own: ""}) == f"{key}="
 
 
 def _apps_names(key: str) -> tuple[str, ...]:

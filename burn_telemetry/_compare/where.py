@@ -221,6 +221,8 @@ class _Comparison:
             return [wanted]
         found: list[Any] = [text for text in texts if text.lower() == wanted.lower()]
         found = [str(wanted)] if wanted in found else found
+        # A run's name has the option `cnn/small` as `cnn_small`.
+        found = found or [text for text in texts if text.replace("/", "_") == wanted]
         constant = _CONSTANTS.get(wanted.lower(), wanted)
         if (constant is None and (None in present or not found)) or (
             isinstance(constant, bool) and has_switches

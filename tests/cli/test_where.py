@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import burn_telemetry as bt
 from burn_telemetry._compare.where import Condition
+from burn_telemetry._model.naming import sweep_name
+from tests.compare.making import make_job
 
 CONFIGS = {
     "a": {"lr": 1e-3, "model": "vit", "clip": None, "amp": True, "sizes": [1, 2], "steps": 7},
@@ -217,3 +219,17 @@ def test_columns_and_order(cli, runs):
     ranked = cli("compare", runs, "--metric", "val/loss", "--columns", "seed")
     assert ranked.row("#")[:4] == ["#", "run", "seed", "best"]
     assert bt.load_sweep(runs).summary(columns="seed").seed.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("key", ["optim/sched", "sched@optim.sched", "optim/sched@_global_"])
+def test_a_name_with_a_nested_group_is_a_filter(cli, key):
+    jobs = [{"optim.lr": 0.1, key: option} for option in ("exp", "cosine/warm")]
+    for job, values in enumerate(jobs):
+        make_job("s", job, values, [1], name=sweep_name(values))
+    for name in map(sweep_name, jobs):
+        assert [row["name"] for row in cli("ls", "s", "--where", name, "--json").json] == [name]
+
+
+def test_a_name_that_could_be_of_two_groups_is_refused(cli):
+    make_job("s", 0, {"a/b_c": "x", "a_b/c": "x"}, [1], name="run")
+    cli("ls", "s", "--where", "a_b_c=x").assert_refused("did you mean")
