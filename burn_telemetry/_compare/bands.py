@@ -46,6 +46,8 @@ class Line(NamedTuple):
     #: Its value for each key that tells the lines apart.
     values: dict[str, Any]
     band: Band
+    #: How many curves it would be the mean of, if all had finished.
+    planned: int
 
 
 class Curves(NamedTuple):
@@ -90,6 +92,7 @@ def curves_of(entries: Sequence[Entry], metric: str, x: str, over: Sequence[str]
     jobs = [job for job in ranking.contenders if _drawable(job, metric)]
     groups = grouped(jobs, lambda job: text_of(ranking.shared(job)) if ranking.over else job)
 
+    planned = {text_of(group.values): group.planned for group in ranking.groups}
     lines, names, left_out, without_clock = [], [], [], []
     for alike in track(groups, "reading curves"):
         chosen = [job for job in alike if job.counted] or alike
@@ -102,7 +105,8 @@ def curves_of(entries: Sequence[Entry], metric: str, x: str, over: Sequence[str]
             # Over seeds, a job with children is one sample, as it is in a ranking.
             samples += [mean_of(own)] if own and not ranking.of_children else own
         if samples:
-            lines.append(Line(ranking.shared(alike[0]), mean_of(samples)))
+            values = ranking.shared(alike[0])
+            lines.append(Line(values, mean_of(samples), planned.get(text_of(values), len(samples))))
             names.append(alike[0].name)
     if not lines:
         raise TelemetryError(f"no run has a curve of {metric} against {clock}")

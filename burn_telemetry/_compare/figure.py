@@ -70,11 +70,14 @@ def draw(
         raise TelemetryError(f"the band must be 'std' or 'ci', not {band!r}")
     x_label, x_unit = _x_axis(curves)
     keys = _telling_keys(curves)
-    handles = []
+    handles, is_cut = [], False
+    most = max(line.band.n.max() for line in curves.lines)
     looks = zip(curves.lines, _labels(curves.lines, keys), _pens(curves.lines, keys), strict=True)
     for line, label, (color, dashes) in looks:
         x, mean, std, _ = line.band
         low, high = line.band.interval() if band == "ci" else (mean - std, mean + std)
+        if log and (low <= 0).any():  # it would fill the panel down to the axis
+            low, is_cut = np.where(low <= 0, mean, low), True
         kept = thin(mean, _POINTS_A_LINE)[0]
         handles += ax.plot(
             x[kept] / x_unit,
@@ -84,7 +87,7 @@ def draw(
             linewidth=1.4 if len(kept) < 500 else 0.9,
             marker=_MARKERS[_DASHES.index(dashes)] if len(kept) <= _FEW_POINTS else "",
             markersize=4,
-            label=label or curves.metric,
+            label=(label or curves.metric) + _shortfall(line, most),
         )
         if np.isfinite(std).any():
             kept = np.union1d(*(thin(edge, _POINTS_A_LINE // 2)[0] for edge in (low, high)))
@@ -94,6 +97,9 @@ def draw(
     # Without `parse_math`, what stands between two dollar signs in a name would be run as TeX.
     ax.set_xlabel(printable(x_label), parse_math=False)
     ax.set_ylabel(printable(curves.metric + (f" ({unit})" if unit else "")), parse_math=False)
+    if is_cut:
+        note = "Where a band reaches 0, only its upper half is drawn."
+        ax.annotate(note, (0.5, -0.3), xycoords=ax.xaxis.label, ha="center", va="top", size=7)
     if log:
         ax.set_yscale("log")
         bottom, top = ax.get_ylim()
@@ -126,14 +132,21 @@ def save(
     with matplotlib.rc_context({"pdf.fonttype": 42}):
         figure = Figure((_PANEL[0] * len(panels), _PANEL[1]))
         axes = figure.subplots(1, len(panels), squeeze=False, gridspec_kw={"wspace": 0.32})[0]
-        alike = all(_values(panel) == _values(panels[0]) for panel in panels)
+        alike = all(_legend_facts(panel) == _legend_facts(panels[0]) for panel in panels)
         for ax, panel in zip(axes, panels, strict=True):
             draw(panel, entries, ax, legend=not alike or panel is panels[-1], **style)
         figure.savefig(path, format=form, dpi=300, bbox_inches="tight", pad_inches=0.03)
 
 
-def _values(curves: Curves) -> list[dict[str, Any]]:
-    return [line.values for line in curves.lines]
+def _legend_facts(curves: Curves) -> list[tuple[Any, ...]]:
+    return [(line.values, line.band.n.max(), line.planned) for line in curves.lines]
+
+
+def _shortfall(line: Line, most: int) -> str:
+    """For the label of a line that lost runs, or has fewer than the `most` that any has."""
+    if (n := line.band.n.max()) < line.planned:
+        return f" (n = {n} of {line.planned})"
+    return f" (n = {n})" if n < most else ""
 
 
 def _x_axis(curves: Curves) -> tuple[str, int]:
@@ -203,7 +216,7 @@ def _add_legend(ax: Axes, curves: Curves, handles: Sequence[Any], band: str) -> 
             "some with `where`"
         )
         return
-    if len(handles) == 1 and title is None:
+    if len(handles) == 1 and title is None and curves.lines[0].planned == 1:
         return
     ax.autoscale_view()
     # A legend must hide no curve. Above them, it leaves the figure as wide as a column.

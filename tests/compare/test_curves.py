@@ -86,6 +86,25 @@ def test_a_plot_keeps_spikes_and_names_only_what_differs():
     ax.figure.savefig(io.BytesIO())  # it would raise if the dollar signs were read as TeX
 
 
+def test_a_legend_says_which_line_has_fewer_seeds():
+    jobs = [(0, 0, 1), (0, 1, 2), (1, 0, 1), (1, 1, NAN), (2, 0, 1)]
+    for job, (lr, seed, loss) in enumerate(jobs):
+        make_job("s", job, {"lr": lr, "seed": seed}, [3, loss])
+    ax = bt.load_sweep("s").plot("val/loss", over="seed", ax=Figure().subplots())
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert labels == ["lr=0", "lr=1 (n = 1 of 2)", "lr=2 (n = 1)"]
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_log_scale_leaves_out_the_half_of_a_band_that_reaches_zero_and_says_so(log):
+    for seed, losses in enumerate([[1, 4], [9, 4]]):
+        make_job("s", seed, {"seed": seed}, losses)
+    ax = bt.load_sweep("s").plot("val/loss", over="seed", log=log, ax=Figure().subplots())
+    edges = {y for x, y in ax.collections[0].get_paths()[0].vertices if x == 0}
+    assert sorted(edges) == pytest.approx([5 if log else 5 - 32**0.5, 5 + 32**0.5])
+    assert any("only its upper half" in text.get_text() for text in ax.texts) == log
+
+
 def test_a_legend_hides_no_curve():
     for job in range(6):
         make_job("s", job, {"level": job}, [job, job])
