@@ -41,7 +41,7 @@ class Criterion(NamedTuple):
     guessed: bool = False
     #: Which of a run's values counts: "best", "last" or `CHOSEN`.
     by: str = "best"
-    #: Who chose the metric: "given", "sweeper", "objective", "declared" (it has a goal) or "guess".
+    #: Who chose the metric: "given", "sweeper", "objective", "declared" (the only goal) or "guess".
     source: str = "given"
     #: For what the job's function returned, which of its numbers.
     returned: int | None = None
@@ -185,7 +185,7 @@ class _Options:
             return self._with_goal(choices[0], goal, "declared")
         for name in self._names:
             if goal or (len(self._goals[name]) == 1 if name in declared else guess_goal(name)):
-                return self._with_goal(name, goal, "declared" if name in declared else "guess")
+                return self._with_goal(name, goal, "declared" if declared == [name] else "guess")
         return None
 
     def _check(self, metric: str) -> None:

@@ -29,6 +29,7 @@ _ESCAPES = {
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
 }
+_DAGGER = r"$^\dagger$"
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi mathit{o} pi rho "
     "varsigma sigma tau upsilon phi chi psi omega"
@@ -83,9 +84,11 @@ def leaderboard(
         spec = format_of([run.entry for run in leaders], criterion.metric)
         cells = _score_cells(pairs, rivals, criterion.goal, spec, ranking.stat == "mean")
         columns.append(Column(title, cells, True))
-    if ranking.groups:
-        columns.append(Column("$n$", [str(group.n) for group in ranking.groups[:top]], True))
-    return _tabular(columns, comments)
+    if groups := ranking.groups[:top]:
+        sizes = [group.size + _DAGGER * bool(group.diverged) for group in groups]
+        columns.append(Column("$n$", sizes, True))
+    note = f"{_DAGGER}Ranked lower, as a run diverged." * any(group.diverged for group in groups)
+    return _tabular(columns, comments, note)
 
 
 def _score_cells(
@@ -136,8 +139,8 @@ def _escaped_column(column: Column) -> Column:
     return column._replace(title=escaped(column.title), cells=list(map(escaped, column.cells)))
 
 
-def _tabular(columns: Sequence[Column], comments: Sequence[str]) -> str:
-    """`columns` hold LaTeX. The comments are for whoever writes the caption."""
+def _tabular(columns: Sequence[Column], comments: Sequence[str], note: str = "") -> str:
+    """`columns` and the footnote hold LaTeX. The comments are for whoever writes the caption."""
     lines = [
         f"% {printable(text)}" for text in (*comments, r"Needs \usepackage{booktabs}.") if text
     ]
@@ -149,4 +152,5 @@ def _tabular(columns: Sequence[Column], comments: Sequence[str]) -> str:
     )
     alignment = "".join("r" if column.numeric else "l" for column in columns)
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+    foot = [rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {note}}} \\"] if note else []
+    return "\n".join([*lines, r"\bottomrule", *foot, r"\end{tabular}"])

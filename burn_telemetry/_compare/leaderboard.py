@@ -16,7 +16,7 @@ from burn_telemetry._compare.discovery import Finder, NoRuns
 from burn_telemetry._compare.effects import Effect
 from burn_telemetry._compare.entry import Entry, grouped
 from burn_telemetry._compare.fields import Bytes
-from burn_telemetry._compare.keys import rounded, text_of
+from burn_telemetry._compare.keys import is_seed, rounded, text_of
 from burn_telemetry._compare.ranking import Ranking, rank
 from burn_telemetry._compare.standing import Standing
 from burn_telemetry._compare.tables import chosen_columns
@@ -77,6 +77,8 @@ def _compare_command(folder: Path, ranking: Ranking) -> str:
     words = ["--metric", "NAME", "--goal", "min"]
     if criterion := ranking.criterion:
         words = [] if criterion.source == "sweeper" else ["--metric", criterion.metric]
+    if seeds := ",".join(filter(is_seed, ranking.keys)):
+        words += ["--over", seeds]
     return shlex.join(["burn-telemetry", "compare", fetched.shown(folder), *words])
 
 
@@ -230,10 +232,16 @@ def setting_columns(
 
 
 def score_title(ranking: Ranking, index: int) -> str:
-    """Such as `best val/acc`, or `test/acc at best` for a further metric."""
+    """Such as `best val/acc`, or for a further metric `test/acc at best` or `final test/acc`."""
     criterion = ranking.criteria[index]
     if criterion.by == CHOSEN:
-        return f"{criterion.metric} at {ranking.criteria[0].by}"
+        name, by = criterion.metric, ranking.criteria[0].by
+        shown = [run for run in ranking.ranked if run.scores[index].step is not None]
+        # A value that was logged once, at the end, is shown whichever step was picked.
+        if all(run.scores[index].step == run.score.step for run in shown):
+            return f"{name} at {by}"
+        is_once = all(run.entry.summary.metrics[name].points == 1 for run in shown)
+        return f"final {name}" if is_once else f"{name} at {by} or final"
     return f"{criterion.by} {criterion.metric}" if criterion.returned is None else criterion.metric
 
 
@@ -319,13 +327,12 @@ def _group_columns(ranking: Ranking, top: int | None, sign: str) -> list[Column]
         columns.append(spread(other, 0, other, spare=2))
     for index in range(1, len(ranking.criteria)):
         columns += [spread(score_title(ranking, index), index), interval(index)]
-    sizes = [f"{g.n} of {g.planned}" if g.n < g.planned else str(g.n) for g in groups]
     members = [[member.entry for member in group.members] for group in groups]
     steps = [round(sum(e.steps or 0 for e in entries) / len(entries)) for entries in members]
     seconds = [sum(e.duration or 0 for e in entries) / len(entries) for entries in members]
     return [
         *columns,
-        Column("n", sizes, True),
+        Column("n", [group.size for group in groups], True),
         Column("steps", [str(count) for count in steps], True, spare=3),
         Column("duration", [clock(each) for each in seconds], True, spare=4),
         Column("", ["!" * bool(group.flags) for group in groups]),

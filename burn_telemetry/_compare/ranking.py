@@ -41,8 +41,8 @@ class Group:
     #: Whether a sample is one child, as under `--over fold`, and not one job.
     of_children: bool
     flags: list[str] = field(default_factory=list)
-    #: How many further jobs have these settings, and diverged.
-    diverged: int = 0
+    #: The further jobs that have these settings, and diverged.
+    diverged: list[RankedJob] = field(default_factory=list)
     rank: int = 0
 
     def __post_init__(self) -> None:
@@ -58,7 +58,12 @@ class Group:
         A crash says nothing about the settings, but a divergence does, and it is the worst
         outcome. The average of the other jobs leaves it out, and so flatters the group.
         """
-        return self.diverged / (self.diverged + len(self.jobs))
+        return len(self.diverged) / len(self.diverged + self.jobs)
+
+    @property
+    def size(self) -> str:
+        """`3`, or `2 of 3` if some are not ranked."""
+        return f"{self.n} of {self.planned}" if self.n < self.planned else str(self.n)
 
     def samples(self, index: int = 0, field: str = "value") -> list[Number]:
         """The numbers that are averaged, for the criterion at `index`."""
@@ -280,7 +285,7 @@ class Ranking:
                 planned = sum(len(job.counted) or 1 for job in alike) if of_children else len(alike)
                 runs = [run for job in alike for run in job.runs]
                 flags = [f"{run.entry.name}: {flag}" for run in runs for flag in run.flags]
-                lost = sum(any(r.has_diverged for r in j.runs) for j in alike if not j.counted)
+                lost = [j for j in alike if not j.counted and any(r.has_diverged for r in j.runs)]
                 groups.append(
                     Group(shared(alike[0]), ranked, planned, self.stat, of_children, flags, lost)
                 )

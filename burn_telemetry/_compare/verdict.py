@@ -101,7 +101,7 @@ def _outcome(ranking: Ranking) -> tuple[str | None, str]:
 
 
 def _losses(group: Group) -> str:
-    return f"{group.diverged} of its {group.diverged + len(group.jobs)} runs diverged"
+    return f"{len(group.diverged)} of its {len(group.diverged + group.jobs)} runs diverged"
 
 
 def _pareto_front(ranking: Ranking) -> list[RankedJob]:
@@ -144,6 +144,9 @@ def _recipe(ranking: Ranking) -> str:
     entry, multirun = jobs[0].runs[0].entry, []
     overrides = [word for word in entry.overrides if override_key(word) not in _OF_ONE_LAUNCH]
     words = [*overrides, *_edited_in_files(ranking, jobs[0])]
+    if ranking.groups:  # the seeds that diverged are part of the result
+        tried = {*jobs, *ranking.groups[0].diverged}
+        jobs = [job for job in ranking.contenders if job in tried]
     for key in ranking.over:
         choices = dict.fromkeys(_typed(job, key) for job in jobs if key in job.values)
         if len(choices) > 1 and not is_code(key):
@@ -194,10 +197,11 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
                 "telemetry.metrics or with run.define."
             )
     elif criterion.source == "guess":
-        yield (
-            f"Ranking by {criterion.metric} is a guess: set telemetry.objective, or give a metric "
-            "a goal with run.define."
-        )
+        goals = declared_goals(entries)
+        fix = "set telemetry.objective, or give a metric a goal with run.define"
+        if len(rivals := [name for name in names if name in goals]) > 1:
+            fix = f"several metrics have a goal ({listed(rivals, 5)}), so set telemetry.objective"
+        yield f"Ranking by {criterion.metric} is a guess: {fix}."
     elif criterion.guessed and criterion.metric in names:
         yield (
             f"Only its name says which way {criterion.metric} is better. For a winner, add --goal "
@@ -206,13 +210,8 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
     elif criterion.source == "objective":
         if names and criterion.returned is None and criterion.metric not in names:
             yield f"telemetry.objective: {unknown_name(criterion.metric, names)}"
-    elif criterion.source == "sweeper":
-        if objectives:
-            yield f"The sweeper decides; for the objective, add --metric {objectives[0]}"
-    elif criterion.source == "declared":
-        goals = declared_goals(entries)
-        if others := [name for name in names if name in goals and name != criterion.metric]:
-            yield f"Also with a goal: {listed(others, 5)}. telemetry.objective chooses among them."
+    elif criterion.source == "sweeper" and objectives:
+        yield f"The sweeper decides; for the objective, add --metric {objectives[0]}"
 
 
 def _notes_on_scores(ranking: Ranking) -> Iterator[str]:

@@ -58,6 +58,7 @@ def test_a_diverged_seed_leaves_its_group_with_a_flag(cli):
     out = cli("compare", "s", "--over", "seed").out
     assert "2 of 3" in out
     assert "Winner: lr=1, although 1 of its 3 runs diverged\n" in out
+    assert "Reproduce with: -m lr=1 seed=0,1,2\n" in out
 
 
 @pytest.mark.parametrize("flags", [[], ["--at", "step=1"], ["--stat", "median"]])
@@ -93,6 +94,41 @@ def test_a_guess_is_worded_as_one(cli, capsys, names, guess):
     assert f"leads, if {guess} is what matters" in out
     assert bt.load_sweep("s").summary().attrs["winner"] is None
     assert "Winner" in cli("compare", "s", "--metric", guess, "--goal", "max").out
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_several_goals_name_no_winner_until_one_is_chosen(cli, capsys, order):
+    for job in range(2):
+        with open_job("s", job, {"n": job}) as run:
+            for name, goal in [("val/loss", "min"), ("val/acc", "max")][::order]:
+                run.define(name, goal=goal)
+            run.log({"val/loss": job, "val/acc": job})
+    print_leaderboard("s")
+    out = capsys.readouterr().out
+    assert ("Winner" in out, "A guess: " in out) == (False, True)
+    assert "is a guess: several metrics have a goal" in out
+    cli("compare", "s").assert_refused("several metrics have a goal")
+    sweep = bt.load_sweep("s")
+    winners = [sweep.summary(name).attrs["winner"] for name in (None, "val/loss", "val/acc")]
+    assert winners == [None, "n=0", "n=1"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "title"),
+    [
+        ([[0, 1], [0, 1]], "test/acc at best"),
+        ([[0], [0]], "test/acc at best"),
+        ([[1], [1]], "final test/acc"),
+        ([[0, 1], [1]], "test/acc at best or final"),
+    ],
+)
+def test_a_further_metric_is_titled_by_where_its_values_are_from(cli, steps, title):
+    for job, tested in enumerate(steps):
+        with open_job("s", job, {"n": job}) as run:
+            for step in range(2):
+                run.log({"val/loss": step} | ({"test/acc": 0.5} if step in tested else {}), step)
+    words = ("--metric", "val/loss", "--metric", "test/acc", "--format", "markdown")
+    assert f"| {title} |" in cli("compare", "s", *words).out
 
 
 def test_the_objective_and_goals_by_glob_decide(cli):

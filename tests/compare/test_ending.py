@@ -82,6 +82,14 @@ def test_an_earlier_sweep_in_the_same_folder_does_not_compete(capsys):
     assert "Reproduce with: lr=0.123456789012\nMore: burn-telemetry compare s --metric" in out
 
 
+@pytest.mark.parametrize(("key", "more"), [("lr", ""), ("data.seed", " --over data.seed")])
+def test_the_command_for_more_averages_the_seeds(capsys, key, more):
+    for job in range(2):
+        make_job("s", job, {key: job}, [job])
+    print_leaderboard("s")
+    assert f"More: burn-telemetry compare s --metric val/loss{more}\n" in capsys.readouterr().out
+
+
 def test_it_never_raises(capsys, caplog, monkeypatch):
     print_leaderboard("nowhere")
     assert (capsys.readouterr().out, caplog.text) == ("", "")

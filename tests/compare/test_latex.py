@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from burn_telemetry._compare.latex import escaped, measurement
 from tests.cli.conftest import cli  # noqa: F401
-from tests.compare.making import open_job
+from tests.compare.making import NAN, make_job, open_job
 
 # ruff: noqa: F811
 
@@ -34,6 +34,18 @@ def test_a_table_of_groups_has_the_best_of_each_column_in_bold(cli):
     ]
     assert r"{[}50\%{]} & 0 & \textbf{0.1} & 80.00\% \\" in cli("compare", "s", *words).out
     assert r"model=res\_net,seed=0 & finished & " in cli("ls", "s", "--format", "latex").out
+
+
+def test_a_group_shows_the_seeds_that_it_lost_and_a_divergence(cli):
+    for lr, (loss, end) in enumerate([(0.5, "finished"), (0.5, "failed"), (NAN, "finished")]):
+        make_job("s", 2 * lr, {"lr": lr, "seed": 0}, [1 + lr])
+        make_job("s", 2 * lr + 1, {"lr": lr, "seed": 1}, [1, loss], end)
+    words = ("compare", "s", "--over", "seed", "--format", "latex")
+    *rows, _, note, _ = cli(*words).out.partition("\\midrule\n")[2].splitlines()
+    sizes = [row.rpartition(" & ")[2] for row in rows]
+    assert sizes == [r"2 \\", r"1 of 2 \\", r"1 of 2$^\dagger$ \\"]
+    assert note.startswith(r"\multicolumn{3}{l}{\footnotesize $^\dagger$Ranked lower, as a run div")
+    assert "dagger" not in cli(*words, "--top", "2").out
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ hidden: 64
 
 telemetry:
   project: digits
+  objective: val/accuracy  # val/loss has a goal too
 
 hydra:
   sweep:
