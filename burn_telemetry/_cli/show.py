@@ -290,12 +290,17 @@ def _in_short(delivery: Delivery, live: bool) -> str:
 
 def _destinations(state: RunState, terminal: Terminal) -> list[Text]:
     found = deliveries(state)
-    taken = [100 * (d.total - d.behind) // d.total if d.total else 0 for d in found]
+    taken = [f"{100 * (d.total - d.behind) // d.total if d.total else 0}%" for d in found]
     columns = [
         Column("name", [d.cursor.key for d in found]),
         Column("rank", [str(d.cursor.rank) * (state.info.world_size > 1) for d in found], True),
-        Column("taken", [f"{share}%" for share in taken], True, spare=1),
-        Column("backlog", [byte_size(d.behind) for d in found], True),
+        Column(
+            "taken",
+            [share * d.is_known for share, d in zip(taken, found, strict=True)],
+            True,
+            spare=1,
+        ),
+        Column("backlog", [byte_size(d.behind) * d.is_known for d in found], True),
         Column("state", [_in_short(d, state.live) for d in found]),
     ]
     lines = terminal.table(columns)

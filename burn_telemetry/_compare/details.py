@@ -188,8 +188,8 @@ def _delivery(delivery: Delivery, live: bool) -> dict[str, Any]:
     return {
         "key": cursor.key,
         "rank": cursor.rank,
-        "complete": delivery.complete,
-        "backlog_bytes": delivery.behind,
+        "complete": delivery.complete if delivery.is_known else None,
+        "backlog_bytes": delivery.behind if delivery.is_known else None,
         "journal_bytes": delivery.total,
         "closed": progress.closed,
         "state": delivery.describe(live),

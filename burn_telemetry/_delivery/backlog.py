@@ -7,6 +7,7 @@ from typing import NamedTuple
 from burn_telemetry._delivery.bookmark import backlog
 from burn_telemetry._delivery.cursor import Cursor, cut_short, damaged_cursors
 from burn_telemetry._delivery.refusals import describe_refusals
+from burn_telemetry._journal import fetched
 from burn_telemetry._read.state import RunState
 
 
@@ -18,10 +19,15 @@ class Delivery(NamedTuple):
     total: int
     #: Whether it has taken everything, the run's present status included.
     complete: bool
+    #: False for a run in a bucket that lacks its cursor, as for each destination that writes files.
+    #: The three fields above then say nothing.
+    is_known: bool = True
 
     def describe(self, live: bool) -> str:
         progress = self.cursor.progress
         refused = describe_refusals(progress.refusals)
+        if not self.is_known:
+            return "not in the bucket"
         if self.complete:
             return "complete"
         if self.cursor.recipe.transient and not live:
@@ -36,7 +42,7 @@ class Delivery(NamedTuple):
 
 
 def deliveries(state: RunState) -> list[Delivery]:
-    found = []
+    found, origin = [], fetched.origin_of(state.folder.path)
     attached = {s.attempt: s.path.stat().st_size for s in state.folder.attached()}
     for cursor in Cursor.stored(state.folder):
         sizes = {s.attempt: s.path.stat().st_size for s in state.segments if s.rank == cursor.rank}
@@ -47,7 +53,10 @@ def deliveries(state: RunState) -> list[Delivery]:
             behind += sum(size - progress.bookmark.attached.get(n, 0) for n, size in extra.items())
         complete = cursor.has(attempt, state.status) and not progress.refusals
         total = max(behind, sum(sizes.values()) + sum(extra.values()))
-        found.append(Delivery(cursor, behind, total, complete))
+        is_known = (
+            not origin or origin.covers(state.folder.path, cursor.path) or cursor.path.exists()
+        )
+        found.append(Delivery(cursor, behind, total, complete, is_known))
     return found
 
 

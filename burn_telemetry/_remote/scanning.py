@@ -150,7 +150,9 @@ class Scanner:
                 if name in files:
                     return {}
             elif name.startswith("journal/cursors/") and _has_output_files(content):
-                return {}
+                # One from before its first file would read as a destination that is behind.
+                is_stored = name in files and not files[name].gone
+                return {name: Entry(version, gone=True)} if is_stored else {}
             old = files.get(name)
             if old and (old.text == text if text is not None else holds(folder / name, old)):
                 return {}

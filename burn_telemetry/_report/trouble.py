@@ -82,7 +82,12 @@ def tables_of(
         yield _table("Alerts", ["step", "rank", "kind", "text"], rows)
     if entry.state is not None and (found := deliveries(entry.state)):
         rows = [
-            [d.cursor.key, str(d.cursor.rank), d.describe(entry.live), byte_size(d.behind)]
+            [
+                d.cursor.key,
+                str(d.cursor.rank),
+                d.describe(entry.live),
+                byte_size(d.behind) * d.is_known,
+            ]
             for d in found[:_MOST_RANKS]
         ]
         yield _table("Destinations", ["destination", "rank", "state", "backlog"], rows)

@@ -89,6 +89,25 @@ def test_the_wait_for_the_next_upload_is_no_stall(url, cli, monkeypatch):
             assert cli("watch", "run", *command, code=1)[0]["trouble"] == "stalled"
 
 
+@pytest.mark.parametrize("was_uploaded", [False, True], ids=["no cursor", "an early cursor"])
+def test_a_destination_that_writes_files_does_not_read_as_behind(url, cli, was_uploaded):
+    address = f"{url}/{numbers('run', destinations=[bt.Jsonl()]).id}"
+    if was_uploaded:  # as it was before the destination's first file
+        (cursor,) = Path("run/journal/cursors").glob("*.json")
+        whole = cursor.read_text()
+        cursor.write_text(json.dumps(json.loads(whole) | {"progress": {}}))
+        cli("sync", "run", f"telemetry.remote={url}")
+        assert cli("show", address, "--json")["destinations"][0]["state"] == "behind"
+        cursor.write_text(whole)
+    cli("sync", "run", f"telemetry.remote={url}")
+    (facts,) = cli("show", address, "--json")["destinations"]
+    said = [facts[key] for key in ("state", "complete", "backlog_bytes")]
+    assert said == ["not in the bucket", None, None]
+    (row,) = [line for line in cli("show", address).splitlines() if "not in the bucket" in line]
+    assert row.split()[1:] == ["not", "in", "the", "bucket"]
+    assert cli("show", "run", "--json")["destinations"][0]["state"] == "complete"
+
+
 def test_a_mirror_that_is_named_as_a_folder(url, cli, caplog):
     run = numbers("run", remote=url)
     assert bt.load(f"bucket/{run.id}").to_frame().equals(bt.load("run").to_frame())

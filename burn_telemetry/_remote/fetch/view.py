@@ -248,6 +248,8 @@ class View(fetched.Origin):
             if file is None:
                 if name != "/" and (name in held or not _WATCHERS_OWN.search(name)):
                     yield name
+                elif is_folder and name != "/":  # it may also hold what was fetched
+                    waiting += (posixpath.join(name, each) for each in os.listdir(path))
             elif (file.listed.link, file.listed.is_folder) != (link, is_folder):
                 yield name
             elif is_folder:
