@@ -41,7 +41,7 @@ class Criterion(NamedTuple):
     guessed: bool = False
     #: Which of a run's values counts: "best", "last" or `CHOSEN`.
     by: str = "best"
-    #: Who chose the metric: "given", "sweeper", "objective", "declared" (the only goal) or "guess".
+    #: Who chose the metric: "given", "sweeper", "objective", "declared" (it has a goal) or "guess".
     source: str = "given"
     #: For what the job's function returned, which of its numbers.
     returned: int | None = None
@@ -66,17 +66,30 @@ def metric_names(entries: Sequence[Entry]) -> list[str]:
     logged = dict.fromkeys(name for entry in entries for name in entry.values)
 
     def unlikeliness(name: str) -> tuple[bool, ...]:
-        words = _words(name)
-        return (
-            name not in objectives,
-            name not in goals,
-            guess_goal(name) is None,
-            "test" in words,  # choosing by the test set spoils it
-            not words & _VALIDATION,
-            name.startswith("system/"),
-        )
+        return name not in objectives, name not in goals, *_unlikeliness_by_name(name)
 
     return sorted((name for name in {**goals, **logged} if name in logged), key=unlikeliness)
+
+
+def rivals_of(criterion: Criterion, entries: Sequence[Entry]) -> list[Criterion]:
+    """The other metrics with a goal that could just as well have been picked."""
+    goals, unlikeliness = declared_goals(entries), _unlikeliness_by_name(criterion.metric)
+    return [
+        criterion._replace(metric=name, goal=goal)
+        for name in metric_names(entries)
+        if name != criterion.metric and _unlikeliness_by_name(name) == unlikeliness
+        for goal in goals.get(name, ())
+    ]
+
+
+def _unlikeliness_by_name(name: str) -> tuple[bool, ...]:
+    words = _words(name)
+    return (
+        guess_goal(name) is None,
+        "test" in words,  # choosing by the test set spoils it
+        not words & _VALIDATION,
+        name.startswith("system/"),
+    )
 
 
 def result_names(entries: Iterable[Entry]) -> list[str]:
@@ -185,7 +198,7 @@ class _Options:
             return self._with_goal(choices[0], goal, "declared")
         for name in self._names:
             if goal or (len(self._goals[name]) == 1 if name in declared else guess_goal(name)):
-                return self._with_goal(name, goal, "declared" if declared == [name] else "guess")
+                return self._with_goal(name, goal, "declared" if name in declared else "guess")
         return None
 
     def _check(self, metric: str) -> None:

@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from burn_telemetry._compare.budget import COMMON, Budget, budget_of, is_going
-from burn_telemetry._compare.criterion import Criterion, choose, logged_names, metric_names
+from burn_telemetry._compare.criterion import (
+    Criterion,
+    choose,
+    logged_names,
+    metric_names,
+    rivals_of,
+)
 from burn_telemetry._compare.entry import Entry, grouped
 from burn_telemetry._compare.jobs import RankedJob, across_sweeps, drop_repeats, jobs_of
 from burn_telemetry._compare.keys import (
@@ -117,7 +123,17 @@ def rank(
         budget = budget_of(at, entries, logged_names(criteria))
     if budget and at is None and not over and not each:
         over = _seeds_to_average(entries)
-    return Ranking(entries, criteria, over, stat or "mean", together=not each, budget=budget)
+
+    def ranked_by(*criteria: Criterion) -> Ranking:
+        return Ranking(entries, criteria, over, stat or "mean", together=not each, budget=budget)
+
+    ranking = ranked_by(*criteria)
+    if criteria and criteria[0].source == "declared" and not ranking.is_provisional:
+        # Which of two like metrics was defined first must not decide who wins.
+        theirs = (ranked_by(rival).leaders for rival in rivals_of(criteria[0], entries))
+        if any(set(ranking.leaders[:1]).isdisjoint(leaders) for leaders in theirs if leaders):
+            return ranked_by(criteria[0]._replace(source="guess"))
+    return ranking
 
 
 def provisional_budget(entries: Sequence[Entry], criteria: Sequence[Criterion]) -> Budget | None:
@@ -200,6 +216,13 @@ class Ranking:
         #: Whether a group's samples are children, as under `--over fold`, and not jobs.
         self.of_children = set(self.over) <= set(self.child_keys)
         self.groups = self._groups() if self.over else []
+
+    @property
+    def leaders(self) -> list[str]:
+        """The name of the first group, or else job, and of those that tie with it."""
+        values = [(group.name, group.value) for group in self.groups]
+        values = values or [(job.name, job.members[0].value) for job in self.jobs]
+        return [name for name, value in values if value == values[0][1]]
 
     def averaged_over(self, over: Sequence[str]) -> Ranking:
         """The same ranking with other groups, of the entries as they are now."""

@@ -212,6 +212,10 @@ def _notes_on_choice(ranking: Ranking) -> Iterator[str]:
             yield f"telemetry.objective: {unknown_name(criterion.metric, names)}"
     elif criterion.source == "sweeper" and objectives:
         yield f"The sweeper decides; for the objective, add --metric {objectives[0]}"
+    elif criterion.source == "declared":
+        goals = declared_goals(entries)
+        if others := [name for name in names if name in goals and name != criterion.metric]:
+            yield f"Also with a goal: {listed(others, 5)}. telemetry.objective chooses among them."
 
 
 def _notes_on_scores(ranking: Ranking) -> Iterator[str]:

@@ -97,7 +97,7 @@ def test_a_guess_is_worded_as_one(cli, capsys, names, guess):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_several_goals_name_no_winner_until_one_is_chosen(cli, capsys, order):
+def test_goals_that_disagree_name_no_winner_until_one_is_chosen(cli, capsys, order):
     for job in range(2):
         with open_job("s", job, {"n": job}) as run:
             for name, goal in [("val/loss", "min"), ("val/acc", "max")][::order]:
@@ -111,6 +111,19 @@ def test_several_goals_name_no_winner_until_one_is_chosen(cli, capsys, order):
     sweep = bt.load_sweep("s")
     winners = [sweep.summary(name).attrs["winner"] for name in (None, "val/loss", "val/acc")]
     assert winners == [None, "n=0", "n=1"]
+
+
+@pytest.mark.parametrize(
+    ("other", "goal", "values"),
+    [("val/acc", "max", [0, 1]), ("val/acc", "max", [1, 1]), ("train/loss", "min", [0, 1])],
+)
+def test_a_goal_that_agrees_ties_or_is_less_likely_leaves_the_winner(other, goal, values):
+    for job in range(2):
+        with open_job("s", job, {"n": job}) as run:
+            run.define("val/loss", goal="min")
+            run.define(other, goal=goal)
+            run.log({other: values[job], "val/loss": -job})
+    assert bt.load_sweep("s").summary().attrs["winner"] == "n=1"
 
 
 @pytest.mark.parametrize(
