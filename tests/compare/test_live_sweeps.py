@@ -14,6 +14,7 @@ from tests.cli.conftest import cli  # noqa: F401
 from tests.compare.making import make_job, plan
 from tests.hydra.conftest import app  # noqa: F401
 from tests.probes import wait_for
+from tests.programs import python
 
 # ruff: noqa: F811
 JOBS = [{"n": 0}, {"n": 1}]
@@ -75,16 +76,21 @@ def test_a_bucket_learns_that_the_launch_has_ended(app):
 
 
 @pytest.mark.slow
-def test_a_launcher_that_waits_for_its_jobs_renews_its_sign_of_life(app, monkeypatch):
-    monkeypatch.setattr("burn_telemetry._hydra.multirun.HEARTBEAT_INTERVAL", 0.05)
+def test_a_launcher_that_waits_for_its_jobs_renews_its_sign_of_life(app):
+    # In a process of its own, as joblib's launcher replaces Hydra's singletons and classes.
+    script = app.script("""
+        from pathlib import Path
+        from burn_telemetry._read.sweep_plan import read_plan
 
-    def task(cfg):
         first = read_plan(Path("s")).launcher["pulse"]
-        wait_for(lambda: read_plan(Path("s")).launcher["pulse"] > first)
+        while read_plan(Path("s")).launcher["pulse"] == first:
+            time.sleep(0.05)
         bt.start(cfg).close()
-
+    """)
+    hurry = "from burn_telemetry._hydra import multirun\nmultirun.HEARTBEAT_INTERVAL = 0.05\n"
+    Path(script).write_text(hurry + Path(script).read_text())
     words = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=1", "hydra.sweep.dir=s")
-    app.run("-m", "seed=0", *words, task=task)
+    python(script, "-m", "seed=0", *words)
     assert read_plan(Path("s")).launcher is None
 
 
