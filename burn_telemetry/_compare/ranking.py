@@ -220,8 +220,8 @@ class Ranking:
     @property
     def leaders(self) -> list[str]:
         """The name of the first group, or else job, and of those that tie with it."""
-        values = [(group.name, group.value) for group in self.groups]
-        values = values or [(job.name, job.members[0].value) for job in self.jobs]
+        groups = [(group.name, group.value) for group in self.groups]
+        values = groups or [(job.name, job.members[0].value) for job in self.jobs]
         return [name for name, value in values if value == values[0][1]]
 
     def averaged_over(self, over: Sequence[str]) -> Ranking:
