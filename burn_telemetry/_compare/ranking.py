@@ -220,8 +220,9 @@ class Ranking:
     @property
     def leaders(self) -> list[str]:
         """The name of the first group, or else job, and of those that tie with it."""
-        groups = [(group.name, group.value) for group in self.groups]
-        values = groups or [(job.name, job.members[0].value) for job in self.jobs]
+        values = [(job.name, job.members[0].value) for job in self.jobs]
+        if self.groups:
+            values = [(group.name, group.value) for group in self.groups]
         return [name for name, value in values if value == values[0][1]]
 
     def averaged_over(self, over: Sequence[str]) -> Ranking:
