@@ -17,7 +17,8 @@ from burn_telemetry._journal.layout import RunFolder
 from burn_telemetry._model.identity import RunIdentity
 from burn_telemetry._model.site_files import site_rules
 from burn_telemetry._process.git import GitError, git
-from burn_telemetry._read.state import read_state
+from burn_telemetry._read.experiment import sources_of_app
+from burn_telemetry._read.state import RunState, read_state
 
 #: By section, each run's values for the keys that are not the same in all.
 Diff = dict[str, list[dict[str, Any]]]
@@ -41,7 +42,8 @@ def diff(entries: Sequence[Entry]) -> Diff:
 def settings_of(entry: Entry) -> dict[str, dict[str, Setting]]:
     """By section, all that a run is compared by."""
     # Read anew, as entries do without the environment, which is most of a run's weight.
-    info = read_state(Path(str(entry.path))).info
+    state = read_state(Path(str(entry.path)))
+    info = state.info
     config, logging = dict[str, Any](), dict[str, Any]()
     for group, option in info.choices.items():
         if re.match(r"(logger|telemetry|hydra)\b", group):
@@ -53,7 +55,7 @@ def settings_of(entry: Entry) -> dict[str, dict[str, Setting]]:
     sections = {
         "config": config,
         "logging": logging,
-        "code": code_of(info),
+        "code": code_of(state),
         "packages": packages_of(info.environment),
     }
     found = {
@@ -105,14 +107,16 @@ def packages_of(environment: Mapping[str, Any]) -> dict[str, Any]:
     return python | (packages if isinstance(packages, dict) else {})
 
 
-def code_of(info: RunIdentity) -> dict[str, Any]:
-    """Its commit, and a digest of each file that differed from that."""
-    facts = code_facts(info.environment)
+def code_of(state: RunState) -> dict[str, Any]:
+    """Its commit and a digest of each file that differed from that; without one, of each module."""
+    facts = code_facts(state.info.environment)
+    if not facts.get("commit"):
+        return {f"module {name}": digest[:12] for name, digest in sources_of_app(state).items()}
     found: dict[str, Any] = {
         key: facts[key] for key in ("commit", "branch", "dirty") if key in facts
     }
     try:
-        files = read_code(RunFolder(info.dir), facts)
+        files = read_code(state.folder, facts)
     except ValueError as error:
         return found | {"uncommitted changes": str(error)}
     for file in files:

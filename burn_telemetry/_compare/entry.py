@@ -16,7 +16,12 @@ from burn_telemetry._model.notices import damage_in, last_words
 from burn_telemetry._model.records import SweepJob
 from burn_telemetry._model.values import Number
 from burn_telemetry._read.attempts import attempts_of
-from burn_telemetry._read.experiment import experiment_of, hidden_settings_of
+from burn_telemetry._read.experiment import (
+    changed_settings_of,
+    experiment_of,
+    hidden_settings_of,
+    sources_of_app,
+)
 from burn_telemetry._read.state import RunState, read_state
 from burn_telemetry._read.summary import Summary, summarize
 
@@ -70,6 +75,8 @@ class Entry:
     config: Mapping[str, Any] = field(default_factory=dict)
     #: Digests that tell apart the values which a `redact` rule hid.
     hidden: Mapping[str, str] = field(default_factory=dict)
+    #: The first value of each setting that a restart changed after something had been logged.
+    changed: Mapping[str, Any] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, Any] = field(default_factory=dict)
     #: The config keys that were interpolated from other keys or the clock, each as it was written.
@@ -80,7 +87,7 @@ class Entry:
     commit: str | None = None
     #: A digest of the uncommitted changes, or "dirty" if only their presence is known.
     changes: str | None = None
-    #: `<file>:<content>`, as digests, for each file that it imported and git does not track.
+    #: `<file>:<digest of its content>` for each file that it imported and git does not track.
     imported: Sequence[str] = ()
 
     sweep: SweepJob | None = None
@@ -138,6 +145,7 @@ class Entry:
             problems=[*state.problems, *summary.problems],
             config=config or summary.params,
             hidden=hidden_settings_of(state) if REDACTED in str(config) else {},
+            changed=changed_settings_of(state) if len(summary.attempt_steps) > 1 else {},
             params=summary.params,
             overrides=overrides,
             choices=info.choices,
@@ -145,7 +153,7 @@ class Entry:
             options=info.logging.get("flags", ()),
             commit=str(code["commit"]) if code.get("commit") else None,
             changes=str(code.get("changes") or "dirty" * bool(code.get("dirty"))) or None,
-            imported=[str(each) for each in code.get("imported", ())],
+            imported=_imported(state, code),
             sweep=info.sweep,
             parent=info.parent,
             child=info.child or {},
@@ -278,6 +286,12 @@ def _waits(state: RunState, summary: Summary) -> float:
         ended = before.ended or summary.last_times.get(before.number) or before.started
         waits += max(0.0, after.started - ended) if after.started and ended else 0.0
     return waits
+
+
+def _imported(state: RunState, code: Mapping[str, Any]) -> list[str]:
+    if code.get("commit"):
+        return [str(each) for each in code.get("imported", ())]
+    return [f"{name}:{digest}" for name, digest in sources_of_app(state).items()]
 
 
 def code_facts(environment: Mapping[str, Any]) -> dict[str, Any]:

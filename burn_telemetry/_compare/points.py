@@ -64,7 +64,8 @@ def highest_step(summary: Summary) -> float:
     """The trainer's, as points such as those of validation batches may be on another clock."""
     every = summary.metrics.values()
     trainers = [stats.trainer_step for stats in every if stats.trainer_step is not None]
-    return max(trainers or [stats.last_step for stats in every], default=math.nan)
+    highest = max(trainers or [stats.last_step for stats in every], default=math.nan)
+    return min(highest, summary.retrained_to)
 
 
 def extent_of(state: RunState) -> tuple[object, ...]:

@@ -12,7 +12,9 @@ import numpy as np
 from burn_telemetry._compare.budget import Budget, reach_of
 from burn_telemetry._compare.criterion import CHOSEN, Criterion, logged_names
 from burn_telemetry._compare.entry import Entry
+from burn_telemetry._compare.keys import text_of
 from burn_telemetry._compare.points import Curve
+from burn_telemetry._compare.wording import listed
 from burn_telemetry._model.notices import damage_in
 from burn_telemetry._model.values import Number
 from burn_telemetry._read.facts import concerns_an_artifact
@@ -96,6 +98,9 @@ def assess(
         standing.flags.append(f"it was {entry.status}, and is marked as completed")
     if entry.job_trouble and entry.ran_to_its_end and not entry.child:
         standing.flags.append(entry.job_trouble)
+    if earlier := {k: v for k, v in entry.changed.items() if entry.config.get(k) != v}:
+        began = listed([f"{key}={text_of(value)}" for key, value in earlier.items()], 5)
+        standing.flags.append(f"it began with {began}, which a restart changed")
     if entry.diverged:
         standing.flags.append("{} diverged at step {}".format(*entry.diverged))
     elif criteria:
@@ -216,6 +221,7 @@ class _Scorer:
         """Within the budget, which points from before a counter began are too."""
         curve = self._whole_curve(name)
         within = ~(curve.x > (self._budget.limit if self._budget else math.inf))
+        within &= curve.step <= self._entry.summary.retrained_to
         count = np.count_nonzero(within)
         kept = slice(count) if within[:count].all() else within
         return Curve(*(column[kept] for column in curve))

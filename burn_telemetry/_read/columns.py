@@ -221,6 +221,10 @@ class Columns:
         rule = self._present_rule()
         return rule.rewinds() if rule else []
 
+    def is_retraining(self) -> bool:
+        rule = self._present_rule()
+        return rule is not None and rule.is_retraining()
+
     def number_curve(self, name: str) -> tuple[Array, Rows]:
         """The numbers on the curve of `name`."""
         rows, values, _, keep = self.points(name)

@@ -19,12 +19,26 @@ class Experiment(NamedTuple):
 
 def hidden_settings_of(state: RunState) -> dict[str, str]:
     """By dotted key, a digest of each value that a `redact` rule hid from its last attempt."""
+    hidden, checkpoints = _in_last_setup(state, "hidden", "checkpoints")
+    return {key: str(digest) for key, digest in hidden.items() if key not in checkpoints}
+
+
+def changed_settings_of(state: RunState) -> dict[str, Any]:
+    """The first value of each setting that a restart has changed, as under `resume=always`."""
+    return _in_last_setup(state, "changed")[0]
+
+
+def sources_of_app(state: RunState) -> dict[str, str]:
+    """By name, a digest of each of the app's own modules that its last attempt had loaded."""
+    (sources,) = _in_last_setup(state, "sources")
+    # Neither a notebook's cells, nor multiprocessing's second name for the script.
+    return {n: str(digest) for n, digest in sources.items() if not n.startswith(("<", "__mp_"))}
+
+
+def _in_last_setup(state: RunState, *fields: str) -> list[dict[str, Any]]:
     last = max((segment.attempt for segment in state.segments if not segment.rank), default=0)
     setup = read_json(state.folder.setup(last)) or {}
-    hidden, checkpoints = setup.get("hidden"), setup.get("checkpoints")
-    if not (isinstance(hidden, dict) and isinstance(checkpoints, dict)):
-        return {}
-    return {key: str(digest) for key, digest in hidden.items() if key not in checkpoints}
+    return [value if isinstance(value := setup.get(name), dict) else {} for name in fields]
 
 
 def experiment_of(state: RunState) -> Experiment:

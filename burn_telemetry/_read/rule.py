@@ -114,6 +114,10 @@ class Rule:
             found[name] = max(high, found.get(name, high))
         return found
 
+    def is_retraining(self) -> bool:
+        """Whether the present attempt has trained steps again, with no `rewind` to say so."""
+        return any(lap.all_stretches() for lap in self._laps.values())
+
     def add(self, part: Part) -> list[Change]:
         """Takes the next part of a journal, and says what that changed."""
         changed: _Changed = defaultdict(set)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,8 @@ class Summary:
     counters: set[str] = field(default_factory=set)
     #: The trainer's lowest and highest step in each attempt.
     attempt_steps: dict[int, tuple[int, int]] = field(default_factory=dict)
+    #: Whether the last attempt has trained steps again.
+    retrains: bool = False
     #: The time of each attempt's last row of numbers.
     last_times: dict[int, float] = field(default_factory=dict)
     #: The metrics that only other ranks logged, each with the rank whose curve stands for it.
@@ -56,6 +59,13 @@ class Summary:
         # Neither a picture from before the first step nor an attached score shows how it counts.
         from_zero = min(lows) == 0 and any(m.first_step == 0 for m in self.metrics.values())
         return int(max(lasts or highs[-1:]) + from_zero)
+
+    @property
+    def retrained_to(self) -> float:
+        """The step beyond which its points are of weights that the last attempt has left behind."""
+        if not (self.retrains and self.attempt_steps):
+            return math.inf
+        return self.attempt_steps[max(self.attempt_steps)][1]
 
     @property
     def dropped(self) -> int:
@@ -127,6 +137,7 @@ class Follower:
                     summary.definitions[name] = other.definitions[name]
             summary.definitions |= first.facts.definitions().by_name(names)
             summary.counters |= other.counters
+            summary.retrains |= other.retrains
             summary.problems = list(dict.fromkeys(summary.problems + other.problems))
             summary.attempt_steps = other.attempt_steps | summary.attempt_steps
             summary.last_times = other.last_times | summary.last_times
@@ -203,6 +214,7 @@ def summary_of(columns: Columns, problems: list[str]) -> Summary:
     metrics = {name: stats_of_curve(values, rows) for name, values, rows in curves if len(values)}
     summary = Summary(metrics, columns.definitions, problems, columns.params)
     summary.facts = columns.facts
+    summary.retrains = any(each.is_retraining() for each in (columns, *columns.borrowed.values()))
     for each in dict.fromkeys([columns, *columns.borrowed.values()]):
         odometer = Odometer()
         for part in sorted(each.parts, key=lambda part: part.attempt):
@@ -228,6 +240,7 @@ def _summary_of_tally(tally: Tally) -> Summary:
         params=facts.params(),
         counters=set(tally.counters),
         attempt_steps=tally.odometer.attempt_steps(),
+        retrains=tally.rule.is_retraining(),
         last_times=dict(tally.odometer.last_times),
         facts=facts,
     )

@@ -41,12 +41,12 @@ class _Mark:
             self._beat()
             self._beating.start()
 
-    def end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None, fatal: int | None) -> None:
         with self._lock:
             beating, self._beating = self._beating, None
         if beating is not None:
             beating.stop(0.0)
-        status, trace = ending_for(error, None)
+        status, trace = ending_for(error, fatal)
         with contextlib.suppress(OSError):  # the job's own output still has its error
             if self._folder.locate() is None:
                 return
@@ -72,11 +72,12 @@ def follow_job(session: Session) -> None:
     _set(session, pulse=True)
 
 
-def end_job(error: BaseException | None) -> None:
+def end_job(error: BaseException | None, fatal: int | None = None) -> None:
+    """By `error`, or by a `fatal` signal."""
     global _mark
     mark, _mark = _own_mark(), None
     if mark is not None:
-        mark.end(error)
+        mark.end(error, fatal)
 
 
 def keep_uploading(run: Run, job_note: Path | None) -> None:

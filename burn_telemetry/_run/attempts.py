@@ -42,8 +42,9 @@ class RunAttempt:
     #: For a later attempt: whether no scheduler has started it, and then whether its code is new.
     by_hand: bool = False
     changed_code: bool = False
-    #: See `Setup.checkpoints`.
+    #: See `Setup.checkpoints` and `Setup.changed`.
     checkpoints: dict[str, Any] = field(default_factory=dict)
+    changed: dict[str, Any] = field(default_factory=dict)
 
 
 def _or_none(function: Callable[_Arguments, _T]) -> Callable[_Arguments, _T | None]:

@@ -202,8 +202,12 @@ class Search:
         """The scheduler vouches for a requeue, so there the machine may explain a difference."""
         if not found.requeued or found.state.status in COMPLETE:
             return not found.changes
+        return not self._chosen_changes(found)
+
+    def _chosen_changes(self, found: Candidate) -> list[str]:
+        """The settings that differ as written, and not because the machine does."""
         written = differences.as_written(found.changes, found.setup, self.setup)
-        return all(differences.is_about_machine(key, found.changes[key]) for key in written)
+        return [key for key in written if not differences.is_about_machine(key, found.changes[key])]
 
     def _compared(self, place: Mapping[str, Any], *, requeued: bool = False) -> Candidate | None:
         """None if that run is gone or cannot be read."""
@@ -239,8 +243,13 @@ class Search:
         if by_hand and self.setup.config is not None:
             with contextlib.suppress(OSError, *MALFORMED):  # in doubt, no point is hidden
                 changed_code = EarlierWork(found.state, self.setup).has_other_code()
+        changed = {key: found.changes[key][0] for key in self._chosen_changes(found)}
         return dataclasses.replace(
-            attempt, by_hand=by_hand, changed_code=changed_code, checkpoints=found.checkpoints
+            attempt,
+            by_hand=by_hand,
+            changed_code=changed_code,
+            checkpoints=found.checkpoints,
+            changed={**changed, **found.setup.changed},
         )
 
     def _advice(self, folder: Path) -> str:

@@ -245,7 +245,8 @@ def _open(
         if code := save_code(folder, settings.save_code, redactor, app, environment["git"]):
             environment["code"] = code
         if not job.is_child:
-            setup.checkpoints, setup.sources = attempt.checkpoints, setups.sources()
+            setup.checkpoints, setup.changed = attempt.checkpoints, attempt.changed
+            setup.sources = setups.sources()
             setups.store(folder, attempt.number, setup)
     identity = dataclasses.replace(
         wanted,

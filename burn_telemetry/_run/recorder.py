@@ -60,7 +60,9 @@ class Recorder:
         self.resume = self.clock.resume
         #: What `run.expect` said last.
         self.plan: Plan | None = None
-        self.spans = Spans(self._write_if_open, lambda: max(self.clock.step, 0), writer.side)
+        self.spans = Spans(
+            self._write_if_open, lambda: max(self.clock.step, 0), redactor.text, writer.side
+        )
         self.on_rewind: Callable[[Rollback], None] | None = None
         #: Called as the run closes, while it still takes records.
         self.on_close: list[Callable[[], None]] = []

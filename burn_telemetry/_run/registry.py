@@ -244,7 +244,14 @@ def _on_signal(number: int) -> None:
 
 
 def _on_fatal(number: int) -> None:
-    _close_all(lambda session: session.outcome.ending(None, fatal=number))
+    def ending_of(session: Session) -> Ending:
+        ending = session.outcome.ending(None, fatal=number)
+        if ending.status == "finished":  # it has reached its plan, yet its job breaks off
+            aftermath.note_closed(session)
+            aftermath.end_job(None, number)
+        return ending
+
+    _close_all(ending_of)
 
 
 def _on_arrival(number: int) -> None:

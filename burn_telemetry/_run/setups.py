@@ -45,6 +45,8 @@ class Setup:
     interpolated: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     #: The keys by which restarts have named a checkpoint, each with the value that it had at first.
     checkpoints: Mapping[str, Any] = field(default_factory=dict)
+    #: The settings that restarts were allowed to change, each with the value that it had at first.
+    changed: Mapping[str, Any] = field(default_factory=dict)
     #: For each setting that a `redact` rule hides, `<which key>:<digest under that key>`.
     hidden: Mapping[str, str] = field(default_factory=dict)
     #: Digests of the app's sources by name.

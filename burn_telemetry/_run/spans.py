@@ -46,13 +46,19 @@ class _Totals:
 
 
 class Spans:
-    """`write` stores a record, and `step` gives the run's present step.
+    """`write` stores a record, `step` gives the run's present step, and `hide` takes out secrets.
 
     With `side`, they run beside the trainer's, so their wall time is not counted again.
     """
 
-    def __init__(self, write: Callable[[Entry], None], step: Callable[[], int], side: bool) -> None:
-        self._write, self._step, self._side = write, step, side
+    def __init__(
+        self,
+        write: Callable[[Entry], None],
+        step: Callable[[], int],
+        hide: Callable[[str], str],
+        side: bool,
+    ) -> None:
+        self._write, self._step, self._hide, self._side = write, step, hide, side
         self._totals: dict[str, _Totals] = {}
         self._born = _clock()
         #: Where the time that the stored totals cover ends, and where the latest span ended.
@@ -93,14 +99,16 @@ class Spans:
             self._write(SpanTotals(time.time(), self._step(), seconds, news))
 
     def _new_name(self, name: str) -> _Totals:
+        shown = self._hide(name)
         if len(self._totals) >= MAX_NAMES and name not in self._totals:
             self._once.warn(
                 "names",
-                f"spans have more than {MAX_NAMES} names, so {name!r} and later ones count as "
+                f"spans have more than {MAX_NAMES} names, so {shown!r} and later ones count as "
                 "'other'. Keep numbers such as the step out of a span's name.",
             )
-            name = "other"
-        return self._totals.setdefault(name, _Totals(name))
+            name = shown = "other"
+        # Names that differ only in a secret share their totals.
+        return self._totals.setdefault(name, self._totals.setdefault(shown, _Totals(shown)))
 
 
 @untraced

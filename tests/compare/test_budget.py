@@ -228,3 +228,21 @@ def test_amounts_and_durations_in_any_spelling(count, minutes, text):
     assert all(
         isinstance(parse(text), int | float | None) for parse in (parse_amount, parse_duration)
     )
+
+
+def test_a_restart_that_trains_again_has_reached_only_its_own_step(cli):
+    for steps, loss in ((range(17), 0.1), (range(7), 0.9)):
+        with open_job("s", 0, {"lr": 1}, again=True) as run:
+            run.define("val/loss", goal="min")
+            for step in steps:
+                run.log({"val/loss": loss}, step)
+            run.close("preempted")
+    make_job("s", 1, {"lr": 2}, [0.5] * 20)
+
+    def values(at):
+        runs = bt.load_sweep("s").summary(at=at).dropna(subset="rank")
+        return dict(zip(runs.lr, runs.value, strict=True))
+
+    assert values("step=14") == {2: 0.5}
+    assert values("step=6") == {1: 0.9, 2: 0.5}
+    assert "it has got to step 6" in " ".join(cli("compare", "s", "--at", "step=14").out.split())

@@ -133,7 +133,7 @@ def test_a_rank_that_logs_no_steps_leaves_the_status_to_rank_zero(monkeypatch, s
 
 
 @pytest.mark.slow
-def test_a_fatal_signal_after_the_plan_leaves_the_run_finished():
+def test_a_fatal_signal_after_the_plan_leaves_the_run_finished_and_is_named(printed):
     program = """
         with bt.Run([bt.Memory()], dir="run") as run:
             run.expect(steps=3)
@@ -142,6 +142,7 @@ def test_a_fatal_signal_after_the_plan_leaves_the_run_finished():
     """
     finish(script(program), code=-TERM)
     assert bt.load("run").status == closed_as("run", "memory") == "finished"
+    assert "received SIGTERM" in printed("why", "run")
 
 
 @pytest.mark.slow

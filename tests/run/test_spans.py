@@ -170,3 +170,13 @@ def test_a_span_may_outlive_its_run():
     with run.span("all"):
         run.close()
     assert (bt.load("run").status, totals()) == ("finished", {})
+
+
+def test_a_secret_in_a_name_is_hidden(clock):
+    keys = {"api_key": "made-up-first", "password": "made-up-second"}
+    with bt.Run(dir="run", config=keys) as run:
+        for key in keys.values():
+            with run.span(f"fetch {key}"):
+                clock.wait(1)
+    assert {n: each.count for n, each in bt.load("run").spans().items()} == {"fetch ***": 2}
+    assert not any(b"made-up" in path.read_bytes() for path in run.dir.rglob("*.*"))
