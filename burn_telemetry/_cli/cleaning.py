@@ -34,7 +34,7 @@ from burn_telemetry._model.notices import damage_in
 from burn_telemetry._model.records import Alias, ArtifactChanging, ArtifactRemoved, OutputsRemoved
 from burn_telemetry._process.heartbeat import is_alive
 from burn_telemetry._read.facts import concerns_an_artifact
-from burn_telemetry._read.state import RunState, ending_of, find_runs, read_state
+from burn_telemetry._read.state import RunState, ending_of, find_runs, holds_run, read_state
 from burn_telemetry._read.summary import summarize
 from burn_telemetry._run.artifact_files import delete, own_files, remove_empty_folders
 
@@ -118,6 +118,9 @@ class Cleaning:
         if _is_live(self._state) or self._entry.live:
             self.remarks.append("it is still running, so nothing is removed")
             return
+        if _is_in_a_live_job(self._state):
+            self.remarks.append("its job is still running, so nothing is removed")
+            return
         if self._folder.journal.is_symlink():
             self.remarks.append("its journal is behind a link, so nothing is removed")
             return
@@ -150,12 +153,16 @@ class Cleaning:
         free = [item for item in chosen if not ledger.is_named(item.name)]
         if len(free) < len(chosen):
             self.remarks.append("what an alias names stays")
-        if self._state.status == "preempted" and not entry.completed:
-            self._retention.distrust({i for i in chosen if ledger.damage(i, thorough=True)})
+        damaged = {item for item in chosen if ledger.damage(item, thorough=True)}
+        why = "it was preempted" * (self._state.status == "preempted" and not entry.completed)
+        if any(ledger.is_named(item.name) for item in damaged):
+            why = "what an alias names is damaged"
+        if why:
+            self._retention.distrust(damaged)
             older = set(self._retention.to_remove(ledger.is_named))
             needed = {item for item in free if not (item in older or item.author.is_attached)}
             if needed:
-                self.remarks.append("it was preempted, so the latest checkpoint stays")
+                self.remarks.append(f"{why}, so the latest whole checkpoint stays")
             return [item for item in free if item not in needed]
         return free
 
@@ -333,6 +340,13 @@ def _is_live(state: RunState) -> bool:
         or any(ending_of(segment)["live"] for segment in folder.attached())
         or any(is_alive(read_json(folder.journal / name) or {}) for name in starting)
     )
+
+
+def _is_in_a_live_job(state: RunState) -> bool:
+    """A child run lies below the run that opened it."""
+    above = filter(holds_run, state.folder.path.parents) if state.info.parent else ()
+    jobs = (job for job in map(read_state, above) if job.info.id == state.info.parent)
+    return any(_is_live(job) or job.job_running or _is_in_a_live_job(job) for job in jobs)
 
 
 class _Freed:

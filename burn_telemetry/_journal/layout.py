@@ -154,7 +154,10 @@ class RunFolder:
         steps = list(accumulate(parts, Path.joinpath, initial=self.path))
         root, path = steps[0], steps[-1]
         if any(map(os.path.islink, steps[1:])) and not _real(path).is_relative_to(_real(root)):
-            raise ValueError(f"the artifact {name!r} is a link that leaves the run's folder")
+            raise ValueError(
+                f"the artifact {name!r} is behind a link that leaves the run's folder. Remove the "
+                "link; to keep files elsewhere, log them with reference=True"
+            )
         return path
 
 

@@ -199,3 +199,24 @@ def test_a_job_that_was_removed_is_neither_missing_nor_run_again(cli):
     assert "To run" not in cli("ls", "sweep").out
     python(*sweep, "telemetry.skip_finished=true")
     assert Path("started").read_text() == "12"
+
+
+def test_the_last_whole_checkpoint_stays_if_an_alias_names_a_damaged_one(cli):
+    with bt.Run(dir="run") as run:
+        train(run, 1, 2, 3, text="w" * 1000)
+        run.alias("ck/3.pt", "latest")
+        run.close("failed")
+    os.truncate("run/artifacts/ck/3.pt", 5)
+    assert "is damaged" in cli("clean", "run", "--artifacts", "ck", "--yes").out
+    assert on_disk() == ["ck/2.pt", "ck/3.pt"]
+
+
+def test_a_finished_fold_stays_while_its_job_runs(cli):
+    with bt.Run(dir="run") as run:
+        with run.child(fold=0) as fold:
+            fold.log({"loss": 1.0})
+        for folder in (run.dir, fold.dir):
+            assert "job is still running" in cli("clean", folder, "--runs", "--yes").out
+        assert bt.load(fold.dir).last == {"loss": 1.0}
+    cli("clean", "run", "--runs", "--yes")
+    assert not fold.dir.exists()
