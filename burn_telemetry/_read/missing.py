@@ -46,6 +46,19 @@ def missing_files(folder: RunFolder, segments: list[Segment], files: set[str]) -
     return problems + [f"journal/cursors/{name} is damaged" for name in damaged]
 
 
+def cut_journals(segments: Iterable[Segment], start: Mapping[str, Any]) -> list[str]:
+    """Those that are shorter than when the attempt with this `start` record began."""
+    sizes = start.get("earlier")
+    if not isinstance(sizes, dict):
+        return []
+    return [
+        f"{segment.label} is cut short: it once had {size} bytes"
+        for segment in segments
+        if isinstance(size := sizes.get(segment.path.stem), int)
+        and segment.path.stat().st_size < size
+    ]
+
+
 def note_media(needs: dict[str, int], events: Iterable[tuple[int, Any]]) -> None:
     """Adds to `needs` each file that the events name, with the least size that it must have."""
     for _, record in events:

@@ -33,7 +33,7 @@ from burn_telemetry._process.heartbeat import (
     last_seen,
     was_copied_alive,
 )
-from burn_telemetry._read.missing import missing_files
+from burn_telemetry._read.missing import cut_journals, missing_files
 
 #: The end record, with its traceback, is always within this many bytes of the journal's end.
 END_WINDOW = 128 << 10
@@ -180,6 +180,7 @@ def _read_state(path: Path, rank: int) -> RunState:
     notes = read_notes(folder) if "notes" in files else []
     losses = [*_unstored(segments, files), *(n for n in notes if isinstance(n, Problem))]
     problems += [loss.text for loss in losses] + missing_files(folder, segments, files)
+    problems += cut_journals(own, start)
     dropped = sum(loss.dropped for loss in losses)
     start.pop("environment", None)
     seen = max((end["last_seen"] for end in endings.values() if "last_seen" in end), default=None)

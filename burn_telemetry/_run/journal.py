@@ -58,6 +58,7 @@ class OpenJournal:
         described = describe(served, folder, redactor)
         self.writer = writer = Writer(self._own().path, side=self.attached, folder=folder)
         more = {"redact": settings.redact, "attached": other_journals(folder, segment, earlier)}
+        more["earlier"] = _sizes(earlier)
         writer.append(start_frame(identity, segment.attempt, destinations=described, **more))
         self.recorder = Recorder(writer, MediaStore(folder), redactor, settings.strict)
         self._child_logs = Merger(folder, segment, writer)
@@ -148,6 +149,14 @@ def segments_of(folder: RunFolder, rank: int, attempt: int) -> list[Segment]:
         return retried(folder.segments, rank)
     except OSError:
         return [folder.segment(rank, number) for number in range(attempt % ATTACHED)]
+
+
+def _sizes(segments: list[Segment]) -> dict[str, int]:
+    """By which readers know a journal that has been cut short since."""
+    try:
+        return {segment.path.stem: segment.path.stat().st_size for segment in segments}
+    except OSError:
+        return {}
 
 
 def _shorten(error: str) -> str:

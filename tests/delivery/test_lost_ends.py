@@ -67,3 +67,30 @@ def test_tensorboard_keeps_its_folder_when_the_note_in_it_is_damaged(damage):
         log_steps(run, range(3, 6))
     assert len(list(Path("run").rglob("*tfevents*"))) == 1
     assert tensorboard.read("run").points["train/loss"] == curve(range(6))
+
+
+def two_attempts():
+    for steps, status in ((range(50), "preempted"), (range(50, 100), "finished")):
+        with start(bt.Jsonl()) as run:
+            log_steps(run, steps)
+            run.close(status)
+
+
+def test_an_earlier_journal_that_a_copy_has_cut_is_a_problem_until_it_is_whole():
+    two_attempts()
+    whole = JOURNAL.read_bytes()
+    os.truncate(JOURNAL, len(whole) - 500)
+    assert ["r0-a0.journal is cut short" in each for each in bt.load("run").problems] == [True]
+    JOURNAL.write_bytes(whole)
+    assert bt.load("run").problems == []
+
+
+def test_a_sync_before_the_last_journal_has_arrived_doubles_nothing(capsys):
+    two_attempts()
+    last = JOURNAL.with_name("r0-a1.journal")
+    last.rename("on-its-way")
+    assert main(["sync", "run"]) == 1
+    assert "r0-a1.journal, which is missing" in capsys.readouterr().err
+    Path("on-its-way").rename(last)
+    assert sync("run") == 0
+    assert jsonl.read("run").points["train/loss"] == curve(range(100))

@@ -182,6 +182,9 @@ class Sync:
         self, state: RunState, destination: Destination, cursor: Cursor, twin: Twin | None
     ) -> None:
         key = cursor.key
+        if (reached := cursor.progress.position.attempt) > state.segments[-1].attempt:
+            name = state.folder.segment(cursor.rank, reached).label
+            raise ConfigError(f"it was given {name}, which is missing: bring that back first")
         if twin and twin.leads and not _stays_within(state, destination, cursor):
             raise ConfigError(f"left to {twin.path}, whose output this copy would replace")
         if self._failures[key] >= _FAILURES_IN_A_ROW:
