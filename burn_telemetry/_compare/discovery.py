@@ -10,7 +10,11 @@ from pathlib import Path
 from burn_telemetry._compare.entry import UNREADABLE, Entry, by_sweep, grouped
 from burn_telemetry._compare.fields import asks_for_size, table_of
 from burn_telemetry._compare.index import Index, Stamps
-from burn_telemetry._compare.keys import number_hidden_values, settings_that_differ
+from burn_telemetry._compare.keys import (
+    adopt_parameters,
+    number_hidden_values,
+    settings_that_differ,
+)
 from burn_telemetry._compare.planned import Unfinished, planned_jobs, unfinished
 from burn_telemetry._compare.points import PointReader
 from burn_telemetry._compare.progress import track
@@ -122,6 +126,7 @@ class Finder:
             self._once.warn(root, f"there are no runs in {shown(root)}")
         _link_copies(entries)
         _link_children(entries)
+        adopt_parameters(entries)
         number_hidden_values(entries)
         _name_starts([entry for entry in entries if "start" in entry.child])
         entries = [entry for jobs in by_sweep(entries) for entry in jobs]

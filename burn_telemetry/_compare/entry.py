@@ -78,6 +78,8 @@ class Entry:
     #: The first value of each setting that a restart changed after something had been logged.
     changed: Mapping[str, Any] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
+    #: The names of those that it logged before its first number.
+    early_params: Sequence[str] = ()
     choices: Mapping[str, Any] = field(default_factory=dict)
     #: The config keys that were interpolated from other keys or the clock, each as it was written.
     derived: Mapping[str, str] = field(default_factory=dict)
@@ -147,6 +149,7 @@ class Entry:
             hidden=hidden_settings_of(state) if REDACTED in str(config) else {},
             changed=changed_settings_of(state) if len(summary.attempt_steps) > 1 else {},
             params=summary.params,
+            early_params=summary.early_params if config else (),
             overrides=overrides,
             choices=info.choices,
             derived=info.logging.get("derived", {}),

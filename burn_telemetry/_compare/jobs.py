@@ -75,12 +75,16 @@ def jobs_of(
 
 
 def drop_repeats(jobs: Sequence[RankedJob], identities: Mapping[RankedJob, Hashable]) -> int:
-    """Of jobs with one identity, the latest that ran to its end counts. Returns how many do not."""
+    """Of jobs with one identity, the latest that ran to its end counts. Returns how many do not.
 
-    def merit(job: RankedJob) -> tuple[bool, float]:
+    One whose ending is unknown may have crashed, so it displaces none that finished.
+    """
+
+    def merit(job: RankedJob) -> tuple[bool, bool, float]:
         entries = [run.entry for run in job.runs]
         ended = bool(job.counted) or all(e.ran_to_its_end and not e.excluded for e in entries)
-        return ended, max(entry.started or 0 for entry in entries)
+        is_known = all(entry.status != "unknown" for entry in entries)
+        return ended, is_known, max(entry.started or 0 for entry in entries)
 
     dropped = 0
     for same in grouped((job for job in jobs if job in identities), identities.__getitem__):

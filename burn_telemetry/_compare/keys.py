@@ -12,7 +12,11 @@ from typing import Any
 from burn_telemetry._capture.redact import REDACTED
 from burn_telemetry._compare import derived
 from burn_telemetry._compare.entry import Entry, by_sweep, grouped
-from burn_telemetry._model.setting_keys import differ_only_in_place, labels_the_output
+from burn_telemetry._model.setting_keys import (
+    differ_only_in_place,
+    labels_the_output,
+    says_where_to_go_on,
+)
 from burn_telemetry._model.settings import Telemetry
 
 #: The column for the version of the code, and its name where the config has a `commit` too.
@@ -117,6 +121,28 @@ def settings_that_differ(entries: Sequence[Entry]) -> list[str]:
 def _is_credential(values: Sequence[Any]) -> bool:
     """Whether some runs were given a secret there, and the others nothing."""
     return REDACTED in values and all(value in (REDACTED, None, "") for value in values)
+
+
+def adopt_parameters(entries: Sequence[Entry]) -> None:
+    """Makes settings of the early parameters in which runs of one and the same config differ.
+
+    Other parameters follow from the config, or are facts and results.
+    """
+    having = [entry for entry in entries if entry.early_params and not entry.child]
+    keys: dict[str, None] = {}
+    for alike in grouped(having, lambda entry: text_of([entry.config, entry.swept])):
+        for key in dict.fromkeys(key for entry in alike for key in entry.early_params):
+            values = [entry.params.get(key, entry.config.get(key)) for entry in alike]
+            if len(set(map(text_of, values))) > 1 and _is_chosen(key, values):
+                keys[key] = None
+    for entry in having:
+        if own := {key: entry.params[key] for key in keys if key in entry.params}:
+            entry.config, entry.linked = {**entry.config, **own}, True
+
+
+def _is_chosen(key: str, values: Sequence[Any]) -> bool:
+    is_place = labels_the_output(key) or differ_only_in_place(key, values)
+    return not (is_place or any(says_where_to_go_on(key, value) for value in values))
 
 
 def number_hidden_values(entries: Sequence[Entry]) -> None:

@@ -64,6 +64,12 @@ class Facts:
     def params(self) -> dict[str, Any]:
         return {k: v for record in self._own_last(Params) for k, v in record.values.items()}
 
+    def params_before(self, order: int | None) -> list[str]:
+        """The names of the run's own that were logged before that order, or at all."""
+        own = (pair for pair in self.ordered(Params) if not is_attached(pair[0]))
+        early = (record for at, record in own if order is None or at < order)
+        return list(dict.fromkeys(name for record in early for name in record.values))
+
     def definitions(self) -> Definitions:
         return Definitions(self._own_last(Definition))
 
@@ -97,12 +103,15 @@ class Facts:
         recorded = dict.fromkeys(problem.text for problem in self.events(Problem))
         return [*recorded, *self.ledger(folder).problems()]
 
-    def compact(self) -> None:
-        """Sums up the kinds that a run repeats without end. No answer above changes."""
+    def compact(self, first_row: int | None) -> None:
+        """Sums up the kinds that a run repeats without end.
+
+        No answer above changes, as long as `params_before` is asked about `first_row`.
+        """
         for kind, combine in ((Params, _merge_params), (SpanTotals, _sum_spans)):
-            journals: dict[int, list[tuple[int, Any]]] = defaultdict(list)
+            journals: dict[tuple[int, bool], list[tuple[int, Any]]] = defaultdict(list)
             for pair in self._by_kind.pop(kind, ()):
-                journals[_writer(pair[0])].append(pair)
+                journals[_writer(pair[0]), pair[0] < (first_row or 0)].append(pair)
             for pairs in journals.values():
                 self.add(pairs[-1][0], combine([record for _, record in pairs]))
 

@@ -34,6 +34,8 @@ class Odometer:
     epoch_ends: list[list[int]] = field(default_factory=list)
     #: `[attempt, the time of its last row]` for each attempt.
     last_times: list[list[Any]] = field(default_factory=list)
+    #: The order of the trainer's first row.
+    first_row: int | None = None
 
     def step_and_epoch(self) -> tuple[int, int]:
         step, epoch = self.clocks[0] or self.clocks[1] or (-1, 0)
@@ -58,6 +60,8 @@ class Odometer:
         lasts = []
         for side in (False, True):
             own = np.flatnonzero((rows.flags & SIDE > 0) == side)
+            if len(own) and not side and self.first_row is None:
+                self.first_row = rows.order.item(own[0])
             if len(own):
                 steps, last = rows.step[own], own[-1]
                 self._cover(attempt, side, int(steps.min()), int(steps.max()))

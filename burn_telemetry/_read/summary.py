@@ -35,6 +35,8 @@ class Summary:
     definitions: dict[str, Definition] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
+    #: Those of them that came before the first number, and so are no results.
+    early_params: list[str] = field(default_factory=list)
     #: The names of its other clocks.
     counters: set[str] = field(default_factory=set)
     #: The trainer's lowest and highest step in each attempt.
@@ -220,6 +222,8 @@ def summary_of(columns: Columns, problems: list[str]) -> Summary:
         for part in sorted(each.parts, key=lambda part: part.attempt):
             if part.attempt < ATTACHED:
                 odometer.add(part)
+        if each is columns:
+            summary.early_params = columns.facts.params_before(odometer.first_row)
         summary.counters |= {k.name for block in each.blocks for k in block.keys if k.is_counter}
         summary.attempt_steps = odometer.attempt_steps() | summary.attempt_steps
         summary.last_times = dict(odometer.last_times) | summary.last_times
@@ -238,6 +242,7 @@ def _summary_of_tally(tally: Tally) -> Summary:
         + facts.problems(tally.folder)
         + missing_media(tally.folder, tally.media_needs),
         params=facts.params(),
+        early_params=facts.params_before(tally.odometer.first_row),
         counters=set(tally.counters),
         attempt_steps=tally.odometer.attempt_steps(),
         retrains=tally.rule.is_retraining(),

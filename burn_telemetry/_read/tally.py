@@ -30,7 +30,7 @@ from burn_telemetry._read.rule import Change, Rule
 from burn_telemetry._read.stats import Stats, stats_of_block
 from burn_telemetry._read.step_index import StepIndex
 
-_VERSION = 3
+_VERSION = 4
 _HEAD = b'{"check":"%08x",'
 _HEAD_SIZE = len(_HEAD % 0)
 _NO_FACTS = (Media, Span, EpochEnd, Start, End, *GOING_BACK)
@@ -108,7 +108,7 @@ class Tally:
 
     def _dump(self) -> bytes:
         """JSON that starts with its own checksum."""
-        self.facts.compact()
+        self.facts.compact(self.odometer.first_row)
         stored = {
             "version": _VERSION,
             "marks": {attempt: list(vars(mark).values()) for attempt, mark in self.marks.items()},

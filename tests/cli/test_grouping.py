@@ -9,6 +9,8 @@ import burn_telemetry as bt
 from burn_telemetry._compare.discovery import Finder
 from burn_telemetry._compare.ranking import rank
 from burn_telemetry._compare.verdict import verdict_of
+from burn_telemetry._process.endings import Ending
+from burn_telemetry._run import registry
 from tests.compare.making import NAN, make_job, open_job
 
 LOSSES = {(0.1, 0): 0.1, (0.1, 1): 0.9, (0.2, 0): 0.3, (0.2, 1): 0.3}
@@ -163,3 +165,22 @@ def test_runs_of_unknown_status_are_ranked_with_one_note():
     ranking = rank(entries, ["val/loss"], goal="min")
     assert len(ranking.ranked) == 4
     assert ["unknown: 2 runs" in note for note in verdict_of(ranking).notes] == [True]
+
+
+@pytest.mark.parametrize("in_config", [{}, {"lr": 1.0}])
+def test_early_parameters_tell_apart_runs_of_one_config(in_config):
+    for number, ((lr, seed), loss) in enumerate(LOSSES.items()):
+        with bt.Run(dir=f"s/job{number}", config={"seed": seed, **in_config}) as run:
+            run.log_params({"lr": lr, "data_hash": 7 * seed, "log_dir": f"logs/{number}"})
+            run.log({"val/loss": loss})
+            run.log_params({"best_epoch": number})
+    assert groups() == [("lr=0.2", 2), ("lr=0.1", 2)]
+
+
+def test_a_repeat_with_an_unknown_ending_displaces_none_that_finished():
+    for folder, loss in (("first", 0.1), ("again", 0.9)):
+        with bt.Run(dir=f"s/{folder}", config={"seed": 0}) as run:
+            run.log({"val/loss": loss})
+            if folder == "again":
+                registry.close(run, Ending("unknown"))
+    assert bt.load_sweep("s").summary("val/loss", goal="min", over="seed").value.tolist() == [0.1]
