@@ -18,9 +18,11 @@ from burn_telemetry._import.source import Source
 from burn_telemetry._import.storing import RunImport
 from burn_telemetry._journal.claims import claim_turn, holding
 from burn_telemetry._model.errors import TelemetryError
+from burn_telemetry._model.identity import fingerprint
 from burn_telemetry._model.naming import path_part, sweep_name
 from burn_telemetry._model.site_files import site_rules
-from burn_telemetry._read.state import holds_run, read_state
+from burn_telemetry._read.state import RunState, holds_run, read_state
+from burn_telemetry._read.summary import summarize
 
 
 class Outcome(NamedTuple):
@@ -128,6 +130,9 @@ def _import(
         except TelemetryError as error:
             change, refusal = "refused", [str(error)]
     state = read_state(folder)
+    if change != "new" and _shows_secrets(state, redactor):
+        why = f"an earlier import stored values that are to be hidden: remove {folder}, and repeat"
+        change, refusal = "refused", [*refusal, why]
     return Outcome(
         state.labels.name,
         str(folder),
@@ -138,6 +143,12 @@ def _import(
         state.status,
         [*refusal, *receipt.problems, *work.sink.skipped.values()],
     )
+
+
+def _shows_secrets(state: RunState, redactor: Redactor) -> bool:
+    """Whether the rules hide more than those of the import that stored the run."""
+    stored = (state.info.config, summarize(state.folder, state.segments).params)
+    return any(fingerprint(redactor.config(each)) != fingerprint(each) for each in stored)
 
 
 def _name(source: Source, run: OldRun, redactor: Redactor, logged: str | None) -> str:

@@ -27,6 +27,8 @@ _WORDS = {"true": 1, "false": 0}
 _UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 
+_Row = dict[str, Number]
+
 
 class CsvLog(Log):
     form = "csv"
@@ -34,24 +36,16 @@ class CsvLog(Log):
     def records(self, file: BinaryIO, report: Report) -> Iterator[bytes]:
         """Each row's filled cells by name, which stay the same when Lightning adds a column."""
         text = _text(file)
-        above, delimiter, names = _header(text)
-        # Spreadsheets that write a decimal comma put semicolons between the cells.
-        decimal = "."
-        for number, line in enumerate(_lines(text), above + 1):
-            decimal = "," if delimiter == ";" and "," in line else decimal
-            try:
-                cells = _cells(line, delimiter)
-                is_cut = not line.endswith("\n") and any(cells)
-                if is_cut and len(cells) < len(names):
-                    raise ValueError("the file ends in the middle of it")
-                row = _row(names, cells, decimal, number, report)
-            except (ValueError, csv.Error) as error:
-                report(f"has a line that is left out, line {number}: {error}")
-                continue
-            if is_cut and cells[-1]:
-                report(f"has no line end after line {number}, whose last value may be cut short")
-            if row:
-                yield json.dumps(row, sort_keys=True).encode()
+        rows: Iterable[_Row] = _rows(text, report)
+        if not _are_in_order(_rows(text, lambda _: None)):
+            rows = list(rows)
+            by_step = sorted(rows, key=lambda row: row["step"])
+            if _are_in_order(by_step, strictly=True):  # it was sorted in a spreadsheet
+                rows = by_step
+            else:
+                report("has steps that go back and repeat, so its rows are taken as they stand")
+        for row in rows:
+            yield json.dumps(row, sort_keys=True).encode()
 
     def read(self, file: LogFile, records: Iterable[bytes], sink: Sink, report: Report) -> None:
         # The file holds no times. Another logger of the job may have said when it ended.
@@ -69,6 +63,39 @@ def csv_log(source: Source, path: Path) -> CsvLog:
         _header(_text(file))
     # Nothing in the file tells one run from another, so its place has to.
     return CsvLog(source, path.parent, [LogFile(path, FILE_NAME)], [fingerprint(str(path))])
+
+
+def _rows(text: TextIO, report: Report) -> Iterator[_Row]:
+    text.seek(0)
+    above, delimiter, names = _header(text)
+    # Spreadsheets that write a decimal comma put semicolons between the cells.
+    decimal = "."
+    for number, line in enumerate(_lines(text), above + 1):
+        decimal = "," if delimiter == ";" and "," in line else decimal
+        try:
+            cells = _cells(line, delimiter)
+            is_cut = not line.endswith("\n") and any(cells)
+            if is_cut and len(cells) < len(names):
+                raise ValueError("the file ends in the middle of it")
+            row = _row(names, cells, decimal, number, report)
+        except (ValueError, csv.Error) as error:
+            report(f"has a line that is left out, line {number}: {error}")
+            continue
+        if is_cut and cells[-1]:
+            report(f"has no line end after line {number}, whose last value may be cut short")
+        if row:
+            yield row
+
+
+def _are_in_order(rows: Iterable[_Row], *, strictly: bool = False) -> bool:
+    """Whether no metric's steps go back. `strictly`, none has a step twice either."""
+    reached: dict[str, Number] = {}
+    for row in rows:
+        for name in row.keys() - _CLOCKS.keys():
+            if name in reached and row["step"] < reached[name] + strictly:
+                return False
+            reached[name] = row["step"]
+    return True
 
 
 def _text(file: BinaryIO) -> TextIO:
@@ -105,12 +132,10 @@ def _header(text: TextIO) -> tuple[int, str, list[str]]:
     raise ValueError("it has no column 'step', as Lightning's logs in UTF-8 do")
 
 
-def _row(
-    names: list[str], cells: list[str], decimal: str, line: int, report: Report
-) -> dict[str, Number]:
+def _row(names: list[str], cells: list[str], decimal: str, line: int, report: Report) -> _Row:
     if any(cells[len(names) :]):
         raise ValueError(f"it has {len(cells)} cells, and the header has {len(names)}")
-    row: dict[str, Number] = {}
+    row: _Row = {}
     for name, cell in zip(names, cells, strict=False):
         if cell and name:
             try:

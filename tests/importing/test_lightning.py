@@ -71,6 +71,8 @@ def test_a_csv_that_was_written_anew_replaces_the_curves(imported):
         ('loss,step\n"0.1,0\n0.5,1\n', [(1, 0.5)], "line 2"),
         ("loss,step\n0.5,0\n0.2", [(0, 0.5)], "line 3: the file ends in the middle"),
         ("loss,step\n0.5,0\n1,1e30\n", [(0, 0.5)], "cannot be its step"),
+        ("loss,acc,step\n0.1,,2\n0.3,,0\n0.5,,1\n,1,0\n", [(0, 0.3), (1, 0.5), (2, 0.1)], None),
+        ("loss,step\n3,0\n2,1\n1,0\n", [(0, 3), (1, 2), (0, 1)], "go back and repeat"),
     ],
 )
 def test_a_csv_from_a_spreadsheet_or_with_damage(imported, text, expected, problem):
@@ -144,3 +146,16 @@ def test_several_logs_of_one_job_are_its_children_and_own_rules_hold(imported):
     assert list(runs) == [f"lr={lr},log=version_{n}" for lr in (0.1, 0.2) for n in (0, 1)]
     assert [bt.load(run["dir"]).last["loss"] for run in runs.values()] == [0, 1, 1, 2]
     assert b"Jane-Doe" not in stored_bytes()
+
+
+def test_a_rule_that_comes_after_the_import_is_refused(imported, cli):
+    logger = CSVLogger("old", name="")
+    logger.log_hyperparams({"patient_id": "made-up-17", "api_key": SECRET, "clip": math.nan})
+    logger.log_metrics({"loss": 1.0}, 0)
+    logger.save()
+    imported()
+    assert imported("old", "--redact", "other")["version_0"]["change"] == "unchanged"
+    answer = cli("import", "old", "-o", "new", "--redact", "patient_id", "--json")
+    (run,) = answer.json["runs"]
+    assert (answer.code, run["change"]) == (1, "refused")
+    assert "values that are to be hidden" in run["problems"][0]
