@@ -141,6 +141,16 @@ def test_define_metric_gives_a_goal_and_an_axis():
     assert bt.load_sweep("runs").summary("val/reward")["value"].tolist() == [2.0]
 
 
+def test_the_summary_gives_what_define_metric_asked_for():
+    wandb.define_metric("acc", summary="max,mean")
+    for value in (1.0, 4.0, 1.0):
+        wandb.log({"acc": value, "loss": value})
+    assert dict(wandb.run.summary) == {"acc": {"max": 4.0, "mean": 2.0}, "loss": 1.0}
+    wandb.run.summary["acc"] = 7
+    assert wandb.run.summary["acc"] == 7
+    wandb.finish()
+
+
 def test_the_apps_own_run_is_used_and_left_open():
     with bt.Run(dir="run") as run:
         run.log({"a": 1}, 4)

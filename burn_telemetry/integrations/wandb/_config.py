@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from fnmatch import fnmatchcase
+from operator import itemgetter
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from burn_telemetry._capture.plain import plain
 from burn_telemetry._capture.redact import Redactor
+from burn_telemetry._model.records import Scalars
+from burn_telemetry._model.values import Number
 from burn_telemetry._run import internal
 from burn_telemetry._run.run import Run
+from burn_telemetry.integrations._resuming import points_of
 from burn_telemetry.integrations.wandb._earlier import is_summary_value
 
 #: Before the name of a summary value that a curve has too.
 _BESIDE = "summary/"
+_DEVICE_PATIENCE = 60.0
+_AGGREGATES: dict[str, Callable[[list[Number]], Number]] = {
+    "min": min,
+    "max": max,
+    "mean": fmean,
+    "first": itemgetter(0),
+    "last": itemgetter(-1),
+}
 
 
 def settings_of(given: Any) -> dict[str, Any]:
@@ -99,13 +113,36 @@ class Summary(_Stored):
 
     #: The name under which each key that was set here is logged.
     _names: dict[str, str]
+    #: By a glob of names, what `define_metric` has asked for in place of the last value.
+    _aggregates: dict[str, list[str]]
 
     def __init__(self, run: Run, earlier: Mapping[str, Any]) -> None:
         """`earlier` has the last number of each name in the run's earlier attempts."""
         super().__init__(run, dict(earlier))
         names = {name.removeprefix(_BESIDE): name for name in earlier if name.startswith(_BESIDE)}
         self._values.update({key: self._values.pop(name) for key, name in names.items()})
-        vars(self)["_names"] = names
+        vars(self).update(_names=names, _aggregates={})
+
+    def __getitem__(self, key: str) -> Any:
+        last = self._values[key]
+        asked = [words for name, words in self._aggregates.items() if fnmatchcase(key, name)]
+        if not asked or key in self._names or self._run is internal.NO_RUN:
+            return last
+        internal.recorder_of(self._run).wait_for_devices(_DEVICE_PATIENCE)
+        points = (each for each in points_of(self._run, [key]) if isinstance(each, Scalars))
+        values = [point.values[point.names.index(key)] for point in points]
+        return {word: _AGGREGATES[word](values) for word in asked[-1]} if values else last
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
+    def latest(self, key: str) -> Any:
+        return self._values[key]
+
+    def aggregate(self, name: str, words: Iterable[str]) -> None:
+        """As in W&B, the names that match then give a mapping, such as `{"max": 0.9}`."""
+        if known := [word for word in words if word in _AGGREGATES]:
+            self._aggregates[name] = known
 
     def update(self, d: Mapping[str, Any] | None = None, **more: Any) -> None:  # type: ignore[override]
         for key, value in {**(d or {}), **more}.items():

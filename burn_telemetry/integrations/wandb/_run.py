@@ -161,11 +161,13 @@ class Run:
         Args:
             name: The metric, or a glob.
             step_metric: The metric that becomes its counter.
-            summary, goal: "min" or "max" in either becomes its goal.
+            summary, goal: "min" or "max" in either becomes its goal. `summary` also says what
+                `run.summary[name]` gives.
             step_sync, hidden, overwrite: They have no effect.
         """
         if step_metric:
             self._axes[name] = getattr(step_metric, "name", step_metric)
+        self.summary.aggregate(name, f"{summary}".replace(" ", "").split(","))
         words = f"{goal or summary}".replace(" ", "").split(",")
         if len(goals := {_GOALS[word] for word in words if word in _GOALS}) == 1:
             self.run.define(name, goal=goals.pop())
@@ -318,4 +320,4 @@ class Run:
             for glob, axis in self._axes.items()
             if axis in self.summary and any(fnmatchcase(str(name), glob) for name in row)
         )
-        return {axis: self.summary[axis] for axis in axes} or None
+        return {axis: self.summary.latest(axis) for axis in axes} or None
