@@ -101,6 +101,9 @@ def test_filters_and_searches_take_what_the_cells_show(report):
     for typed in ("model=resnet lr=0.001", "LR = 1e-3, model=res", "optim.lr=0.001,model=resnet"):
         reader.page.fill("#search", typed)
         assert reader.column("run") == ["r0"], typed
+    for typed in ("lr=0.0015,1e-3 model=*net", "model!=vit,mlp", "model=r*t, lr=0.001,0.0015"):
+        reader.page.fill("#search", typed)
+        assert reader.column("run") == ["r1", "r0"], typed
     reader.page.fill("#search", "")
     assert reader.column("best acc") == ["95.5%", "94.4%", "90.0%"]
     reader.page.select_option("#add-filter", label="best acc")

@@ -47,12 +47,18 @@ function columnsNamed(columns, key) {
 function searchFor(report, word) {
   const [, key = "", sign = "", wanted = ""] = /^(.+?)([<>!]?=|[<>])(.*)$/.exec(word) ?? [];
   const named = sign ? columnsNamed(report.columns, key) : [];
+  if (named.length && (sign === "=" || sign === "!=") && /^[^[{(]*,/.test(wanted)) {
+    const choices = wanted.split(",").filter(Boolean);
+    const tests = choices.map((choice) => searchFor(report, key + sign + choice));
+    return (run) => (sign === "=" ? tests.some((test) => test(run)) : tests.every((test) => test(run)));
+  }
   const cellsOf = (/** @type {Run} */ run) =>
     named.map(({ id }) => run.cells[id]).filter((cell) => cell !== undefined);
   const typed = parseNumber(wanted, named[0]?.unit);
   const bound = typed !== undefined && wanted.endsWith("%") ? typed / 100 : typed;
+  const glob = new RegExp(`^${wanted.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*")}$`);
   const has = (/** @type {Run} */ run) =>
-    cellsOf(run).some(([value, text]) => text.toLowerCase() === wanted || value === bound);
+    cellsOf(run).some(([value, text]) => glob.test(text.toLowerCase()) || value === bound);
   if (named.length && sign === "!=") return (run) => !has(run);
   if (named.length && sign !== "=" && bound !== undefined) {
     const isBeyond = (/** @type {Setting} */ value) =>
@@ -103,7 +109,7 @@ export function select(report, isNewView) {
   const words = view.search
     .toLowerCase()
     .replace(/\s*([<>!]?=|[<>])\s*/g, "$1")
-    .split(/\s+|,(?=[^,=<>]*[=<>])/);
+    .split(/\s+|,(?=\s*[^\s,=<>]*[=<>])/);
   const tests = words.filter(Boolean).map((word) => searchFor(report, word));
   for (const [id, filter] of view.filters) {
     const column = report.columns.find((each) => each.id === id);
