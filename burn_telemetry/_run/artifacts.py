@@ -84,6 +84,8 @@ class Artifacts:
         self._for_the_journal: deque[Entry] = deque()
         #: The names whose latest copy failed.
         self.failed: set[str] = set()
+        #: The aliases that an adapter moves, so that the app need not.
+        self.tended: set[str] = set()
         self._failures: Counter[str] = Counter()
         #: The step of the latest save, and the ledger's order when that last went back.
         self._step = self._went_back_at = -1
@@ -249,7 +251,8 @@ class Artifacts:
 
     def _point_out_abandoned_aliases(self, step: int) -> None:
         """Only the app knows where they belong now. One stored at `step` was just loaded."""
-        aliases = [self._ledger.content(i) for i in self._ledger.items.values() if i.is_alias]
+        apps = (i for i in self._ledger.items.values() if i.is_alias and i.name not in self.tended)
+        aliases = list(map(self._ledger.content, apps))
         if stale := [alias for alias in aliases if alias.abandoned and alias.step != step]:
             which = ", ".join(f"{alias.name!r} (step {alias.step})" for alias in stale[:5])
             self._once.warn(

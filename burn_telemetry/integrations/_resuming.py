@@ -25,6 +25,7 @@ def rewind(run: Run, step: int) -> dict[str, int]:
 
     Returns the step at which each name that is on another clock goes on.
     """
+    internal.artifacts_of(run).tended.update(("latest", "best"))
     names: dict[str, None] = {}
     next_steps: dict[str, int] = {}
     first_redone: dict[str, int] = {}
