@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import linecache
 import os
 import re
-import sys
 import threading
-import traceback
-from types import FrameType
+
+from burn_telemetry._process.other_threads import frames_by_thread
 
 #: File, line and function of each frame, the innermost first.
 Stack = tuple[tuple[str, int, str], ...]
@@ -32,7 +30,7 @@ _LIBRARY = re.compile(
 
 
 def stack_of(thread: int) -> Stack:
-    return _walk(sys._current_frames().get(thread))
+    return _stacks(thread).get(thread, ())
 
 
 @functools.lru_cache(256)
@@ -56,9 +54,9 @@ def describe(thread: int, stack: Stack) -> str:
 def describe_all(first: int) -> str:
     """The stacks of the program's threads."""
     ours = {thread.ident for thread in threading.enumerate() if thread.name.startswith("bt-")}
-    frames = sys._current_frames()
-    threads = sorted(frames.keys() - ours, key=lambda thread: thread != first)
-    return "\n".join(describe(thread, _walk(frames[thread])) for thread in threads)[:_LONGEST_TEXT]
+    found = _stacks(None)
+    threads = sorted(found.keys() - ours, key=lambda thread: thread != first)
+    return "\n".join(describe(thread, found[thread]) for thread in threads)[:_LONGEST_TEXT]
 
 
 def shorten(dump: str) -> str:
@@ -78,6 +76,8 @@ def place(stacks: str, thread: int, *, crashed: bool) -> str | None:
     return f"{os.path.basename(file)}:{line} in {function}{inner}"
 
 
-def _walk(frame: FrameType | None) -> Stack:
-    frames = itertools.islice(traceback.walk_stack(frame), _DEEPEST) if frame else ()
-    return tuple((f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames)
+def _stacks(only: int | None) -> dict[int, Stack]:
+    return {
+        thread: tuple((f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames)
+        for thread, frames in frames_by_thread(only, _DEEPEST).items()
+    }

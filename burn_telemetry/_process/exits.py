@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from burn_telemetry._process import patches
+from burn_telemetry._process.other_threads import frames_by_thread
 from burn_telemetry._process.prompts import ShownErrors, is_interactive
 
 
@@ -78,10 +78,9 @@ def _exit_by_ctrl_c() -> None:
 
 def _outermost_frame() -> FrameType | None:
     """The main thread's, whose locals are a module's globals, so holding it keeps nothing alive."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame is not None and frame.f_back is not None:
-        frame = frame.f_back
-    return frame if threading.main_thread().is_alive() else None
+    main = threading.main_thread()
+    frames = frames_by_thread(main.ident).get(main.ident or 0)
+    return frames[-1][0] if frames and main.is_alive() else None
 
 
 def _returned(frame: FrameType) -> bool:
