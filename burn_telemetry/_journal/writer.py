@@ -238,6 +238,7 @@ class Writer:
                 if end is not None:
                     self._declare_again()
                     self.append(event_frame(end))
+                self._remember_file()
                 self._closed_size = self.size()
                 noted = self._close_file(before_end)
                 self.dropped += lost
@@ -303,16 +304,19 @@ class Writer:
         if self._fd < 0:
             self._fd = system.open_descriptor(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
 
-    def _close_file(self, before_end: int) -> bool:
-        """False if the file may lack records, and nothing in the run's folder says so."""
-        if self._fd < 0:
-            return True
+    def _remember_file(self) -> None:
+        """For reading after the close. Other threads rely on it once `_closed_size` is set."""
         # Without these facts the file is read by its path, which tells if that fails.
         with contextlib.suppress(OSError):
             self._inode = os.fstat(self._fd).st_ino
             if not (path := self.path).exists() or path.stat().st_ino != self._inode:
                 self._kept_fd = os.dup(self._fd)
                 weakref.finalize(self, os.close, self._kept_fd)
+
+    def _close_file(self, before_end: int) -> bool:
+        """False if the file may lack records, and nothing in the run's folder says so."""
+        if self._fd < 0:
+            return True
         descriptor, self._fd = self._fd, -1
         try:
             os.close(descriptor)

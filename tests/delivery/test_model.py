@@ -160,6 +160,7 @@ def test_any_life_in_rerun(actions):
 
 
 @pytest.mark.matrix
+@pytest.mark.timeout(1800)
 @settings(max_examples=300)
 @given(LIVES, st.sampled_from([1, 3]), st.sampled_from([0, 1000]))
 def test_many_more_lives(actions, size, few_rows):

@@ -1,5 +1,6 @@
 import json
 import struct
+import sys
 import tempfile
 import zlib
 from collections.abc import Sequence
@@ -183,3 +184,21 @@ def test_the_format_page_has_every_event_and_its_fields():
         wanted = {name, *kind._fields} - {"time", "path" * (name == "artifact")}
         listed = any(all(f"`{word}`" in line for word in wanted) for line in lines)
         assert listed or name == "rewind", name
+
+
+def test_a_journal_can_be_read_at_every_line_of_its_close():
+    writer = Writer(Path("run/journal/r0-a0.journal").absolute())
+    writer.append(frame := event_frame(records.Problem(0.0, "first")))
+    read = set()
+
+    def as_another_thread(*_):
+        read.add(writer.read(0, len(frame)))
+        return as_another_thread
+
+    before = sys.gettrace()
+    sys.settrace(as_another_thread)
+    try:
+        writer.close(records.End(0.0, "finished"))
+    finally:
+        sys.settrace(before)
+    assert read == {frame}
