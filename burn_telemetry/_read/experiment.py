@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal import fetched
+from burn_telemetry._journal.files import json_object
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._read.state import RunState, start_of
 
@@ -37,8 +38,16 @@ def sources_of_app(state: RunState) -> dict[str, str]:
 
 def _in_last_setup(state: RunState, *fields: str) -> list[dict[str, Any]]:
     last = max((segment.attempt for segment in state.segments if not segment.rank), default=0)
-    setup = read_json(state.folder.setup(last)) or {}
+    setup = _setup(state, last)
     return [value if isinstance(value := setup.get(name), dict) else {} for name in fields]
+
+
+def _setup(state: RunState, attempt: int) -> dict[str, Any]:
+    try:
+        with fetched.open_file(state.folder.setup(attempt)) as file:
+            return json_object(file.read()) or {}
+    except OSError:  # it may be absent
+        return {}
 
 
 def experiment_of(state: RunState) -> Experiment:
@@ -49,8 +58,7 @@ def experiment_of(state: RunState) -> Experiment:
     info = state.info
     config, command = flatten(info.config, "."), info.environment.get("command") or ()
     own = [segment for segment in state.segments if segment.rank == info.rank]
-    setup = read_json(state.folder.setup(own[-1].attempt)) if len(own) > 1 else None
-    keys = (setup or {}).get("checkpoints")
+    keys = _setup(state, own[-1].attempt).get("checkpoints") if len(own) > 1 else None
     first = start_of(own[0]) if keys else {}
     if not (isinstance(keys, dict) and isinstance(first.get("config"), dict)):
         return Experiment(config, info.overrides, command)

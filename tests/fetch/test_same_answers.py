@@ -107,3 +107,15 @@ def test_report(runs, at, cli, monkeypatch):
     for root in (runs, at(runs)):
         cli("report", root, "--metric", "loss", "--goal", "min")
     assert repr(shown[1]).replace(at(runs), str(runs)) == repr(shown[0])
+
+
+def test_what_restarts_changed(at):
+    for name, later in (("resumed", {"ckpt_path": "last.ckpt"}), ("changed", {"lr": 0.9})):
+        for step, config in enumerate(({"lr": 0.1}, {"lr": 0.1, **later})):
+            with bt.Run(dir=f"runs/{name}", config=config, resume="always") as run:
+                run.log({"loss": config["lr"]}, step)
+    local, remote = (
+        bt.load_sweep(root).summary("loss", goal="min") for root in ("runs", at("runs"))
+    )
+    assert list(remote.columns) == list(local.columns)
+    assert remote["flags"].tolist() == local["flags"].tolist() != ["", ""]
