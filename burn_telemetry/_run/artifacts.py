@@ -530,6 +530,9 @@ class Artifacts:
         path = ledger.path(item) if item else self._folder.artifact(name)
         real = ledger.name_of(path.resolve()) if unfetched.exists(path) else None
         if real is None or not ledger.leaving.keys().isdisjoint((real, *folders_of(real))):
+            if item:
+                with contextlib.suppress(FileNotFoundError):
+                    os.stat(path)  # `exists` takes a fault of the disk for absence
             raise FileNotFoundError(f"the run has no artifact {name!r}: log_artifact it first")
         return real
 

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -487,3 +488,18 @@ def test_a_rewind_points_out_an_alias_that_it_leaves_behind(step, stale, caplog)
     with bt.Run(dir="run", resume="always") as run:
         run.rewind(21 if stale else step)  # having loaded `latest`
     assert ("taken back: 'latest' (step 20). Move it" in caplog.text) == stale
+
+
+def test_an_alias_on_a_failing_disk_is_a_problem_and_no_wrong_use(monkeypatch):
+    def failing(real, path, *args, **options):
+        if str(path).endswith("last.pt"):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path, *args, **options)
+
+    with bt.Run(dir="run") as run:
+        save(run, "last.pt", "weights")
+        with monkeypatch.context() as patch:
+            for name in ("stat", "lstat"):
+                patch.setattr(os, name, partial(failing, getattr(os, name)))
+            run.alias("last.pt", "best")
+    assert any("'best' was not stored" in problem for problem in bt.load("run").problems)
