@@ -114,7 +114,12 @@ class LateImports:
         """Cheap while no module has been imported since the last call."""
         if self._waiting == set() or self._modules_seen == len(sys.modules):
             return
-        self._modules_seen = len(sys.modules)
+        with contextlib.suppress(OSError):  # the next call tries again
+            seen = len(sys.modules)
+            self._save_new()
+            self._modules_seen = seen
+
+    def _save_new(self) -> None:
         try:
             files = read_code(self._folder, self._facts)
         except ValueError:  # the user has been told that it could not be stored

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import subprocess
 import sys
@@ -96,6 +97,16 @@ def test_an_imported_module_is_stored_also_if_it_is_imported_later(monkeypatch):
         "late.py": b'password = "***"\n',
         "never.py": False,
     }
+
+
+def test_a_disk_that_fails_as_late_imports_are_looked_for_does_not_reach_the_app(monkeypatch):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(code, "read_code", failing)
+    with bt.Run(dir="run") as run:
+        run.log({"loss": 1.0})
+    assert bt.load("run").status == "finished"
 
 
 def test_a_committed_line_says_what_a_new_one_holds():
