@@ -234,10 +234,12 @@ class Writer:
             if self._closed_size is None:
                 self.retry()
                 lost = self._spill.count() if self._spill else 0
-                before_end = self.size()
+                before_end, was_working = self.size(), self._spill is None
                 if end is not None:
                     self._declare_again()
                     self.append(event_frame(end))
+                    if was_working:  # the fault has only just come, and may not last
+                        self.retry()
                 self._remember_file()
                 self._closed_size = self.size()
                 noted = self._close_file(before_end)

@@ -152,3 +152,18 @@ def test_a_rank_that_can_open_no_journal_is_a_problem_of_the_run(monkeypatch):
         with open_as(1) as other:
             other.log({"load": 1.0})
     assert bt.load("run").problems == ["r1-a0.journal could not be made, and its records are lost"]
+
+
+def test_a_write_that_fails_once_at_the_close_costs_nothing(monkeypatch):
+    real, faults = os.write, [OSError(errno.EIO, "Input/output error")]
+
+    def write(descriptor, data):
+        if b'{"type":"end"' in bytes(data) and faults:
+            raise faults.pop()
+        return real(descriptor, data)
+
+    with bt.Run(dir="run") as run:
+        run.log({"loss": 1.0})
+        monkeypatch.setattr(os, "write", write)
+    assert not faults
+    assert b'{"type":"end"' in Path("run/journal/r0-a0.journal").read_bytes()
