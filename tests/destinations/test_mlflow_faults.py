@@ -76,7 +76,7 @@ def test_a_slow_upload_is_not_taken_for_a_hang(mlflow_server, caplog):
     Path("big.pt").write_bytes(bytes(48 << 20))
     with (
         mlflow_server.failing({"big.pt": "slow"}),
-        start(mlflow_server.url, close_timeout=4) as run,
+        start(mlflow_server.url, close_timeout=8) as run,
     ):
         assert run.flush(120)
         run.log_artifact("big.pt")

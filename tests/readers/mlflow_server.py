@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import socket
 import sys
 import threading
 import time
@@ -31,7 +32,7 @@ def proxy(environ, start_response):
     while left := int(environ.get("CONTENT_LENGTH") or 0) - len(body):
         body += environ["wsgi.input"].read(min(left, 1 << 20))
         if fault_for(path) == "slow":
-            time.sleep(0.15)
+            time.sleep(0.25)
     while (fault := fault_for(path + body)) == "mute":
         time.sleep(0.05)
     if isinstance(fault, int):
@@ -42,6 +43,8 @@ def proxy(environ, start_response):
 
 app.test_client().get("/api/2.0/mlflow/experiments/get?experiment_id=0")  # makes the store
 server = make_server("127.0.0.1", 0, proxy, threaded=True)
+# Left to grow, the buffer may take most of a slow upload, whose sender then only waits.
+server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 18)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(f"http://127.0.0.1:{server.server_port}", flush=True)
 sys.stdin.read()
