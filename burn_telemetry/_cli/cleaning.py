@@ -23,7 +23,7 @@ from burn_telemetry._compare.entry import Entry
 from burn_telemetry._delivery.cursor import Cursor
 from burn_telemetry._delivery.sync.exclusive import exclusive
 from burn_telemetry._journal.child_logs import remove
-from burn_telemetry._journal.files import read_json
+from burn_telemetry._journal.files import is_folder, read_json
 from burn_telemetry._journal.layout import RunFolder, names_in
 from burn_telemetry._journal.ledger import Author, Ledger, Stored, plain_name
 from burn_telemetry._journal.ledger_files import LedgerFiles
@@ -239,7 +239,7 @@ class Cleaning:
         """Those of our destination, which bear the run's id. The app may use W&B itself too."""
         place, run_id = self._folder.path / "wandb", glob.escape(self._state.info.id)
         found = [] if place.is_symlink() or "/" in run_id else sorted(place.glob(f"*-{run_id}*"))
-        return [path for path in found if run_id and path.is_dir() and not path.is_symlink()]
+        return [path for path in found if run_id and is_folder(path)]
 
     def _is_ahead(self, cursor: Cursor) -> bool:
         """Whether it was given more than the journal now has, as after a lost node."""

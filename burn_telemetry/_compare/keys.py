@@ -130,7 +130,8 @@ def adopt_parameters(entries: Sequence[Entry]) -> None:
     """
     having = [entry for entry in entries if entry.early_params and not entry.child]
     keys: dict[str, None] = {}
-    for alike in grouped(having, lambda entry: text_of([entry.config, entry.swept])):
+    by_config = grouped(having, lambda entry: text_of([entry.config, entry.swept]))
+    for alike in (runs for runs in by_config if len(runs) > 1):
         for key in dict.fromkeys(key for entry in alike for key in entry.early_params):
             values = [entry.params.get(key, entry.config.get(key)) for entry in alike]
             if len(set(map(text_of, values))) > 1 and _is_chosen(key, values):

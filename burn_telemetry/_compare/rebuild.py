@@ -16,6 +16,7 @@ from burn_telemetry._compare.diff import packages_of
 from burn_telemetry._compare.entry import code_facts
 from burn_telemetry._compare.keys import override_key
 from burn_telemetry._journal.code import SavedFile, committed_files, read_code
+from burn_telemetry._journal.files import is_folder
 from burn_telemetry._model.errors import TelemetryError
 from burn_telemetry._model.flatten import flatten
 from burn_telemetry._model.identity import RunIdentity
@@ -221,7 +222,7 @@ def _restore(file: SavedFile, folder: Path, committed: bytes) -> str | None:
     try:
         if not _is_inside(folder, file.path):
             return "its path leads out of the work tree"
-        if path.is_dir() and not path.is_symlink():
+        if is_folder(path):
             shutil.rmtree(path)
         path.unlink(missing_ok=True)
         if file.digest is not None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from zlib import crc32
 
 from burn_telemetry._journal.events import event_frame
+from burn_telemetry._journal.files import is_folder
 from burn_telemetry._journal.frames import (
     CHECKSUM,
     KIND_AT,
@@ -239,7 +240,7 @@ def new_draft(folder: RunFolder, segment: Segment) -> Path:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
+    if is_folder(path):
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)

@@ -52,6 +52,11 @@ def json_object(text: bytes) -> dict[str, Any] | None:
     return data if isinstance(data, dict) else None
 
 
+def is_folder(path: Path) -> bool:
+    """A link to a folder is none."""
+    return path.is_dir() and not path.is_symlink()
+
+
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     """For a stored artifact's file: it is replaced, never changed, so a hard link keeps it."""
     try:

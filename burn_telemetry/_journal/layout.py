@@ -119,7 +119,7 @@ class RunFolder:
 
     def attached_sizes(self) -> dict[str, int]:
         """For `Rollback.attached`."""
-        return {segment.path.stem: segment.path.stat().st_size for segment in self.attached()}
+        return sizes_of(self.attached())
 
     def new_attached(self) -> Segment:
         """Reserves a journal for one more attached job."""
@@ -159,6 +159,11 @@ class RunFolder:
                 "link; to keep files elsewhere, log them with reference=True"
             )
         return path
+
+
+def sizes_of(segments: list[Segment]) -> dict[str, int]:
+    """How far each journal has got, by the name that records know it by."""
+    return {segment.path.stem: segment.path.stat().st_size for segment in segments}
 
 
 def on_disk(name: str) -> str:

@@ -60,9 +60,9 @@ class Odometer:
         lasts = []
         for side in (False, True):
             own = np.flatnonzero((rows.flags & SIDE > 0) == side)
-            if len(own) and not side and self.first_row is None:
-                self.first_row = rows.order.item(own[0])
             if len(own):
+                if not side and self.first_row is None:
+                    self.first_row = rows.order.item(own[0])
                 steps, last = rows.step[own], own[-1]
                 self._cover(attempt, side, int(steps.min()), int(steps.max()))
                 row = _LastRow(side, rows.step.item(last), rows.epoch.item(last))

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from burn_telemetry._journal import unfetched
-from burn_telemetry._journal.files import write_json
+from burn_telemetry._journal.files import is_folder, write_json
 from burn_telemetry._journal.layout import ATTACHED, RunFolder, as_name, on_disk
 from burn_telemetry._journal.ledger import (
     Author,
@@ -79,7 +79,7 @@ def has_file(folder: Path, name: str) -> bool:
     """Whether that is a file, a link or a ticket, and not a folder or a path through an alias."""
     path = folder / on_disk(name)
     is_behind_link = any((folder / on_disk(each)).is_symlink() for each in _folders_above(name))
-    return unfetched.lexists(path) and not _is_folder(path) and not is_behind_link
+    return unfetched.lexists(path) and not is_folder(path) and not is_behind_link
 
 
 def removed_here(folder: Path, before: Known, files: Files) -> set[str]:
@@ -107,10 +107,6 @@ def removed_here(folder: Path, before: Known, files: Files) -> set[str]:
 def _folders_above(name: str) -> list[str]:
     """Within `artifacts/`, which may itself be a link to another disk."""
     return [each for each in folders_of(name) if each.startswith("artifacts/")]
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def needed_at_start(folder: Path) -> list[Path]:
@@ -187,7 +183,7 @@ class _SparingAssembler(Assembler):
             if above not in self.stored:
                 self.fetch(above, Entry(Version(0, 0, 0), gone=True))
         path = self.path_of(name)
-        if _is_folder(path) and not any(each.startswith(f"{name}/") for each in self.stored):
+        if is_folder(path) and not any(each.startswith(f"{name}/") for each in self.stored):
             shutil.rmtree(path)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from burn_telemetry._journal import unfetched
 from burn_telemetry._journal.child_logs import new_draft, remove
-from burn_telemetry._journal.files import link_or_copy
+from burn_telemetry._journal.files import is_folder, link_or_copy
 from burn_telemetry._journal.layout import RunFolder, Segment, on_disk
 from burn_telemetry._journal.ledger import Ledger, Stored, files_in, folders_of
 from burn_telemetry._process.system import clone_file, flush_to_disk, replace, symlink
@@ -177,10 +177,6 @@ def can_be_renamed(path: Path, into: Path) -> bool:
     """Not across file systems, and not with links, which would lead elsewhere afterwards."""
     has_links = path.is_symlink() or any(each.is_symlink() for each in path.rglob("*"))
     return not has_links and path.stat().st_dev == into.stat().st_dev
-
-
-def is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def _copy(source: Path, draft: Path) -> None:

@@ -14,7 +14,7 @@ from burn_telemetry._destinations.base import Destination
 from burn_telemetry._journal.child_logs import Merger
 from burn_telemetry._journal.events import start_frame
 from burn_telemetry._journal.held import HeldFolder
-from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, sizes_of
 from burn_telemetry._journal.media import MediaStore
 from burn_telemetry._journal.retrying import retried
 from burn_telemetry._journal.writer import Writer
@@ -154,7 +154,7 @@ def segments_of(folder: RunFolder, rank: int, attempt: int) -> list[Segment]:
 def _sizes(segments: list[Segment]) -> dict[str, int]:
     """By which readers know a journal that has been cut short since."""
     try:
-        return {segment.path.stem: segment.path.stat().st_size for segment in segments}
+        return sizes_of(segments)
     except OSError:
         return {}
 

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment
+from burn_telemetry._journal.layout import ATTACHED, RunFolder, Segment, sizes_of
 from burn_telemetry._model.notices import warn
 from burn_telemetry._model.records import StartedOver
 from burn_telemetry._read.curves import Curves
@@ -20,7 +20,7 @@ def other_journals(folder: RunFolder, segment: Segment, earlier: list[Segment]) 
     try:
         if segment.attempt < ATTACHED:
             return folder.attached_sizes() if earlier else {}
-        return {own.path.stem: own.path.stat().st_size for own in folder.segments(0)[-1:]}
+        return sizes_of(folder.segments(0)[-1:])
     except OSError:
         return {}  # which takes no point from a curve
 

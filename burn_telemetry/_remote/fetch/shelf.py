@@ -15,7 +15,7 @@ from pathlib import Path
 
 import filelock
 
-from burn_telemetry._journal.files import read_json, write_json
+from burn_telemetry._journal.files import is_folder, read_json, write_json
 from burn_telemetry._process import system
 from burn_telemetry._read import cache
 
@@ -80,7 +80,7 @@ def digest(*parts: object) -> str:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
+    if is_folder(path):
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
